@@ -1,13 +1,13 @@
 """GRPO with verifiable rewards. The names below are the whole public Python interface."""
 
-from grpo_recipes.backends.base import Hardware
-from grpo_recipes.config.compose import compose
-from grpo_recipes.data.example import Dropped, Example
-from grpo_recipes.errors import InputError, ServiceError
-from grpo_recipes.rewards.scorer import Verdict
-from grpo_recipes.run import Run
+from grpo_recipes.core.episode import Episode
+from grpo_recipes.core.errors import InputError, ServiceError
+from grpo_recipes.core.example import Dropped, Example
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.verdict import Verdict
+from grpo_recipes.run.compose import compose
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result
-from grpo_recipes.tools.episode import Episode
 
 __all__ = [
     "Dropped",

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from grpo_recipes.backends.remote.launcher import Remote
 from grpo_recipes.backends.remote.tracker import Tracker
-from grpo_recipes.errors import InputError
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.lock import holder, lock_folder
 

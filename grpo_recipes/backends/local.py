@@ -16,13 +16,13 @@ from typing import IO, Annotated
 import psutil
 from pydantic import Field
 
-from grpo_recipes.backends.base import GB, Hardware
-from grpo_recipes.config.secrets import redact
-from grpo_recipes.errors import InputError
-from grpo_recipes.host import import_path, usable_cores
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.hardware import GB, Hardware
+from grpo_recipes.core.host import import_path, usable_cores
+from grpo_recipes.core.secrets import redact
+from grpo_recipes.reports.progress import Progress
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.lock import held_locks
-from grpo_recipes.terminal.progress import Progress
 
 # Tensors in glibc's heap fragment it to twice their size. Mapped on their own in huge pages, they cost no more time.
 _CPU_ALLOCATOR = {

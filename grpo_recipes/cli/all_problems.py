@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from grpo_recipes.errors import InputError
-from grpo_recipes.run import Run, problems_of
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.run.run import Run, problems_of
 
 if TYPE_CHECKING:
     from grpo_recipes.cli.verbs import Command
@@ -27,6 +27,6 @@ def compose_or_report_all(command: "Command") -> Run:
         run = replace(command, overrides=rest).compose()
     except InputError:
         raise first from None
-    from grpo_recipes.launch import checked_plan
+    from grpo_recipes.launch.execute import checked_plan
 
     raise InputError(*first.problems, *(() if run.backend.dry_run else problems_of(checked_plan, run)))

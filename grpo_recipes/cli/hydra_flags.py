@@ -9,7 +9,7 @@ import hydra
 
 from grpo_recipes.cli.verbs import Command
 from grpo_recipes.config.compose import CONF, hydra_errors, hydra_overrides
-from grpo_recipes.sweeps.space import first_point
+from grpo_recipes.launch.sweeps.space import first_point
 
 
 def delegate_to_hydra(command: Command, flags: list[str]) -> int:

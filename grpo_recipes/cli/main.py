@@ -11,8 +11,8 @@ from grpo_recipes.cli import verbs
 from grpo_recipes.cli.hydra_flags import delegate_to_hydra
 from grpo_recipes.cli.run_verbs import RUN_VERBS
 from grpo_recipes.config.compose import group_options
-from grpo_recipes.config.secrets import redact
-from grpo_recipes.errors import InputError, ServiceError, suggestion
+from grpo_recipes.core.errors import InputError, ServiceError, suggestion
+from grpo_recipes.core.secrets import redact
 
 _HELP = """\
 Improve a language model with GRPO and verifiable rewards.

@@ -6,14 +6,14 @@ from typing import Any
 
 from grpo_recipes.backends import control
 from grpo_recipes.cli.verbs import Command, exit_status
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.reports.compare_report import write_comparison
 from grpo_recipes.reports.comparison import Comparison
+from grpo_recipes.reports.comparison_table import describe_comparison
 from grpo_recipes.reports.run_report import update_report, write_report
+from grpo_recipes.reports.summary import describe_status
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.sweep import SweepFolder, runs_in
-from grpo_recipes.terminal.comparison import describe_comparison
-from grpo_recipes.terminal.result import describe_status
 
 
 def status(command: Command) -> int:
@@ -70,7 +70,7 @@ def export(command: Command) -> int:
     if len(paths) != 2:
         raise InputError(f"`export` needs a run's folder and a new one. Write: {usage}")
     folder = _one_run(paths[0], "export")
-    from grpo_recipes.export.model import export_model
+    from grpo_recipes.reports.export.model import export_model
 
     print(export_model(folder, Path(paths[1]).expanduser().absolute(), **options))
     return 0

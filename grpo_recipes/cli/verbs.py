@@ -11,12 +11,13 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from grpo_recipes.cli.all_problems import compose_or_report_all
-from grpo_recipes.config.compose import compose_run, group_options, hydra_errors, hydra_overrides
-from grpo_recipes.data.example import Collection
+from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import Collection
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.errors import InputError
-from grpo_recipes.run import Run
+from grpo_recipes.run.compose import compose_run
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result, RunFolder
 
 
@@ -46,7 +47,7 @@ def train(command: Command) -> int:
 
 
 def sweep(command: Command) -> int:
-    from grpo_recipes.sweeps.multirun import run_sweep
+    from grpo_recipes.launch.sweeps.multirun import run_sweep
 
     return run_sweep(command.overrides, command.config_dir, command.config_name)
 
@@ -56,7 +57,7 @@ def check(command: Command) -> int:
     if (probe := (probe or "false").lower()) not in ("true", "false"):
         raise InputError(f"probe={probe}: write probe=true or probe=false.")
     run = compose_or_report_all(command)
-    from grpo_recipes import launch
+    from grpo_recipes.launch import execute as launch
 
     launch.check(run, with_probe=probe == "true")
     return 0
@@ -99,7 +100,7 @@ def evaluate(command: Command) -> int:
         run = _stored_run(folder, rest, keep_groups=True)
     else:
         run = command.compose()
-    from grpo_recipes import launch
+    from grpo_recipes.launch import execute as launch
 
     return exit_status(launch.launch(run, "eval"))
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from grpo_recipes.config.schema import Batch
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 
 DEFAULT_PER_DEVICE = 2
 

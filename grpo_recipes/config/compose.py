@@ -1,4 +1,4 @@
-"""Composes a Run with Hydra. This happens once, on the launching machine."""
+"""Has Hydra compose the groups and the overrides, and words its errors."""
 
 import os
 import re
@@ -17,8 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from grpo_recipes.config.schema import defaults
-from grpo_recipes.errors import InputError, first_line, missing_extra, refuse, suggestion
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError, first_line, missing_extra, refuse, suggestion
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -27,48 +26,12 @@ ConfigStore.instance().store(name="schema_defaults", node=defaults())
 OmegaConf.register_new_resolver("steps_unless_epochs", lambda steps, epochs: -1 if epochs else steps, replace=True)
 
 
-def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Run:
-    """The Run that the command line would make of the same overrides."""
-    return compose_run(overrides, config_dir)
-
-
-def compose_run(
-    overrides: Sequence[str],
-    config_dir: str | os.PathLike[str] | None,
-    config_name: str = "config",
-    sweep: str | None = None,
-) -> Run:
-    config = compose_config(overrides, config_dir, config_name)
-    choices = {group: str(name) for group, name in config.hydra.runtime.choices.items() if name}
-    # Hydra records no choice for a list of options.
-    for key, _, value in (text.lstrip("+").partition("=") for text in overrides):
-        if value.startswith("[") and key in group_options(config_dir):
-            choices[key] = value
-    with hydra_errors():
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    if "origin" in settings:
-        raise InputError("origin records how a run was composed, and cannot be set. Leave it out.")
-    origin = {
-        "overrides": [text for text in overrides if not _is_about_the_launch(text)],
-        "choices": {group: name for group, name in choices.items() if not group.startswith(("hydra", "sweep"))},
-        "config_dir": config_dir and str(config_dir),
-        "config_name": config_name,
-        "sweep": sweep,
-    }
-    return Run.from_settings(settings | {"origin": origin})
-
-
 def compose_config(
     overrides: Sequence[str], config_dir: str | os.PathLike[str] | None, config_name: str = "config"
 ) -> DictConfig:
     arguments = hydra_overrides(overrides, config_dir)
     with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3", job_name="grpo_recipes"):
         return hydra.compose(config_name, arguments, return_hydra_config=True)
-
-
-def _is_about_the_launch(override: str) -> bool:
-    return override.lstrip("+~").startswith(("output_dir=", "hydra.", "hydra/", "sweep="))
 
 
 def group_options(config_dir: str | os.PathLike[str] | None = None) -> dict[str, list[str]]:

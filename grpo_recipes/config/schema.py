@@ -125,10 +125,10 @@ class Backend(Target):
 class Batch(Section):
     prompts_per_step: Positive = Field(16, description="Prompts per optimizer step, over all devices.")
     per_device: Positive | None = Field(
-        None, description="Caps the completions in one pass. With null: 2 on the stock path, no cap when sharing."
+        None, description="Caps the completions in a micro-batch. With null: 2, or no cap when sharing."
     )
     max_tokens: Positive | None = Field(
-        None, description="Caps the tokens in one shared pass. With null: what the longest stock pass would hold."
+        None, description="Caps the tokens in a shared micro-batch. With null: what stock TRL would hold."
     )
 
 

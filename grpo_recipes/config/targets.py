@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 
 from grpo_recipes.config.schema import Target
 from grpo_recipes.config.validation import describe
-from grpo_recipes.errors import InputError, first_line, refuse, suggestion
+from grpo_recipes.core.errors import InputError, first_line, refuse, suggestion
 
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from grpo_recipes.errors import suggestion
+from grpo_recipes.core.errors import suggestion
 
 _BATCH = "it is derived: set batch.prompts_per_step, trainer.num_generations and batch.per_device"
 _EVALUATION = "evaluation is set under eval.*"

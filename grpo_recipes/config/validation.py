@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from grpo_recipes.config.schema import Section, Settings
-from grpo_recipes.errors import suggestion
+from grpo_recipes.core.errors import suggestion
 
 
 def setting_names(section: type[Section] = Settings, prefix: str = "") -> Iterator[str]:

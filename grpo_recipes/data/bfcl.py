@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.data.example import Example, Item, Note
+from grpo_recipes.core.errors import InputError, suggestion
+from grpo_recipes.core.example import Example, Item, Note
 from grpo_recipes.data.files.arrow_rows import hub_failure
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
@@ -13,7 +14,6 @@ from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, Mapper, map_rows
 from grpo_recipes.data.formats.messages import read_messages
 from grpo_recipes.data.formats.tools import read_tools
 from grpo_recipes.data.formats.values import BadRow, check_storable, parsed_list
-from grpo_recipes.errors import InputError, suggestion
 from grpo_recipes.rewards.allowed import first_allowed
 
 _FILE = re.compile(r"BFCL_v\d+_(\w+)\.jsonl?")

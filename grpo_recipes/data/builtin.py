@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import Example
 from grpo_recipes.data.builtin_tools import TOOLS, Tool
-from grpo_recipes.data.example import Example
-from grpo_recipes.errors import InputError
 
 
 def generate(

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from grpo_recipes.core.errors import InputError, suggestion
+from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.data import bfcl
-from grpo_recipes.data.example import Dropped, Example, Item
 from grpo_recipes.data.files.row import column_name
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats.conversations import TOOL_COLUMNS
@@ -16,7 +17,6 @@ from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, any_format, map_rows
 from grpo_recipes.data.formats.tools import read_tools
 from grpo_recipes.data.formats.values import BadRow, is_blank
 from grpo_recipes.data.tasks.reader import TASK_COLUMNS, Task, TaskReader
-from grpo_recipes.errors import InputError, suggestion
 
 Role = Literal[
     "id",

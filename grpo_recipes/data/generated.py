@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from grpo_recipes.core.example import Example
 from grpo_recipes.data.builtin_tools import CITIES, DAYS, FOODS, GOODS, NAMES
-from grpo_recipes.data.example import Example
 from grpo_recipes.data.splits import family
 from grpo_recipes.data.tasks.reader import Task, TaskReader
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from grpo_recipes.config.schema import Dataset
 from grpo_recipes.config.targets import bind
-from grpo_recipes.data.example import Item, Note, collect
+from grpo_recipes.core.errors import InputError, under_key
+from grpo_recipes.core.example import Item, Note, collect
 from grpo_recipes.data.splits import split_examples
-from grpo_recipes.errors import InputError, under_key
 
 
 def load(parts: dict[str, Dataset]) -> Iterator[Item]:

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from grpo_recipes.config.schema import Settings
-from grpo_recipes.data.example import Collection, Dropped, Example, placeless_answer
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, placeless_answer
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.data.splits import family, split_examples
-from grpo_recipes.errors import InputError
-from grpo_recipes.store.folder import Prompted
 
 TOO_LONG = "prompt too long (prompt.max_tokens)"
 _DEFAULT_TEST_ROWS = 256
@@ -23,7 +22,7 @@ _DEFAULT_TEST_ROWS = 256
 class PreparedData:
     """`prompt_tokens` has the sorted lengths of the prompts in use."""
 
-    splits: dict[str, list[Prompted]]
+    splits: dict[str, list[RenderedExample]]
     dropped: Collection
     prompt_tokens: list[int]
     tools_text: str
@@ -95,7 +94,7 @@ def prepare_data(
     if held_out < wanted or (for_training and len(splits.train) < settings.batch.prompts_per_step):
         rows, long = sum(len(source.examples) for source in sources), sum(row.reason == TOO_LONG for row in left_out)
         raise InputError(_shortage(settings, rows, long, wanted, len(splits.train), for_training))
-    named = {name: [Prompted(row, rendered[id(row)][0]) for row in rows] for name, rows in vars(splits).items()}
+    named = {name: [RenderedExample(row, rendered[id(row)][0]) for row in rows] for name, rows in vars(splits).items()}
     dropped = [row for source in sources for row in source.dropped] + left_out
     return PreparedData(
         splits=named,
@@ -119,7 +118,7 @@ def _shortage(settings: Settings, rows: int, too_long: int, held_out: int, train
     return sentence
 
 
-def _fingerprint(splits: dict[str, list[Prompted]]) -> str:
+def _fingerprint(splits: dict[str, list[RenderedExample]]) -> str:
     digest = hashlib.sha256()
     for name, rows in splits.items():
         for row in rows:

@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from grpo_recipes.config.schema import Settings
-from grpo_recipes.data.example import Example
-from grpo_recipes.errors import InputError, first_line
+from grpo_recipes.core.errors import InputError, first_line
+from grpo_recipes.core.example import Example
 from grpo_recipes.rewards.syntaxes import Syntax, write_calls
 
 _TOOLS = "You can call these tools:\n<tools>\n{tools}\n</tools>\n"

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from grpo_recipes.data.example import Item
+from grpo_recipes.core.example import Item
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, any_format, map_rows
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from grpo_recipes.data.example import Dropped, Example, Item
+from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, map_rows
 from grpo_recipes.data.formats.flat import flat_example

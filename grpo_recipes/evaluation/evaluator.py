@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from grpo_recipes import ranks
+from grpo_recipes.core import ranks
+from grpo_recipes.core.episode import Episode
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.signals import raise_if_interrupted
 from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.evaluation.completions import complete
 from grpo_recipes.evaluation.results import Answer
 from grpo_recipes.rewards.scorer import Scorer
-from grpo_recipes.run import Run
-from grpo_recipes.sharing.tree import Budget
-from grpo_recipes.store.folder import Prompted
-from grpo_recipes.tools.episode import Episode
-from grpo_recipes.worker.signals import raise_if_interrupted
+from grpo_recipes.run.run import Run
 
 # Everything that could bend a greedy answer is set, or the model's own defaults would fill it in.
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
@@ -28,7 +28,7 @@ class Evaluator:
         self.watched = splits["validation"] or splits["test"]
 
     def answer(
-        self, model: Any, tokenizer: Any, budget: Budget | None, rows: Sequence[Prompted] | None = None
+        self, model: Any, tokenizer: Any, limit: MicroBatchLimit | None, rows: Sequence[RenderedExample] | None = None
     ) -> list[Answer]:
         rows = rows or self.rows
         prompts = encode_prompts(tokenizer, [row.prompt for row in rows])
@@ -36,7 +36,7 @@ class Evaluator:
         for batch in _my_batches([len(prompt) for prompt in prompts], self._run.eval.batch_size):
             raise_if_interrupted()
             chosen = [rows[index] for index in batch]
-            texts = complete(self._run, model, tokenizer, chosen, _GREEDY, budget)
+            texts = complete(self._run, model, tokenizer, chosen, _GREEDY, limit)
             answers.update(zip(batch, self._judge([text for text, _ in texts], chosen), strict=True))
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
@@ -47,7 +47,7 @@ class Evaluator:
         texts = [Episode.restore(a["completion"], a["episode"]) if "episode" in a else a["completion"] for a in answers]
         return self._judge(texts, self.rows)
 
-    def _judge(self, completions: Sequence[str], rows: Sequence[Prompted]) -> list[Answer]:
+    def _judge(self, completions: Sequence[str], rows: Sequence[RenderedExample]) -> list[Answer]:
         scores = self._scorer.score_all(completions, [row.example for row in rows])
         return [
             {

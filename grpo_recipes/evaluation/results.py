@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.evaluation.statistics import paired_gain, wilson_interval
 from grpo_recipes.store.files import write_json, write_lines
-from grpo_recipes.store.folder import Prompted, RunFolder
+from grpo_recipes.store.folder import RunFolder
 
 Answer = dict[str, Any]
 
 
 def write_results(
     folder: RunFolder,
-    held_out: dict[str, list[Prompted]],
+    held_out: dict[str, list[RenderedExample]],
     before: Sequence[Answer] | None,
     after: Sequence[Answer],
     best_step: int | None = None,

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.reports.charts import COLOURS, pooled_charts
 from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.reports.output import write_csv, write_page

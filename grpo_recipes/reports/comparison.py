@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from grpo_recipes.config.secrets import flatten
+from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation import wording
 from grpo_recipes.evaluation.statistics import holm, pooled_gain, wilson_interval
 from grpo_recipes.reports.record import Record

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from grpo_recipes.config.secrets import redact
+from grpo_recipes.core.secrets import redact
 from grpo_recipes.evaluation import wording
 from grpo_recipes.reports.charts import WINDOW
 from grpo_recipes.reports.svg import layout

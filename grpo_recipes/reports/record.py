@@ -6,9 +6,9 @@ import json
 import shlex
 from typing import Any
 
-from grpo_recipes.data.example import Example, placeless_answer
-from grpo_recipes.errors import InputError
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import Example, placeless_answer
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
 from grpo_recipes.store.folder import RunFolder
 

@@ -5,9 +5,9 @@ import sys
 from collections import Counter
 from typing import Any
 
-from grpo_recipes.config.secrets import flatten
-from grpo_recipes.data.example import placeless_answer
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import placeless_answer
+from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation.wording import conclusion, direction
 from grpo_recipes.reports import png
 from grpo_recipes.reports.charts import run_charts

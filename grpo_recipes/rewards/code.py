@@ -6,10 +6,10 @@ import secrets
 from typing import Any
 
 from grpo_recipes.config.schema import Sandbox
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards import code_grader
 from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, gold
-from grpo_recipes.rewards.scorer import Verdict
 from grpo_recipes.sandbox.runner import Outcome, Runner
 
 _PARTIAL = 0.5

@@ -2,8 +2,8 @@
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from grpo_recipes.data.example import Example
-from grpo_recipes.tools.episode import Episode
+from grpo_recipes.core.episode import Episode
+from grpo_recipes.core.example import Example
 
 
 def price(completion: str, example: Example, budget: PositiveFloat, per_token: NonNegativeFloat) -> float | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
 from grpo_recipes.rewards.allowed import allows, allows_value
 from grpo_recipes.rewards.calls import Call, as_calls
 

@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.replies import find_json, gold
-from grpo_recipes.rewards.scorer import Verdict
 
 # A leading zero marks a code, such as 02134, and not a number.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3})+|[1-9]\d*)(\.\d+)?", re.ASCII)

@@ -3,11 +3,11 @@
 import re
 from fractions import Fraction
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.extraction import normalised
 from grpo_recipes.rewards.maths import NUMBER, as_number, is_text, marked_answers
 from grpo_recipes.rewards.replies import after_thinking
-from grpo_recipes.rewards.scorer import Verdict
 
 _ANNOUNCED = re.compile(r"\banswer(?: is:?|:)[ *]++([^\n]++)", re.IGNORECASE)
 

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from pydantic import PositiveFloat
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import Exhausted, call
 from grpo_recipes.rewards.replies import after_thinking
-from grpo_recipes.rewards.scorer import Verdict
 
 NUMBER = re.compile(r"-?(?:\d{1,3}(?:,\d{3}){1,30}(?!\d)|\d{1,100})(?:\.\d{1,100})?")
 _LONGEST_ANSWER = 500

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
 
 _FENCE = re.compile(r"```(?:([\w+-]{0,20})[ \t]{0,20}\r?\n|(sql|json|xml|python) )?", re.IGNORECASE)
 _CLOSING = re.compile(r"^[ \t]{0,20}```|```[ \t\r]{0,20}$", re.MULTILINE)

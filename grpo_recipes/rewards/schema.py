@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import PositiveFloat
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import Exhausted, call
 from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, find_json, gold
-from grpo_recipes.rewards.scorer import Verdict
 
 KINDS = ("json_schema", "xsd")
 

@@ -8,23 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from grpo_recipes.data.example import Example
-from grpo_recipes.errors import InputError, ServiceError
-from grpo_recipes.host import usable_cores
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """A judge's or a reward's finding. `lenient` forgives the format; `mistake` names the kind of error.
-
-    As a reward it counts 1 if it is correct, and otherwise its partial `credit`.
-    """
-
-    correct: bool
-    lenient: bool | None = None
-    name_match: bool | None = None
-    mistake: str | None = None
-    credit: float = 0.0
+from grpo_recipes.core.errors import InputError, ServiceError
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.host import usable_cores
+from grpo_recipes.core.verdict import Verdict
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.calls import Call, Reply, parse_reply
 from grpo_recipes.rewards.expected import Expected, all_met, expected_calls
-from grpo_recipes.rewards.scorer import Verdict
 from grpo_recipes.rewards.syntaxes import Syntax
 
 

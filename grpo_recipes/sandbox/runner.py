@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grpo_recipes.config.schema import Sandbox
-from grpo_recipes.errors import InputError, ServiceError, first_line
+from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.sandbox import bubblewrap, guest, wasm
 
 _START_SECONDS = 60

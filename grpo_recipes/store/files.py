@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 16
 

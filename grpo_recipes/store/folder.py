@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.data.example import Example
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.store.files import read_json, read_lines, write_json, write_lines, write_text
 
 FORMAT = 1
@@ -28,12 +28,6 @@ class Result:
         """The trained model's accuracy on the validation rows, by which a sweep chooses."""
         validation = (self.evaluation or {}).get("validation")
         return validation["after"]["accuracy"] if validation else None
-
-
-@dataclass(frozen=True)
-class Prompted:
-    example: Example
-    prompt: str
 
 
 def as_json_numbers(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -91,12 +85,12 @@ class RunFolder:
     def read_evaluation(self) -> dict[str, Any] | None:
         return read_json(self.evaluation) if self.evaluation.exists() else None
 
-    def write_split(self, name: str, rows: list[Prompted]) -> None:
+    def write_split(self, name: str, rows: list[RenderedExample]) -> None:
         write_lines(self._split(name), ({**vars(row.example), "prompt": row.prompt} for row in rows))
 
-    def read_split(self, name: str) -> list[Prompted]:
+    def read_split(self, name: str) -> list[RenderedExample]:
         rows = read_lines(self._split(name))
-        return [Prompted(prompt=row.pop("prompt"), example=Example(**row)) for row in rows]
+        return [RenderedExample(prompt=row.pop("prompt"), example=Example(**row)) for row in rows]
 
     def read_metrics(self) -> list[dict[str, Any]]:
         return read_lines(self.metrics)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 
 LOCK_NAME = ".lock"
 _WORKERS_EXIT_SECONDS = 60

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.store.folder import FORMAT, RunFolder
 

@@ -13,17 +13,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from grpo_recipes.config.secrets import redact
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.episode import ToolUse
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.secrets import redact
 from grpo_recipes.sandbox.runner import SandboxError
-from grpo_recipes.tools.episode import ToolUse
-from grpo_recipes.tools.signatures import Offered
+from grpo_recipes.tools.definitions import ToolDefinition
 
 _CUT = " [cut off]"
 
 
-class Session:
-    def __init__(self, tools: dict[str, Offered], example: Example, max_output_chars: int) -> None:
+class ToolSession:
+    def __init__(self, tools: dict[str, ToolDefinition], example: Example, max_output_chars: int) -> None:
         self._tools, self._example, self._limit = tools, example, max_output_chars
         self._environments: dict[str, Any] = {}
 
@@ -57,13 +57,13 @@ class Session:
             with suppress(TimeoutError):
                 _in_background(getattr(environment, "close", lambda: None)).exception(seconds)
 
-    def _text_of(self, tool: Offered, arguments: dict[str, Any]) -> str:
+    def _text_of(self, tool: ToolDefinition, arguments: dict[str, Any]) -> str:
         function = getattr(self._environment(tool), tool.method) if tool.method else tool.target
         result = function(**arguments)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
         return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
 
-    def _environment(self, tool: Offered) -> Any:
+    def _environment(self, tool: ToolDefinition) -> Any:
         """Each episode builds its own, from copies of the settings and of the example."""
         if tool.key not in self._environments:
             environment = deepcopy(tool.target)()

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.files.text import find_encoding, open_text
-from grpo_recipes.errors import InputError, first_line
 
 _SETTING = "tools.use.web_search.documents"
 _PROSE, _TABLES = (".txt", ".md", ".rst"), (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".gz")

@@ -6,7 +6,7 @@ from urllib.parse import urlencode, urlsplit
 
 from pydantic import PositiveInt
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.tools.text_index import open_index
 
 _LARGEST_REPLY, _SECONDS = 4 << 20, 20

@@ -9,21 +9,21 @@ from peft import LoraConfig
 from transformers import PrinterCallback, set_seed
 from trl import GRPOConfig
 
-from grpo_recipes import ranks
 from grpo_recipes.config.batch import derive_batch
-from grpo_recipes.models import ModelSource
+from grpo_recipes.core import ranks
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.engine.episodes import EpisodeRunner
+from grpo_recipes.engine.loading import choose_dtype, load_model, loading_options, merge_adapter, quantized
 from grpo_recipes.rewards.scorer import Scorer
-from grpo_recipes.run import Run
-from grpo_recipes.store.folder import Prompted
-from grpo_recipes.tools.player import Player
-from grpo_recipes.tools.signatures import offered_tools
+from grpo_recipes.run.models import ModelSource
+from grpo_recipes.run.run import Run
+from grpo_recipes.tools.definitions import tool_definitions
 from grpo_recipes.training.rewards import reward_functions
 from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
-from grpo_recipes.worker.loading import choose_dtype, load_model, loading_options, merge_adapter, quantized
 
 
 def build_trainer(
-    run: Run, source: ModelSource, rows: list[Prompted], scorer: Scorer, max_steps: int
+    run: Run, source: ModelSource, rows: list[RenderedExample], scorer: Scorer, max_steps: int
 ) -> SharingTrainer:
     tokenizer = source.load_tokenizer(run.trusts_remote_code)
     if source.adapter and not run.strategy.lora:
@@ -38,12 +38,12 @@ def build_trainer(
         args=arguments,
         processing_class=tokenizer,
         train_dataset=Dataset.from_dict({"prompt": [row.prompt for row in rows], "row": range(len(rows))}),
-        reward_funcs=reward_functions(scorer, rows, tokenizer, stops, list(offered_tools(run.tools))),
+        reward_funcs=reward_functions(scorer, rows, tokenizer, stops, list(tool_definitions(run.tools))),
         peft_config=None if source.adapter else _lora_config(run, source),
     )
     trainer.remove_callback(PrinterCallback)
     if isinstance(trainer, EpisodeTrainer):
-        trainer.use_tools(Player(run, tokenizer, stops), rows)
+        trainer.use_tools(EpisodeRunner(run, tokenizer, stops), rows)
     for weight in trainer.model.parameters() if run.model.quantization != "none" else ():
         if weight.requires_grad:
             weight.data = weight.data.float()  # TRL makes QLoRA's adapters bfloat16, which rounds updates away.

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from grpo_recipes.core.episode import Episode
+from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import decode_completion
 from grpo_recipes.rewards.scorer import Score, Scorer
-from grpo_recipes.store.folder import Prompted
-from grpo_recipes.tools.episode import Episode
 
 
 def reward_functions(
-    scorer: Scorer, rows: Sequence[Prompted], tokenizer: Any, stop_ids: Sequence[int], tools: Sequence[str]
+    scorer: Scorer, rows: Sequence[RenderedExample], tokenizer: Any, stop_ids: Sequence[int], tools: Sequence[str]
 ) -> list[Callable[..., list[float | None]]]:
     """The dataset carries only a row number, since Arrow would reshape tools and arguments."""
     scores: list[Score] = []

@@ -14,18 +14,19 @@ from transformers import Trainer, set_seed
 from trl import GRPOTrainer
 from trl.models import unwrap_model_for_generation
 
-from grpo_recipes import ranks
+from grpo_recipes.core import ranks
+from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import encode_prompts
-from grpo_recipes.sharing.attention import layout_attention
-from grpo_recipes.sharing.generate import generate, needs_own_loop
-from grpo_recipes.sharing.log_probs import Rows, shared_log_probs
-from grpo_recipes.sharing.passes import aligned_passes, take_rows, training_passes
-from grpo_recipes.sharing.tree import Budget
+from grpo_recipes.engine.episodes import EpisodeRunner, Turn
+from grpo_recipes.engine.sharing.attention import layout_attention
+from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
+from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs
+from grpo_recipes.engine.sharing.micro_batches import aligned_micro_batches, take_rows, training_micro_batches
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.store import checkpoints
-from grpo_recipes.store.folder import Prompted, RunFolder
-from grpo_recipes.tools.player import Player, Turn
+from grpo_recipes.store.folder import RunFolder
 
-# TRL divides these losses by a pass's rows, and those by the whole step's tokens. Any other depends on the cut.
+# TRL divides these losses by a micro-batch's rows, and those by the step's tokens. Others depend on the cut.
 _MEAN_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")
 _MEAN_OVER_STEP = ("dapo", "cispo", "vespo")
 
@@ -170,35 +171,35 @@ class _EpochSeeded(torch.utils.data.Sampler[int]):
         return iter(self._sampler)
 
 
-class _Pass(dict[str, Any]):
+class _MicroBatch(dict[str, Any]):
     """Rows that are ready for the loss."""
 
 
 class SharingTrainer(RecipeTrainer):
-    """Computes each prompt once while `budget` is set, and is its parent otherwise."""
+    """Computes each prompt once while `micro_batch_limit` is set, and is its parent otherwise."""
 
-    budget: Budget | None = None
+    limit: MicroBatchLimit | None = None
 
     @property
-    def generation_budget(self) -> Budget | None:
+    def generation_limit(self) -> MicroBatchLimit | None:
         """Weights that stay sharded need all ranks to decode in step, which only transformers' loop does."""
         sharded = self.is_deepspeed_enabled and not self.args.ds3_gather_for_generation
-        return None if sharded else self.budget
+        return None if sharded else self.micro_batch_limit
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         loss = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        if isinstance(inputs, _Pass) and self.loss_type in _MEAN_OVER_ROWS:
+        if isinstance(inputs, _MicroBatch) and self.loss_type in _MEAN_OVER_ROWS:
             return loss * len(inputs["advantages"]) / self.args.per_device_train_batch_size
         return loss
 
     def _complete(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
         other_engine = self.use_vllm or self.use_transformers_continuous_batching
-        if not self.generation_budget or other_engine or needs_own_loop(self.generation_config):
+        if not self.generation_limit or other_engine or needs_own_loop(self.generation_config):
             return super()._complete(prompt_ids, *arguments, **options)
         with self.model_for_generation() as model:
-            return generate(model, prompt_ids, self.generation_config, self.budget), None, None
+            return generate(model, prompt_ids, self.generation_config, self.micro_batch_limit), None, None
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         # TRL shuffles and cuts this next. We keep it whole: it is exactly one optimizer step's rows.
@@ -206,10 +207,12 @@ class SharingTrainer(RecipeTrainer):
         return self._step_batch
 
     def _prepare_inputs(self, generation_batch: Any) -> Any:
-        return generation_batch if isinstance(generation_batch, _Pass) else super()._prepare_inputs(generation_batch)
+        return (
+            generation_batch if isinstance(generation_batch, _MicroBatch) else super()._prepare_inputs(generation_batch)
+        )
 
     def _micro_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
-        if not self.budget:
+        if not self.micro_batch_limit:
             return super()._micro_step(model, inputs, num_items_in_batch)
         model.train()
         # This generates when TRL's schedule says so.
@@ -219,23 +222,25 @@ class SharingTrainer(RecipeTrainer):
             return self._train_on(model, micro_batch)
         if not self.accelerator.sync_gradients:
             return torch.zeros((), device=self.args.device)
-        passes = list(training_passes(self._step_batch, self.budget, skip_without_signal=self.beta == 0))
+        micro_batches = list(
+            training_micro_batches(self._step_batch, self.micro_batch_limit, skip_without_signal=self.beta == 0)
+        )
         losses = []
-        for rows in passes:
-            self.accelerator.sync_gradients = last = rows is passes[-1]
+        for rows in micro_batches:
+            self.accelerator.sync_gradients = last = rows is micro_batches[-1]
             with nullcontext() if last or self.is_deepspeed_enabled else self.accelerator.no_sync(model):
                 losses.append(self._train_on(model, rows))
-        if not any(ranks.gather(any(rows["completion_mask"].any().item() for rows in passes))):
+        if not any(ranks.gather(any(rows["completion_mask"].any().item() for rows in micro_batches))):
             self._metrics["train"]["entropy"] = []  # It was measured on no token.
         return torch.stack(losses).sum()
 
     def _loss_ignores_the_cut(self) -> bool:
-        per_pass_entropy = self._entropy_bonus_enabled or self.top_entropy_quantile < 1
-        return self.loss_type in _MEAN_OVER_ROWS + _MEAN_OVER_STEP and not per_pass_entropy
+        per_batch_entropy = self._entropy_bonus_enabled or self.top_entropy_quantile < 1
+        return self.loss_type in _MEAN_OVER_ROWS + _MEAN_OVER_STEP and not per_batch_entropy
 
     def _train_on(self, model: Any, rows: dict[str, Any]) -> Tensor:
         with layout_attention(self.transformers_model(model)):
-            return Trainer.training_step(self, model, _Pass(rows), None)
+            return Trainer.training_step(self, model, _MicroBatch(rows), None)
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -246,7 +251,7 @@ class SharingTrainer(RecipeTrainer):
         batch_size: int | None = None,
         **options: Any,
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        if not self.budget:
+        if not self.micro_batch_limit:
             arguments = (model, input_ids, attention_mask, logits_to_keep, batch_size)
             return super()._get_per_token_logps_and_entropies(*arguments, **options)
         unwrapped, support = self.transformers_model(model), options.get("sampling_mask")
@@ -256,7 +261,7 @@ class SharingTrainer(RecipeTrainer):
             # With a batch size, TRL asks for the whole step's rows without gradients: the old policy or the reference.
             log_probs = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
             rows = Rows.unpad(input_ids, attention_mask, logits_to_keep)
-            for members, height in aligned_passes(rows, range(len(input_ids)), self.budget):
+            for members, height in aligned_micro_batches(rows, range(len(input_ids)), self.micro_batch_limit):
                 ids, mask = take_rows(input_ids, members, height), take_rows(attention_mask, members, height)
                 candidates = None if support is None else take_rows(support, members, height)
                 values, _ = shared_log_probs(model, unwrapped, ids, mask, logits_to_keep, candidates)
@@ -270,11 +275,11 @@ class EpisodeTrainer(SharingTrainer):
     Its own body needs a chat template that renders calls, has no time-outs, and lets ZeRO-3's ranks drift apart.
     """
 
-    def use_tools(self, player: Player, rows: Sequence[Prompted]) -> None:
-        self._player, self._rows, self.tools = player, rows, list(player.tools)
+    def use_tools(self, runner: EpisodeRunner, rows: Sequence[RenderedExample]) -> None:
+        self._runner, self._rows, self.tools = runner, rows, list(runner.tools)
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
-        self._playing = [self._rows[item["row"]] for item in inputs]
+        self._episode_rows = [self._rows[item["row"]] for item in inputs]
         return super()._generate_and_score_completions(inputs)
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
@@ -283,7 +288,7 @@ class EpisodeTrainer(SharingTrainer):
 
     def _tool_call_loop(self, prompts: Any, prompt_ids: list[list[int]], *_: Any) -> tuple[Any, ...]:
         first = self._turn
-        rollouts = self._player.play(self._playing, prompt_ids, self._next_turn, first)
+        rollouts = self._runner.roll_out(self._episode_rows, prompt_ids, self._next_turn, first)
         calls = [call for rollout in rollouts for call in rollout.calls]
         return (
             [rollout.mask for rollout in rollouts],

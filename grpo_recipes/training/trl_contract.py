@@ -5,7 +5,7 @@ import inspect
 
 import trl
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 
 TESTED_VERSION = "1.20.0"
 

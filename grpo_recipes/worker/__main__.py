@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from grpo_recipes.run import Run
+from grpo_recipes.core import signals
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.worker import signals
 from grpo_recipes.worker.ending import exit_afterwards
 
 

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from grpo_recipes.config.secrets import redact
-from grpo_recipes.errors import InputError, ServiceError, first_line
+from grpo_recipes.core.errors import InputError, ServiceError, first_line
+from grpo_recipes.core.secrets import redact
 
 
 @contextmanager

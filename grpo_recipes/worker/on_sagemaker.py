@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.errors import InputError, first_line
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.s3 import patient_config
 

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 
 import torch
 
-from grpo_recipes import ranks
-from grpo_recipes.run import Run
+from grpo_recipes.core import ranks
+from grpo_recipes.core.energy import energy_counter
+from grpo_recipes.core.signals import Interrupted
+from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
+from grpo_recipes.store.status import Status
 from grpo_recipes.store.versions import installed_versions
-from grpo_recipes.tools.energy import energy_counter
-from grpo_recipes.worker.signals import Interrupted
-from grpo_recipes.worker.status import Status
 from grpo_recipes.worker.tracking import tracking
 
 

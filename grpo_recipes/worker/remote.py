@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any, Protocol
 
-from grpo_recipes.errors import InputError
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, write_text
 from grpo_recipes.store.folder import RunFolder
@@ -48,7 +48,7 @@ def main(inputs: Path) -> None:
 
 
 def _work(inputs: Path, place: Place) -> None:
-    from grpo_recipes import ranks
+    from grpo_recipes.core import ranks
     from grpo_recipes.worker.process import process_group, work
 
     sent = RunFolder(inputs / "train")
@@ -84,7 +84,7 @@ def _install(run: Run, sent: RunFolder, state: dict[str, Any]) -> None:
 
 def _prepare_data_again(run: Run, state: dict[str, Any]) -> None:
     from grpo_recipes.data.prepare import prepare_data
-    from grpo_recipes.models import ModelSource
+    from grpo_recipes.run.models import ModelSource
 
     tokenizer = ModelSource(**state["model"]).load_tokenizer(run.trusts_remote_code)
     data = prepare_data(run, run.load_examples(), tokenizer, (), state["task"] == "train", run.load_test_examples())

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from grpo_recipes.config.secrets import flatten, redact
-from grpo_recipes.errors import first_line
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import first_line
+from grpo_recipes.core.secrets import flatten, redact
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
-from grpo_recipes.worker.status import Status
+from grpo_recipes.store.status import Status
 
 # A job must not go on costing while W&B cannot be reached. What is not sent stays on disk.
 _TIMEOUTS = {"init_timeout": 60, "finish_timeout": 1200}

@@ -3,23 +3,24 @@
 import shutil
 from typing import Any
 
-from grpo_recipes import ranks
+from grpo_recipes.core import ranks
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.signals import Interrupted, defer_signals
 from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import Answer, accuracy_of, write_results
-from grpo_recipes.models import ModelSource
-from grpo_recipes.run import Run
+from grpo_recipes.run.models import ModelSource
+from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.files import read_lines, sync
-from grpo_recipes.store.folder import Prompted, RunFolder
+from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.status import Status
 from grpo_recipes.training.build import build_trainer
-from grpo_recipes.training.supervisor import NothingToTrain, Supervisor, WeightsSpoiled
+from grpo_recipes.training.callback import NothingToTrain, StepCallback, WeightsSpoiled
+from grpo_recipes.training.checkpointing import rewind_to_checkpoint
 from grpo_recipes.training.trainer import NonFinite, SharingTrainer
 from grpo_recipes.training.trl_contract import check_trl
-from grpo_recipes.worker.checkpointing import rewind_to_checkpoint
-from grpo_recipes.worker.sharing import settle_sharing
-from grpo_recipes.worker.signals import Interrupted, defer_signals
-from grpo_recipes.worker.status import Status
 
 _NON_FINITE_ADVICE = "Lower trainer.learning_rate, or check the rewards' scale."
 
@@ -33,10 +34,10 @@ def train(run: Run, state: dict[str, Any], status: Status) -> str | None:
     trainer = build_trainer(run, ModelSource(**state["model"]), rows, scorer, state["max_steps"])
     tokenizer = trainer.processing_class
 
-    def answers(phase: str, chosen: list[Prompted] | None = None) -> list[Answer]:
+    def answers(phase: str, chosen: list[RenderedExample] | None = None) -> list[Answer]:
         status.update(phase=phase)
         with trainer.model_for_generation() as model:
-            return evaluator.answer(model.eval(), tokenizer, trainer.generation_budget, chosen)
+            return evaluator.answer(model.eval(), tokenizer, trainer.generation_limit, chosen)
 
     def held_out_metrics() -> dict[str, float]:
         try:
@@ -54,15 +55,15 @@ def train(run: Run, state: dict[str, Any], status: Status) -> str | None:
         prompt = encode_prompts(tokenizer, [rows[0].prompt])[0]
         unwrapped = trainer.transformers_model(trainer.model)
         with trainer.accelerator.autocast():
-            trainer.budget = settle_sharing(run, state["data"], status, trainer.model, unwrapped, prompt)
+            trainer.micro_batch_limit = settle_sharing(run, state["data"], status, trainer.model, unwrapped, prompt)
         if evaluator.rows and not ranks.gather(folder.baseline.exists())[0]:
             shared = ranks.gather(read_lines(folder.shared_baseline))[0]
             status.save_baseline(evaluator.judge_again(shared) if shared else answers("evaluating before training"))
         defer_signals()
 
-    supervisor = Supervisor(run, status, before_first_step, held_out_metrics)
-    trainer.add_callback(supervisor)
-    trainer.best_step = supervisor.best_step
+    callback = StepCallback(run, status, before_first_step, held_out_metrics)
+    trainer.add_callback(callback)
+    trainer.best_step = callback.best_step
     trainer.on_sealed = status.note_checkpoint
     try:
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -70,24 +71,24 @@ def train(run: Run, state: dict[str, Any], status: Status) -> str | None:
         pass
     except NonFinite as error:
         step = trainer.state.global_step
-        supervisor.guard_reason = f"non-finite {error}; the weights are those of step {step}. {_NON_FINITE_ADVICE}"
+        callback.guard_reason = f"non-finite {error}; the weights are those of step {step}. {_NON_FINITE_ADVICE}"
     except WeightsSpoiled:
         step = trainer.state.global_step
         return f"non-finite gradient at step {step}. Its weights were not saved over earlier ones. {_NON_FINITE_ADVICE}"
-    if supervisor.interrupted_by:
-        raise Interrupted(supervisor.interrupted_by)
+    if callback.interrupted_by:
+        raise Interrupted(callback.interrupted_by)
 
     status.update(phase="saving")
-    if trainer.state.global_step and (supervisor.guard_reason or trainer.args.save_strategy != "no"):
+    if trainer.state.global_step and (callback.guard_reason or trainer.args.save_strategy != "no"):
         trainer.save_checkpoint()
-    best_step = _go_back_to(supervisor.best_step(), trainer, folder, status)
+    best_step = _go_back_to(callback.best_step(), trainer, folder, status)
     _save_model(trainer, folder)
     status.update(model_saved=True)
     if evaluator.rows:
         after = answers("evaluating after training")
         if status.writes:
             write_results(folder, evaluator.held_out, read_lines(folder.baseline), after, best_step)
-    return supervisor.guard_reason
+    return callback.guard_reason
 
 
 def _go_back_to(step: int | None, trainer: SharingTrainer, folder: RunFolder, status: Status) -> int | None:

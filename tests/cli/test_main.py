@@ -73,6 +73,6 @@ def test_bad_input_exits_with_2_and_writes_nothing(tmp_path, monkeypatch, capsys
 
 
 def test_a_missing_extra_is_named(tiny_model, monkeypatch, capsys):
-    monkeypatch.setattr("grpo_recipes.errors.find_spec", lambda name: None)
+    monkeypatch.setattr("grpo_recipes.core.errors.find_spec", lambda name: None)
     assert run_command(["check", "dataset=builtin", f"model.id={tiny_model}", "strategy=zero3"]) == 2
     assert "Install the extra `deepspeed`" in capsys.readouterr().err

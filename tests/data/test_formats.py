@@ -3,9 +3,9 @@ import json
 import pytest
 
 from grpo_recipes import InputError, compose
-from grpo_recipes.checks.answers import gold_completion
 from grpo_recipes.data.prepare import prepare_data
 from grpo_recipes.data.prompts import PromptRenderer
+from grpo_recipes.launch.checks.answers import gold_completion
 from tests.support.formats import CALL, REQUEST, ROWS, TOOL
 from tests.support.models import make_tokenizer
 from tests.support.runs import write_jsonl

@@ -5,7 +5,7 @@ import trl
 from transformers import AutoTokenizer
 
 from grpo_recipes import Example, InputError, compose
-from grpo_recipes.data.example import collect
+from grpo_recipes.core.example import collect
 from grpo_recipes.data.prepare import TOO_LONG, prepare_data
 from grpo_recipes.data.prompts import PromptRenderer, decode_completion, tools_text
 from tests.support.models import make_tokenizer

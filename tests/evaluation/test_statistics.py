@@ -3,9 +3,10 @@ import random
 import pytest
 
 from grpo_recipes import Example
+from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.evaluation.statistics import mcnemar_p, paired_gain, wilson_interval
-from grpo_recipes.store.folder import Prompted, RunFolder
+from grpo_recipes.store.folder import RunFolder
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,7 @@ def test_no_change_is_not_certainty():
 
 def test_the_gain_that_is_only_format_is_told_apart(tmp_path):
     right, wordy, wrong = ({"correct": c, "lenient": x} for c, x in [(True, True), (False, True), (False, False)])
-    rows = [Prompted(Example(str(number), []), "") for number in range(5)]
+    rows = [RenderedExample(Example(str(number), []), "") for number in range(5)]
     folder = RunFolder(tmp_path)
     held_out = {"test": rows[:4], "validation": rows[4:]}
     write_results(folder, held_out, [wordy, wordy, wrong, wrong, right], [right, right, right, wrong, wrong])

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from grpo_recipes import Example
 from grpo_recipes.data.prompts import PromptRenderer, tools_text
-from grpo_recipes.export.template import serving_template
+from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.store.files import read_lines
 from tests.support import models, runs
 from tests.support.proxy import QuietHandler, serve

@@ -4,7 +4,7 @@ import re
 import pytest
 from botocore.session import Session
 
-from grpo_recipes.config.secrets import flatten
+from grpo_recipes.core.secrets import flatten
 from grpo_recipes.store import s3
 from tests.support.aws import BUCKET, ON_SAGEMAKER, REGION, ROLE, aws_error
 from tests.support.proxy import DROP

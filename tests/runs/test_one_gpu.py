@@ -9,8 +9,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from grpo_recipes.backends.remote.requirements import job_requirements
-from grpo_recipes.launch import checked_plan
-from grpo_recipes.models import find_model
+from grpo_recipes.launch.execute import checked_plan
+from grpo_recipes.run.models import find_model
 from grpo_recipes.store.files import read_json, read_lines
 from grpo_recipes.training.build import grpo_config
 from tests.support import models, runs

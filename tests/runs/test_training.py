@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from grpo_recipes.cli.main import run_command
-from grpo_recipes.launch import checked_plan
+from grpo_recipes.launch.execute import checked_plan
 from grpo_recipes.store.files import read_lines
 from tests.support import formats, runs
 from tests.support.models import CONFIG_DIR

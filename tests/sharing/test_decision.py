@@ -5,8 +5,8 @@ from transformers import AutoConfig
 from trl.trainer.utils import add_fused_lm_head
 
 from grpo_recipes import InputError, compose
-from grpo_recipes.sharing.decision import decide_from_shapes
-from grpo_recipes.sharing.probe import find_disagreement
+from grpo_recipes.engine.sharing.decision import decide_from_shapes
+from grpo_recipes.engine.sharing.probe import find_disagreement
 from grpo_recipes.training.trl_contract import check_trl
 from tests.support.models import FAMILIES, make_model
 

@@ -6,8 +6,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import GenerationConfig
 
-from grpo_recipes.sharing.generate import generate, needs_own_loop
-from grpo_recipes.sharing.tree import Budget
+from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from tests.support.models import FAMILIES, WORDS, make_model
 
 
@@ -32,7 +32,7 @@ def test_greedy_matches_generate_token_for_token(family, lora):
     prompts, greedy = uneven_prompts(24, repeats=2), config(do_sample=False, repetition_penalty=1.05)
     expected = generate(model, prompts, greedy, None)
     assert len({len(row) for row in expected}) > 2, "rows should finish at different times"
-    assert generate(model, prompts, greedy, Budget(50)) == expected
+    assert generate(model, prompts, greedy, MicroBatchLimit(50)) == expected
 
 
 @pytest.mark.parametrize(
@@ -48,12 +48,14 @@ def test_greedy_matches_generate_token_for_token(family, lora):
 )
 def test_sampling_draws_from_the_same_probabilities_at_every_step(monkeypatch, settings):
     """With one source of randomness for both, equal probabilities give equal text."""
-    monkeypatch.setattr("grpo_recipes.sharing.generate._draw", lambda chances: torch.multinomial(chances, 1)[:, 0])
+    monkeypatch.setattr(
+        "grpo_recipes.engine.sharing.generate._draw", lambda chances: torch.multinomial(chances, 1)[:, 0]
+    )
     model, prompts = with_lora(make_model("qwen3")).eval(), uneven_prompts(3, repeats=6)[1:]
     completions = []
-    for budget in (None, Budget(1024)):
+    for limit in (None, MicroBatchLimit(1024)):
         torch.manual_seed(0)
-        completions.append(generate(model, prompts, config(do_sample=True, **settings), budget))
+        completions.append(generate(model, prompts, config(do_sample=True, **settings), limit))
     assert completions[0] == completions[1]
     assert len({tuple(row) for row in completions[0]}) > 3, "the comparison would be empty"
 
@@ -61,20 +63,20 @@ def test_sampling_draws_from_the_same_probabilities_at_every_step(monkeypatch, s
 def test_sampled_text_has_the_distribution_of_generate():
     model, prompts = make_model("llama").eval(), uneven_prompts(1, repeats=6000)
 
-    def counts(budget, temperature):
-        torch.manual_seed(1 if budget else 2)
+    def counts(limit, temperature):
+        torch.manual_seed(1 if limit else 2)
         sampling = config(do_sample=True, temperature=temperature, top_k=5, max_new_tokens=2)
-        return Counter(map(tuple, generate(model, prompts, sampling, budget)))
+        return Counter(map(tuple, generate(model, prompts, sampling, limit)))
 
     def chi_square_per_outcome(first, second):
         outcomes = first.keys() | second.keys()
         return sum((first[key] - second[key]) ** 2 / (first[key] + second[key]) for key in outcomes) / len(outcomes)
 
     stock = counts(None, 0.7)
-    shared = counts(Budget(1024), 0.7)
+    shared = counts(MicroBatchLimit(1024), 0.7)
     assert shared.keys() == stock.keys()
     assert chi_square_per_outcome(stock, shared) < 2
-    assert chi_square_per_outcome(stock, counts(Budget(1024), 1.2)) > 2
+    assert chi_square_per_outcome(stock, counts(MicroBatchLimit(1024), 1.2)) > 2
 
 
 def test_prompts_are_prefilled_once_and_finished_rows_are_not_computed():
@@ -82,7 +84,7 @@ def test_prompts_are_prefilled_once_and_finished_rows_are_not_computed():
     computed = []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: computed.append(inputs[0].numel()))
     torch.manual_seed(0)
-    completions = generate(model, prompts, config(do_sample=True), Budget(1024))
+    completions = generate(model, prompts, config(do_sample=True), MicroBatchLimit(1024))
     assert computed[0] == len({tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))})
     assert sum(computed[1:]) == sum(len(row) - 1 for row in completions)
 
@@ -92,7 +94,7 @@ def test_decoding_follows_the_adapter_and_leaves_the_model_untouched(settings):
     model = with_lora(make_model("llama"), **settings).eval()
     prompts, greedy = uneven_prompts(4, repeats=1), config(do_sample=False, max_new_tokens=12)
     before = {name: weight.clone() for name, weight in model.state_dict().items()}
-    assert generate(model, prompts, greedy, Budget(1024)) == generate(model, prompts, greedy, None)
+    assert generate(model, prompts, greedy, MicroBatchLimit(1024)) == generate(model, prompts, greedy, None)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert not any("forward" in vars(module) for module in model.modules())
     assert model.config._attn_implementation == "sdpa"

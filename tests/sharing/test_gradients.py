@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from grpo_recipes.sharing.tree import Budget
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from tests.support import gradients
 from tests.support.gradients import assert_same_training
 from tests.support.models import FAMILIES
@@ -15,7 +15,9 @@ from tests.support.models import FAMILIES
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_loss_and_gradients_match_stock_trl(tiny_models, family, lora, loss_type, beta):
-    assert_same_training(tiny_models[family], lora=lora, loss_type=loss_type, beta=beta, silent=(1,), budget=Budget(60))
+    assert_same_training(
+        tiny_models[family], lora=lora, loss_type=loss_type, beta=beta, silent=(1,), limit=MicroBatchLimit(60)
+    )
 
 
 @pytest.mark.parametrize(
@@ -26,8 +28,8 @@ def test_loss_and_gradients_match_stock_trl(tiny_models, family, lora, loss_type
         {"activation_checkpointing": True, "lora": True},
         {"activation_checkpointing": True, "activation_checkpointing_kwargs": {"use_reentrant": True}},
         {"mask_truncated_completions": True, "beta": 0.1, "loss_type": "grpo"},
-        {"budget": Budget(1)},
-        {"budget": Budget(1024, rows=3), "loss_type": "dr_grpo"},
+        {"limit": MicroBatchLimit(1)},
+        {"limit": MicroBatchLimit(1024, rows=3), "loss_type": "dr_grpo"},
         {"scale_rewards": "batch"},
         {"importance_sampling_level": "sequence", "loss_type": "luspo"},
         {"loss_type": "cispo"},

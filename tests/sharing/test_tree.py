@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trl.trainer.utils import add_fused_lm_head
 
-from grpo_recipes.sharing import attention
-from grpo_recipes.sharing.log_probs import shared_log_probs
-from grpo_recipes.sharing.tree import Budget, build_tree, cut_into_passes
+from grpo_recipes.engine.sharing import attention
+from grpo_recipes.engine.sharing.log_probs import shared_log_probs
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit, build_tree, cut_into_micro_batches
 from tests.support.models import make_model
 
 tokens = st.lists(st.sampled_from([1, 2, 300]), min_size=1, max_size=8).map(np.array)
@@ -50,15 +50,15 @@ def test_tree_attention_equals_causal_attention_on_each_sequence(sequences, bloc
 def test_passes_cover_every_row_within_the_budget(groups, max_tokens, max_rows):
     prompts = [prompt for prompt, completions in groups for _ in completions]
     sequences = [np.concatenate([prompt, tail]) for prompt, completions in groups for tail in completions]
-    passes = cut_into_passes(prompts, sequences, Budget(max_tokens, max_rows))
-    assert sorted(row for rows in passes for row in rows) == list(range(len(prompts)))
-    for rows in passes:
+    micro_batches = cut_into_micro_batches(prompts, sequences, MicroBatchLimit(max_tokens, max_rows))
+    assert sorted(row for rows in micro_batches for row in rows) == list(range(len(prompts)))
+    for rows in micro_batches:
         assert len(rows) == 1 or len(prefixes(sequences[row] for row in rows)) <= max_tokens
         assert len(rows) <= (max_rows or len(prompts))
     for prompt in prompts:
         members = {row for row, other in enumerate(prompts) if other.tolist() == prompt.tolist()}
         if len(prefixes(sequences[row] for row in members)) <= max_tokens and len(members) <= (max_rows or 99):
-            assert any(members <= set(rows) for rows in passes)
+            assert any(members <= set(rows) for rows in micro_batches)
 
 
 def test_candidate_sets_from_vllm_normalise_as_in_trl():

@@ -17,11 +17,12 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from grpo_recipes import Example, ranks
+from grpo_recipes import Example
 from grpo_recipes.config.compose import CONF
-from grpo_recipes.sharing.tree import Budget
-from grpo_recipes.store.folder import Prompted
-from grpo_recipes.tools.player import Player
+from grpo_recipes.core import ranks
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.engine.episodes import EpisodeRunner
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
 from grpo_recipes.worker.process import join_ranks
 from tests.support import runs
@@ -65,10 +66,15 @@ def episodes(shares):
 
     class Scripted(EpisodeTrainer):
         def train(self):
-            self.budget = self.budget if shares else None
-            rows = [Prompted(Example(str(n), []), prompt) for n, prompt in enumerate(self.train_dataset["prompt"])]
+            self.micro_batch_limit = self.micro_batch_limit if shares else None
+            rows = [
+                RenderedExample(Example(str(n), []), prompt) for n, prompt in enumerate(self.train_dataset["prompt"])
+            ]
             self.use_tools(
-                Player(runs.compose("tools=look", "trainer.max_completion_length=30"), self.processing_class, [0]), rows
+                EpisodeRunner(
+                    runs.compose("tools=look", "trainer.max_completion_length=30"), self.processing_class, [0]
+                ),
+                rows,
             )
             return super().train()
 
@@ -108,7 +114,7 @@ class Weights(TrainerCallback):
         return [{name: (old[name] - new[name]) / LEARNING_RATE for name in old} for old, new in pairs]
 
 
-def train(kind, model_path, *, lora=False, zero3=False, budget=None, silent=(), rows=3, **settings):
+def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), rows=3, **settings):
     """Prompts whose numbers are in `silent` earn the same reward for every completion."""
 
     def reward(completion_ids, number, **_):
@@ -146,7 +152,7 @@ def train(kind, model_path, *, lora=False, zero3=False, budget=None, silent=(), 
             peft_config=LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False) if lora else None,
             callbacks=[weights],
         )
-        trainer.budget = budget or Budget(1024)
+        trainer.micro_batch_limit = limit or MicroBatchLimit(1024)
         trainer.train()
     return trainer.state.log_history[:STEPS], weights.gradients()
 
@@ -168,8 +174,8 @@ def assert_same_training(model_path, **settings):
 def two_rank_cases(model_path, zero3):
     cases = {
         # Three groups of four on two ranks: the middle group spans them.
-        "spanning group": {"beta": 0.1, "budget": Budget(40)},
-        "no signal on one rank": {"rows": 4, "silent": (2, 3), "loss_type": "grpo", "budget": Budget(30)},
+        "spanning group": {"beta": 0.1, "limit": MicroBatchLimit(40)},
+        "no signal on one rank": {"rows": 4, "silent": (2, 3), "loss_type": "grpo", "limit": MicroBatchLimit(30)},
         "lora, two iterations": {"lora": True, "beta": 0.1, "num_iterations": 2, "activation_checkpointing": True},
         "lora, no signal on one rank": {"lora": True, "rows": 2, "silent": (0,), "loss_type": "dr_grpo"},
     }

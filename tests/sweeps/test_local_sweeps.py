@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from grpo_recipes.launch import carry_out, checked_plan
+from grpo_recipes.launch.execute import checked_plan, execute
 from grpo_recipes.store.files import read_lines
 from grpo_recipes.store.sweep import SweepFolder
 from tests.support import runs
@@ -56,7 +56,7 @@ def test_a_worker_takes_the_shared_answers_for_its_own(toy, tmp_path):
     given = runs.write_jsonl(
         tmp_path / "answers.jsonl", [{"completion": "yes, planted"}] * 3 + [{"completion": "yes"}] * 3
     )
-    result = carry_out(checked_plan(runs.compose(*toy, *SHORT)), baseline=given)
+    result = execute(checked_plan(runs.compose(*toy, *SHORT)), baseline=given)
     assert result.evaluation["before"]["accuracy"] == 0.5
 
 

@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_recipes import Example, InputError
-from grpo_recipes.tools.session import Session
-from grpo_recipes.tools.signatures import offered_tools
+from grpo_recipes.tools.definitions import tool_definitions
+from grpo_recipes.tools.session import ToolSession
 from tests.support import runs
 from tests.support.proxy import QuietHandler, serve
 
 
 def session(*overrides, row="0"):
     run = runs.compose(*overrides)
-    return Session(offered_tools(run.tools), Example(row, []), run.tools.max_output_chars)
+    return ToolSession(tool_definitions(run.tools), Example(row, []), run.tools.max_output_chars)
 
 
 @pytest.fixture(scope="module")
@@ -101,8 +101,8 @@ def test_search_asks_a_searxng():
 
 def test_an_environment_belongs_to_one_episode():
     run = runs.compose("tools=counter")
-    tools = offered_tools(run.tools)
-    first, second = (Session(tools, Example(row, []), 100) for row in ("10", "20"))
+    tools = tool_definitions(run.tools)
+    first, second = (ToolSession(tools, Example(row, []), 100) for row in ("10", "20"))
     assert [episode.call("add", {"amount": 1})[0] for episode in (first, first, second)] == ["11", "12", "21"]
     assert tools["add"].schema == {
         "name": "add",

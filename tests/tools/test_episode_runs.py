@@ -3,8 +3,8 @@ import statistics
 import pytest
 import torch
 
+from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.store.files import read_json, read_lines
-from grpo_recipes.tools.energy import energy_counter
 from tests.support import gradients, models, runs
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.errors import InputError, ServiceError, first_line, missing_extra, refuse
+from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
 
 TRAINER_API = "trainer.kubeflow.org/v1alpha1"
 PAUSES = (0.2, 0.5, 1, 2, 4, 8, 15)

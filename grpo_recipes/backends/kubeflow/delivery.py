@@ -9,7 +9,7 @@ from grpo_recipes.backends.remote.archives import pack
 from grpo_recipes.backends.remote.aws import aws_errors
 from grpo_recipes.backends.remote.launcher import Submission
 from grpo_recipes.backends.remote.payload import write_payload
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.store import s3
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 from grpo_recipes.backends.kubeflow.cluster import Cluster, Refusal
 from grpo_recipes.backends.remote.aws import aws_errors
 from grpo_recipes.backends.remote.job import JobState
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.store import s3
 from grpo_recipes.store.folder import RunFolder
 

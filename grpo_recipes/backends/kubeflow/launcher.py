@@ -10,14 +10,14 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import Field
 
-from grpo_recipes.backends.base import Hardware
 from grpo_recipes.backends.kubeflow import delivery, manifest
 from grpo_recipes.backends.kubeflow.cluster import Cluster, Refusal
 from grpo_recipes.backends.kubeflow.job import TrainJob
 from grpo_recipes.backends.kubeflow.preflight import check_cluster
 from grpo_recipes.backends.remote.launcher import Record, Remote, Submission, run_slug
-from grpo_recipes.errors import InputError, missing_extra, refuse
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError, missing_extra, refuse
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
 
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
 _SET_BY_CONTROLLER = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")

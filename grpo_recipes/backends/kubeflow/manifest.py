@@ -4,8 +4,8 @@ import base64
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from grpo_recipes.backends.base import Hardware
 from grpo_recipes.backends.kubeflow.cluster import TRAINER_API
+from grpo_recipes.core.hardware import Hardware
 
 if TYPE_CHECKING:
     from grpo_recipes.backends.kubeflow.launcher import Kubeflow

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from grpo_recipes.backends.base import GB
 from grpo_recipes.backends.kubeflow.cluster import TRAINER_API, Cluster, Refusal
 from grpo_recipes.backends.kubeflow.manifest import node_resources, secret_reference
-from grpo_recipes.errors import InputError, refuse
+from grpo_recipes.core.errors import InputError, refuse
+from grpo_recipes.core.hardware import GB
 
 if TYPE_CHECKING:
     from grpo_recipes.backends.kubeflow.launcher import Kubeflow

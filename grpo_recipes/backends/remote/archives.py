@@ -5,7 +5,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from grpo_recipes.errors import ServiceError, first_line
+from grpo_recipes.core.errors import ServiceError, first_line
 from grpo_recipes.store.files import inside
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from grpo_recipes.errors import InputError, ServiceError, first_line, missing_extra, refuse
+from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
 from grpo_recipes.store.s3 import patient_config
 
 _LOG_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."

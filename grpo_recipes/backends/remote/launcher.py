@@ -13,11 +13,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from grpo_recipes.backends.base import Hardware
 from grpo_recipes.backends.remote.job import Job
 from grpo_recipes.backends.remote.tracker import Tracker
-from grpo_recipes.errors import InputError, ServiceError, refuse
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError, ServiceError, refuse
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
 
 Record = dict[str, Any]
 

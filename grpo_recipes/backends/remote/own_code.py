@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 
 _LONGEST_NAME = 255
 

@@ -18,8 +18,8 @@ import yaml
 import grpo_recipes
 from grpo_recipes.backends.remote.own_code import OwnCode
 from grpo_recipes.backends.remote.requirements import job_requirements
-from grpo_recipes.data.example import answer_file
-from grpo_recipes.run import Run
+from grpo_recipes.core.example import answer_file
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import write_json, write_text
 from grpo_recipes.store.folder import RunFolder
 

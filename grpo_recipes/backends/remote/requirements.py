@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from grpo_recipes.config.compose import CONF
-from grpo_recipes.run import Run
+from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
 
 # Each release needs one exact torch, so pip picks the one for the image: 0.26 for torch 2.11, and 0.28 for 2.13.

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from grpo_recipes.backends.remote.job import Job
 from grpo_recipes.backends.remote.mirror import Mirror
-from grpo_recipes.errors import InputError, ServiceError
+from grpo_recipes.core.errors import InputError, ServiceError
+from grpo_recipes.reports.progress import Progress
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.terminal.progress import Progress
 
 _PATIENCE_SECONDS = 600
 _LATE_LOG_POLLS = 2

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, is_denied, open_session
 from grpo_recipes.backends.sagemaker import images
-from grpo_recipes.errors import InputError, refuse
+from grpo_recipes.core.errors import InputError, refuse
 
 if TYPE_CHECKING:
     from grpo_recipes.backends.sagemaker.launcher import SageMaker

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, is_denied, open_session
-from grpo_recipes.errors import InputError, ServiceError
+from grpo_recipes.core.errors import InputError, ServiceError
 
 DEFAULT_TORCH, DEFAULT_PYTHON = "2.10.0", "3.13"
 # No vLLM that TRL supports is built for the default image's torch.

@@ -2,8 +2,8 @@
 
 import re
 
-from grpo_recipes.backends.base import Hardware
-from grpo_recipes.errors import InputError, suggestion
+from grpo_recipes.core.errors import InputError, suggestion
+from grpo_recipes.core.hardware import Hardware
 
 _G_SIZES = {"xlarge": 1, "2xlarge": 1, "4xlarge": 1, "8xlarge": 1, "12xlarge": 4, "16xlarge": 1}
 _LARGE_G_SIZES = {**_G_SIZES, "24xlarge": 4, "48xlarge": 8}

@@ -12,7 +12,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from grpo_recipes.backends.base import Hardware
 from grpo_recipes.backends.remote.aws import aws_errors, require_sdk
 from grpo_recipes.backends.remote.launcher import Record, Remote, Submission, run_slug
 from grpo_recipes.backends.remote.payload import write_payload
@@ -20,8 +19,9 @@ from grpo_recipes.backends.sagemaker.account import Account, offline_account, op
 from grpo_recipes.backends.sagemaker.instances import instance_hardware
 from grpo_recipes.backends.sagemaker.job import TrainingJob
 from grpo_recipes.backends.sagemaker.request import Request, create_job
-from grpo_recipes.errors import InputError, ServiceError, refuse
-from grpo_recipes.run import Run
+from grpo_recipes.core.errors import InputError, ServiceError, refuse
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
 from grpo_recipes.worker.on_sagemaker import INPUTS
 
 _STAND_IN_REGION = "ap-south-2"

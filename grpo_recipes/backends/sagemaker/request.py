@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
 
-from grpo_recipes.backends.base import Hardware
 from grpo_recipes.backends.sagemaker.account import Account
+from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.store.events import marker
 from grpo_recipes.worker.on_sagemaker import CHECKPOINTS, INPUTS
 

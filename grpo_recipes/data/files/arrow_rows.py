@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from grpo_recipes.core.errors import InputError, first_line, suggestion
 from grpo_recipes.data.files.row import Row
-from grpo_recipes.errors import InputError, first_line, suggestion
 
 
 def parquet_rows(file: Path) -> Iterator[Row]:

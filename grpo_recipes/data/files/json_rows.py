@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import Row
 from grpo_recipes.data.files.text import lines
-from grpo_recipes.errors import InputError
 
 _CHUNK = 1 << 18
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from grpo_recipes.errors import InputError
+from grpo_recipes.core.errors import InputError
 
 # Both are far above real data. docs/data.md states them.
 MAX_ROW_CHARACTERS = 8_000_000

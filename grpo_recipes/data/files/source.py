@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.data.files import arrow_rows
 from grpo_recipes.data.files.json_rows import beginning, json_rows
 from grpo_recipes.data.files.row import Row
 from grpo_recipes.data.files.table_rows import table_rows
 from grpo_recipes.data.files.text import find_encoding, open_bytes, open_text
-from grpo_recipes.errors import InputError, first_line
 
 _DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import Row, column_name
 from grpo_recipes.data.files.text import lines
-from grpo_recipes.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 30

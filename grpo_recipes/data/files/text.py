@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
-from grpo_recipes.errors import InputError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
 from grpo_recipes.data.formats.messages import Message, glaive_messages, read_messages
 from grpo_recipes.data.formats.system_tools import split_system
 from grpo_recipes.data.formats.tools import read_tools

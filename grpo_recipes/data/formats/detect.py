@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from grpo_recipes.data.example import Dropped, Example, Item, Note
+from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import Row, id_text
 from grpo_recipes.data.files.source import Source

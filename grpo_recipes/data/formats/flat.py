@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from grpo_recipes.data.example import Example
+from grpo_recipes.core.example import Example
 from grpo_recipes.data.formats.conversations import TOOL_COLUMNS
 from grpo_recipes.data.formats.messages import Message, read_messages
 from grpo_recipes.data.formats.tools import read_tools

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from grpo_recipes.data.example import Example, Note
+from grpo_recipes.core.example import Example, Note
 from grpo_recipes.data.formats import conversations
 from grpo_recipes.data.formats.values import BadRow, as_text, check_storable, is_blank
 from grpo_recipes.data.tasks import code, sql, structured, text

@@ -11,8 +11,8 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from grpo_recipes.errors import ServiceError
-from grpo_recipes.host import import_path
+from grpo_recipes.core.errors import ServiceError
+from grpo_recipes.core.host import import_path
 
 _RAN_AWAY = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
 _idle: dict[str, queue.SimpleQueue[subprocess.Popen[str]]] = defaultdict(queue.SimpleQueue)

@@ -1,0 +1,122 @@
+"""What every dataset mapper yields."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from grpo_recipes.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Example:
+    """One prompt and its hidden answer. For tool calling, `answer` is a list of `{name, arguments}`."""
+
+    id: str
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    answer: Any = None
+
+
+@dataclass(frozen=True)
+class RenderedExample:
+    """An example with the exact text that the model is given for it."""
+
+    example: Example
+    prompt: str
+
+
+def answer_file(example: Example) -> str | None:
+    """A file that the reward reads, such as a database. It travels with a remote job."""
+    file = example.answer.get("file") if isinstance(example.answer, dict) else None
+    return file if isinstance(file, str) else None
+
+
+def placeless_answer(answer: Any) -> Any:
+    """Without the folder of its file, which differs from one machine to the next."""
+    if isinstance(answer, dict) and isinstance(answer.get("file"), str):
+        return answer | {"file": Path(answer["file"]).name}
+    return answer
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A row that gives no example. Rows are counted by `reason`; `detail` marks a broken row and says where it is."""
+
+    id: str
+    reason: str
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something about the whole source that a person should know."""
+
+    text: str
+    warns: bool = False
+
+
+Item = Example | Dropped | Note
+
+
+@dataclass(frozen=True)
+class Collection:
+    examples: list[Example]
+    dropped: list[Dropped]
+    notes: list[str] = field(default_factory=list, compare=False)
+    warnings: list[str] = field(default_factory=list, compare=False)
+
+    def dropped_by_reason(self) -> Counter[str]:
+        return Counter(row.reason for row in self.dropped)
+
+
+def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Collection:
+    examples: dict[str, Example] = {}
+    dropped: list[Dropped] = []
+    notes: list[Note] = []
+    # Our own mappers check a row once, where this would check a conversation again for each of its turns.
+    checked = source.startswith("grpo_recipes.data.")
+    for number, row in enumerate(rows):
+        if isinstance(row, Note):
+            notes.append(row)
+        elif isinstance(row, Dropped):
+            dropped.append(row)
+        elif not checked and (problem := _problem(row)):
+            raise InputError(f"dataset: item {number} of {source} {problem}.")
+        elif row.id in examples:
+            dropped.append(Dropped(row.id, "repeated id", f"item {number} has the id {row.id!r} of an earlier one"))
+        else:
+            examples[row.id] = row
+    remarks, warnings = ([note.text for note in notes if note.warns == warns] for warns in (False, True))
+    collection = Collection(list(examples.values()), dropped, remarks, warnings)
+    bad, total = [row.detail for row in dropped if row.detail], len(examples) + len(dropped)
+    if not examples:
+        counts = ", ".join(f"{count} {reason}" for reason, count in collection.dropped_by_reason().items())
+        raise InputError(f"dataset: no usable rows ({counts or 'it is empty'}). Check dataset.path.", *bad[:3])
+    if len(bad) > max_bad_share * total:
+        raise InputError(
+            f"dataset: {len(bad)} of {total} rows are bad, more than dataset.max_bad_share={max_bad_share:g}. "
+            "Repair them, or raise it to go on without them.",
+            *bad[:10],
+        )
+    return collection
+
+
+def _problem(row: object) -> str | None:
+    if not isinstance(row, Example):
+        return f"is a {type(row).__name__}; yield grpo_recipes.Example or Dropped"
+    if not isinstance(row.id, str):
+        return "has an id that is not a string; use str(id)"
+    if not (isinstance(row.messages, list) and row.messages and all(map(_is_message, row.messages))):
+        return "needs messages that are a list of {role, content} with text in both"
+    try:
+        json.dumps(vars(row))
+    except (TypeError, ValueError) as error:
+        return f"must hold JSON values only, since it is stored with the run ({error})"
+    return None
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in ("role", "content"))

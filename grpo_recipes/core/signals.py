@@ -1,0 +1,50 @@
+"""How a worker is told to stop: politely by a signal, or at once by its launcher's death."""
+
+import os
+import signal
+import threading
+from pathlib import Path
+
+_received: list[str] = []
+
+
+class Interrupted(Exception):
+    pass
+
+
+def exit_with_launcher() -> None:
+    """The local launcher holds the other end of standard input, which closes however that process ends."""
+    if not os.environ.pop("GRPO_RECIPES_EXIT_WITH_STDIN", None):
+        return
+    lifeline = os.dup(0)
+
+    def watch() -> None:
+        while os.read(lifeline, 1):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def defer_signals() -> None:
+    """From now on there is work to save, so a signal is only noted."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: _received.append(signal.Signals(number).name))
+
+
+def interruption() -> str | None:
+    """The signal that any rank has received. All ranks call this together."""
+    from grpo_recipes.core import ranks
+
+    # In a remote job a signal reaches only start.sh, which passes it on as a file.
+    flag = os.environ.get("GRPO_RECIPES_STOP_FILE")
+    mine = "SIGTERM" if flag and Path(flag).exists() else next(iter(_received), None)
+    name = next(filter(None, ranks.gather(mine)), None)
+    if name and flag:
+        Path(f"{flag}.heeded").touch()  # Every node then exits as interrupted, and not as complete.
+    return name
+
+
+def raise_if_interrupted() -> None:
+    if name := interruption():
+        raise Interrupted(name)

@@ -1,0 +1,89 @@
+"""Loads a model's weights in the right dtype, with its adapter and its stop tokens."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
+
+from grpo_recipes.core import ranks
+from grpo_recipes.run.models import ModelSource
+from grpo_recipes.run.run import Run
+
+
+def choose_dtype(run: Run) -> torch.dtype:
+    native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if run.in_bfloat16(native) else torch.float32
+
+
+def loading_options(run: Run, source: ModelSource) -> dict[str, Any]:
+    return {
+        **(run.trainer.get("model_init_kwargs") or {}),
+        "revision": source.revision,
+        "dtype": choose_dtype(run),
+        "attn_implementation": run.model.attention,
+        "trust_remote_code": run.trusts_remote_code,
+        "device_map": None,
+    }
+
+
+def quantized(bits: str, dtype: torch.dtype) -> dict[str, Any]:
+    """More loading options. Such weights cannot be moved afterwards, so they are loaded onto this rank's device."""
+    if bits == "none":
+        return {}
+    four = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
+    config = BitsAndBytesConfig(**four if bits == "4bit" else {"load_in_8bit": True}, bnb_4bit_compute_dtype=dtype)
+    device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
+    return {"quantization_config": config, "device_map": {"": device}}
+
+
+def stop_tokens(tokenizer: Any, declared: int | list[int] | None) -> list[int]:
+    """TRL adds the template's end of turn only for prompts that it renders itself."""
+    stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+    stops.append(get_chat_template_end_of_turn_token_id(tokenizer))
+    return [token for token in dict.fromkeys(stops) if token is not None]
+
+
+def load_model(run: Run, source: ModelSource, tokenizer: Any, trainable: bool) -> Any:
+    model = _load_base(run, source, choose_dtype(run))
+    model.generation_config.eos_token_id = stop_tokens(tokenizer, model.generation_config.eos_token_id)
+    # Some models ship with the cache off, which would make stock generation quadratic.
+    model.generation_config.use_cache = True
+    if not source.adapter:
+        return model
+    # ZeRO-3 cannot gather mixed dtypes; it keeps float32 master weights of its own.
+    upcast = not (trainable and run.strategy.deepspeed)
+    return PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable, autocast_adapter_dtype=upcast)
+
+
+def load_for_answering(run: Run, source: ModelSource, tokenizer: Any, device: torch.device) -> Any:
+    model = load_model(run, source, tokenizer, trainable=False).eval()
+    return model.to(device) if run.model.quantization == "none" else model
+
+
+def merged_model(run: Run, source: ModelSource) -> Any:
+    """In float32, with any adapter in its weights. After QLoRA those are the rounded ones, which it learned on."""
+    model = _load_base(run, source, torch.float32)
+    model = model if run.model.quantization == "none" else model.dequantize().float()
+    return PeftModel.from_pretrained(model, source.adapter).merge_and_unload() if source.adapter else model
+
+
+def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
+    """Training every weight needs the adapter in the weights, on disk, where the reference model loads from too."""
+    merged = run.folder.merged_base
+    if ranks.keeps_disk():
+        merged_model(run, source).save_pretrained(merged)
+    ranks.barrier()
+    return dataclasses.replace(source, base=str(merged), revision=None, adapter=None)
+
+
+def _load_base(run: Run, source: ModelSource, dtype: torch.dtype) -> Any:
+    options = loading_options(run, source) | {"dtype": dtype} | quantized(run.model.quantization, dtype)
+    model = AutoModelForCausalLM.from_pretrained(source.base, **options)
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            # On some CPUs bitsandbytes repacks the weights at the first evaluation, into a form that cannot train.
+            module.support_avx512bf16_for_cpu = False
+    return model

@@ -1,0 +1,71 @@
+"""Log-probabilities of completions from one forward pass over their prefix tree."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from grpo_recipes.engine.sharing.attention import TreeLayout, UnsupportedAttention, layout_attention
+from grpo_recipes.engine.sharing.tree import Tokens, build_tree
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A padded batch without its padding. A row with nothing to score is empty throughout."""
+
+    prompts: list[Tokens]
+    completions: list[Tokens]
+
+    @classmethod
+    def unpad(cls, input_ids: Tensor, attention_mask: Tensor, completion_width: int) -> "Rows":
+        ids, real = input_ids.cpu().numpy(), attention_mask.bool().cpu().numpy()
+        real = real & real[:, -completion_width:].any(axis=1, keepdims=True)
+        parts = (slice(None, -completion_width), slice(-completion_width, None))
+        return cls(*([row[part][keep[part]] for row, keep in zip(ids, real, strict=True)] for part in parts))
+
+    def inputs(self) -> list[Tokens]:
+        """A completion's last token is predicted but never read."""
+        return [np.concatenate(pair)[:-1] for pair in zip(self.prompts, self.completions, strict=True)]
+
+
+def shared_log_probs(
+    model: Any, unwrapped: Any, input_ids: Tensor, attention_mask: Tensor, width: int, support_ids: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Log-probabilities and entropies, [rows, width] and zero under padding, as TRL gives them.
+
+    `model` is called, so that DDP and DeepSpeed see the forward pass; `unwrapped` is the transformers model inside it.
+    """
+    rows, device = Rows.unpad(input_ids, attention_mask, width), input_ids.device
+    # The extra sequence gives a micro-batch with no rows a graph too, which the other ranks wait for.
+    anchor = next((prompt[:1] for prompt in rows.prompts if len(prompt)), np.zeros(1, np.int64))
+    tree = build_tree([*rows.inputs(), anchor])
+    sources = [path[len(prompt) - 1 :] for path, prompt in zip(tree.paths, rows.prompts, strict=False)]
+    edges = np.stack([np.concatenate([*sources, [0]]), np.concatenate([*rows.completions, [0]])])
+    scored = attention_mask[:, -width:].bool()
+    extra = {}
+    if support_ids is None:
+        edges, edge_of_token = np.unique(edges, axis=1, return_inverse=True)
+    else:
+        # Equal tokens may have been drawn from different candidate sets.
+        edge_of_token = np.arange(edges.shape[1])
+        extra["support_ids"] = torch.cat([support_ids[scored], torch.zeros_like(support_ids[0, :1])])[None]
+    nodes, targets = torch.from_numpy(edges).to(device)
+    layout = TreeLayout(tree, device)
+
+    def keep_scored_nodes(_module: Any, _inputs: Any, output: Any) -> Any:
+        # TRL's fused head then projects these alone, and a node with several children once for each.
+        output.last_hidden_state = output.last_hidden_state.index_select(1, nodes)
+        return output
+
+    with layout_attention(unwrapped), unwrapped.base_model.register_forward_hook(keep_scored_nodes):
+        output = model(**layout.inputs, prompt_layout=layout, shift_labels=targets[None], fused_lm_head=True, **extra)
+    if len(layout.layers_seen) != unwrapped.config.num_hidden_layers:
+        raise UnsupportedAttention("some of the model's layers mix tokens without transformers' attention interface")
+    index = torch.from_numpy(edge_of_token.reshape(-1)[:-1]).to(device)
+
+    def spread(values: Tensor) -> Tensor:
+        return values.new_zeros(scored.shape).masked_scatter(scored, values[0].index_select(0, index))
+
+    return spread(output.log_probs), None if output.entropy is None else spread(output.entropy)

@@ -1,0 +1,21 @@
+"""Settles, on the loaded model, whether this run shares prompts, and records why."""
+
+from typing import Any
+
+from grpo_recipes.engine.sharing.decision import decide_from_shapes, fall_back
+from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
+from grpo_recipes.engine.sharing.probe import find_disagreement
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.status import Status
+
+
+def settle_sharing(
+    run: Run, data: dict[str, Any], status: Status, model: Any, unwrapped: Any, prompt: list[int]
+) -> MicroBatchLimit | None:
+    sharing = decide_from_shapes(run, unwrapped.config, data["mean_prompt_tokens"], data["longest_prompt_tokens"])
+    if sharing.enabled and (disagreement := find_disagreement(model, unwrapped, prompt, unwrapped.device)):
+        sharing = fall_back(run, disagreement)
+        status.warn(f"prompts are not shared: {disagreement}.")
+    status.update(share_prompts=sharing.enabled, share_prompts_reason=sharing.reason)
+    return micro_batch_limit(run, data["longest_prompt_tokens"]) if sharing.enabled else None

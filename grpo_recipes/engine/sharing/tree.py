@@ -1,0 +1,89 @@
+"""Packs token sequences as a prefix tree, and cuts a batch into micro-batches whose trees fit a limit."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The nodes `start` to `stop`, which one sequence adds below `ancestors`."""
+
+    ancestors: Tokens
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nodes in depth-first order. `paths[i]` holds the node of each token of sequence i."""
+
+    tokens: Tokens
+    positions: Tokens
+    branches: list[Branch]
+    paths: list[Tokens]
+
+
+def common_length(first: Tokens, second: Tokens) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+def build_tree(sequences: Sequence[Tokens]) -> Tree:
+    """In sorted order, a sequence shares the most with the one before it."""
+    previous = path = np.empty(0, np.int64)
+    tokens, positions, branches, paths = [previous], [previous], [], [previous] * len(sequences)
+    size = 0
+    for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes()):
+        sequence = sequences[index]
+        shared = common_length(previous, sequence)
+        added = len(sequence) - shared
+        if added:
+            branches.append(Branch(path[:shared], size, size + added))
+            tokens.append(sequence[shared:])
+            positions.append(np.arange(shared, len(sequence)))
+        paths[index] = path = np.concatenate([path[:shared], np.arange(size, size + added)])
+        previous, size = sequence, size + added
+    return Tree(np.concatenate(tokens), np.concatenate(positions), branches, paths)
+
+
+@dataclass(frozen=True)
+class MicroBatchLimit:
+    tokens: int
+    rows: int | None = None
+
+
+def cut_into_micro_batches(
+    prompts: Sequence[Tokens], sequences: Sequence[Tokens], limit: MicroBatchLimit
+) -> list[list[int]]:
+    """Row numbers for each micro-batch. Rows with one prompt stay together, unless they alone exceed the limit."""
+    order = sorted(range(len(prompts)), key=lambda row: (prompts[row].tobytes(), sequences[row].tobytes()))
+    micro_batches: list[list[int]] = []
+    size = 0
+
+    def added(rows: Sequence[int]) -> int:
+        """The new nodes, were these rows to join the last micro-batch."""
+        chain = [micro_batches[-1][-1], *rows]
+        return sum(len(sequences[b]) - common_length(sequences[a], sequences[b]) for a, b in itertools.pairwise(chain))
+
+    def fits(rows: Sequence[int]) -> bool:
+        if not micro_batches or (limit.rows and len(micro_batches[-1]) + len(rows) > limit.rows):
+            return False
+        return size + added(rows) <= limit.tokens
+
+    for _, members in itertools.groupby(order, key=lambda row: prompts[row].tobytes()):
+        group = list(members)
+        for row in group:
+            if fits(group if row == group[0] else [row]):
+                size += added([row])
+                micro_batches[-1].append(row)
+            else:
+                size = len(sequences[row])
+                micro_batches.append([row])
+    return micro_batches

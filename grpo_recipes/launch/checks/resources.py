@@ -1,0 +1,99 @@
+"""Holds the estimate against the target's memory and disk, and finds the cheapest change that would fit."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from grpo_recipes.config.compose import CONF
+from grpo_recipes.core.finding import Finding
+from grpo_recipes.core.hardware import GB
+from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate, vllm_bytes, vllm_least_bytes
+from grpo_recipes.run.run import Run
+
+# Each is the words that a person would type, and the settings that those change.
+Change = tuple[str, dict[str, Any]]
+
+
+def check_resources(run: Run, work: Workload, needs: Estimate) -> Iterator[Finding]:
+    memory, disk = work.hardware.memory_gb, work.hardware.disk_gb
+    if memory and needs.peak > memory * GB:
+        device = f"each {work.hardware.gpu}" if work.hardware.gpu else "each process"
+        fix = _cheapest_fit(run, work, memory * GB)
+        yield Finding(
+            f"The run needs about {needs.peak / GB:.1f} GB of memory, and {device} has {memory:.1f} GB. "
+            + (f"It would fit with {fix}." if fix else "No setting makes it fit: use a smaller model or more memory."),
+            topic="memory",
+        )
+    if (share := vllm_bytes(run, work)) and memory and share < (least := vllm_least_bytes(run, work)):
+        yield Finding(
+            f"vLLM needs about {least / GB:.1f} GB for the weights and one sequence, and its share is {share / GB:.1f} "
+            f"GB. Raise trainer.vllm_gpu_memory_utilization above {least / GB / memory:.2f}, or use "
+            "rollout=transformers.",
+            topic="memory",
+        )
+    if disk is not None and needs.disk > disk * GB:
+        yield disk_finding(needs.disk, disk)
+
+
+def disk_finding(needed: float, disk_gb: float) -> Finding:
+    return Finding(
+        f"The checkpoints and the model need about {needed / GB:.1f} GB of disk, and there are {disk_gb:.1f} GB. "
+        "Lower trainer.save_total_limit, use strategy=lora, or give the run a larger disk, volume or claim.",
+        topic="disk",
+    )
+
+
+def _cheapest_fit(run: Run, work: Workload, memory: float) -> str | None:
+    """Goes down the list until it fits, then leaves out each change that turns out not to be needed."""
+
+    def peak(changes: list[Change]) -> float:
+        settings = run.to_settings()
+        for key, value in (pair for _, values in changes for pair in values.items()):
+            section, _, name = key.partition(".")
+            settings[section][name] = value
+        changed = Run.model_validate(settings)
+        return estimate(changed, replace(work, longest_prompt=min(work.longest_prompt, changed.prompt.max_tokens))).peak
+
+    changes = list(_changes(run, work))
+    prefixes = itertools.accumulate([change] for change in changes)
+    chosen = next((prefix for prefix in prefixes if peak(prefix) <= memory), None)
+    for change in reversed(chosen or ()):
+        if chosen and peak(rest := [other for other in chosen if other is not change]) <= memory:
+            chosen = rest
+    return " ".join(words for words, _ in chosen) if chosen else None
+
+
+def _changes(run: Run, work: Workload) -> Iterator[Change]:
+    """First those that cost only time, then those that change what is learned."""
+
+    def setting(key: str, value: Any) -> Change:
+        return f"{key}={str(value).lower()}", {key: value}
+
+    world = work.hardware.world_size
+    yield setting("trainer.activation_checkpointing", True)
+    yield setting("eval.batch_size", 4)
+    yield setting("batch.per_device", 1)
+    if run.batch.max_tokens:
+        yield setting("batch.max_tokens", work.longest_prompt + run.max_completion_tokens)
+    if run.strategy.deepspeed and world > 1:
+        yield setting("trainer.ds3_gather_for_generation", False)
+    if run.vllm_mode == "colocate":
+        yield "rollout=transformers", {"trainer.use_vllm": False}
+    yield setting("trainer.beta", 0)
+    if not run.strategy.lora:
+        yield "strategy=lora", {"strategy.lora": {}, "strategy.deepspeed": None}
+    prompts = run.batch.prompts_per_step
+    while (prompts := prompts // 2) and prompts * run.group_size % world == 0:
+        yield setting("batch.prompts_per_step", prompts)
+    if world > 1:
+        zero3: Any = OmegaConf.to_container(OmegaConf.load(CONF / "strategy/zero3.yaml"))
+        yield "strategy=zero3_lora", {"strategy.lora": {}, "strategy.deepspeed": zero3["strategy"]["deepspeed"]}
+    elif not run.vllm_mode:
+        yield "strategy=qlora", {"strategy.lora": {}, "strategy.deepspeed": None, "model.quantization": "4bit"}
+    if work.mean_prompt < work.longest_prompt:
+        yield setting("prompt.max_tokens", work.mean_prompt)
+    if not work.hardware.gpu:
+        yield setting("model.dtype", "bfloat16")

@@ -1,0 +1,103 @@
+"""Settings that are each valid, and that cannot work together, on this hardware or with this model."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from grpo_recipes.backends.remote.launcher import Remote
+from grpo_recipes.core.errors import missing_extra
+from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
+
+# Published tool-calling runs use ten times these, or more.
+_LEAST_LORA_RATE, _LEAST_FULL_RATE = 2e-6, 1e-7
+_REPORTERS = {"tensorboard": "tensorboard", "mlflow": "mlflow", "comet_ml": "comet_ml", "trackio": "trackio"}
+
+
+def check_combinations(run: Run) -> Iterator[Finding]:
+    trainer, lora = run.trainer, run.strategy.lora
+    if run.eval.baseline:
+        yield Finding("eval.baseline is for the verb `eval`. Training compares with the model that it starts from.")
+    yield from _check_evaluation(run)
+    if run.strategy.deepspeed is not None:
+        zero = run.strategy.deepspeed.get("zero_optimization") or {}
+        if zero.get("stage") != 3 or not zero.get("stage3_gather_16bit_weights_on_model_save"):
+            yield Finding(
+                "strategy.deepspeed.zero_optimization needs stage=3 and stage3_gather_16bit_weights_on_model_save=true."
+                " Without the gather, no model that loads would be saved."
+            )
+    elif lora is None and run.model.dtype == "bfloat16":
+        yield Finding(
+            "model.dtype=bfloat16 without LoRA or ZeRO-3 rounds updates away. Use float32, or strategy=zero3."
+        )
+    if trainer.get("sync_ref_model") and (lora or not trainer.get("beta")):
+        yield Finding("trainer.sync_ref_model needs a reference model: strategy=zero3 with trainer.beta above 0.")
+    sampling = trainer.get("generation_kwargs")
+    sampling = {**trainer, **sampling} if isinstance(sampling, dict) else trainer
+    if sampling.get("top_k") == 1 or sampling.get("do_sample") is False or sampling.get("min_p") == 1:
+        yield Finding(
+            "trainer.top_k=1, min_p=1 and do_sample=false make all completions of a prompt alike, so nothing is "
+            "learned. Let the model sample."
+        )
+    if not any(term.weight for term in run.reward.terms.values()):
+        yield Finding("reward.terms: every weight is 0, so nothing is learned. Give one term a weight.")
+    if lora and "lm_head" in lora.target_modules:
+        yield Finding("strategy.lora.target_modules: TRL cannot train an adapter on lm_head. Take it off the list.")
+    rate, least = trainer.get("learning_rate", 1e-6), _LEAST_LORA_RATE if lora else _LEAST_FULL_RATE
+    if rate < least:
+        yield warning(
+            f"trainer.learning_rate={rate:g} is too small to move the model, so this run only tests the wiring. "
+            f"To learn, use {10 * least:g} or more."
+        )
+
+
+def _check_evaluation(run: Run) -> Iterator[Finding]:
+    every, iterations = run.eval.every_steps, run.trainer.get("num_iterations", 1)
+    if run.eval.size == 0 and (every or run.eval.validation_size):
+        yield Finding("eval.size=0 skips evaluation, so leave out eval.every_steps and eval.validation_size.")
+    if every and every % iterations:
+        yield Finding(f"eval.every_steps={every} must be a multiple of trainer.num_iterations={iterations}.")
+    if run.eval.keep_best and (not every or run.eval.validation_size == 0):
+        yield Finding(
+            "eval.keep_best chooses on validation rows. Set eval.every_steps, and eval.validation_size above 0."
+        )
+
+
+def check_hardware(run: Run, hardware: Hardware) -> Iterator[Finding]:
+    trainer, optimizer = run.trainer, str(run.trainer.get("optim", ""))
+    wanted = {
+        "trainer.use_liger_kernel": (trainer.get("use_liger_kernel"), "liger_kernel"),
+        f"trainer.optim={optimizer}": ("paged" in optimizer, None),
+        f"model.attention={run.model.attention}": (run.model.attention == "flash_attention_2", "flash_attn"),
+        "trainer.tf32": (trainer.get("tf32"), None),
+    }
+    for setting, (chosen, module) in wanted.items():
+        if chosen and not hardware.gpu:
+            yield Finding(f"{setting} needs a GPU, and this run has none. Leave it out, or choose other hardware.")
+        elif chosen and module:
+            yield from _needs(run, setting, module)
+    if hardware.gpu and not hardware.has_bfloat16 and run.model.dtype == "bfloat16":
+        yield Finding(f"model.dtype=bfloat16: a {hardware.gpu} has no such arithmetic. Use model.dtype=auto.")
+    for name, module in _REPORTERS.items():
+        yield from _needs(run, f"trainer.report_to={name}", module) if name in run.reporters else ()
+    if run.strategy.deepspeed is not None and not isinstance(run.build_launcher(), Remote):
+        yield from map(Finding, missing_extra("deepspeed", "deepspeed", "strategy.deepspeed"))
+
+
+def _needs(run: Run, setting: str, module: str) -> Iterator[Finding]:
+    launcher, package = run.build_launcher(), module.replace("_", "-")
+    if not isinstance(launcher, Remote):
+        if not find_spec(module):
+            yield Finding(f"{setting} needs a package that is missing. Run: pip install {package}")
+    elif not any(line.replace("_", "-").startswith(package) for line in launcher.requirements):
+        yield warning(f"{setting} needs {package}. Unless the image has it, add backend.requirements=[{package}].")
+
+
+def check_context(run: Run, model_config: Any, longest_prompt: int) -> Iterator[Finding]:
+    context = getattr(model_config.get_text_config(), "max_position_embeddings", None)
+    if context and longest_prompt + run.max_completion_tokens > context:
+        yield Finding(
+            f"The longest prompt's {longest_prompt} tokens and trainer.max_completion_length="
+            f"{run.max_completion_tokens} exceed the model's context of {context}. Lower that, or prompt.max_tokens."
+        )

@@ -1,0 +1,117 @@
+"""The plan before a run, in words."""
+
+import math
+from typing import TYPE_CHECKING
+
+from grpo_recipes.core.example import Collection
+from grpo_recipes.core.hardware import GB
+from grpo_recipes.core.text import visible
+from grpo_recipes.launch.plan import Plan
+from grpo_recipes.launch.resume import Start
+from grpo_recipes.sandbox.runner import working_kind
+
+if TYPE_CHECKING:
+    from grpo_recipes.launch.checks.probe import Probe
+
+
+def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
+    run, rows = plan.run, {name: len(split) for name, split in plan.data.splits.items()}
+    hardware = plan.hardware
+    lines = {
+        "Model": f"{run.model.id}, thinking {'on' if run.model.thinking else 'off'}"
+        + ("" if run.model.quantization == "none" else f", in {run.model.quantization}"),
+        "Baseline": plan.baseline and (plan.baseline.adapter or plan.baseline.base),
+        "Data": ", ".join(f"{rows[name]} {name}" for name in ("train", "validation", "test") if rows[name]) + " rows",
+        "Dropped": _dropped(plan.data.dropped),
+        "Prompts": f"{_percentiles(plan.data.prompt_tokens)}; the limit is {run.prompt.max_tokens}",
+        "Answers": plan.gold_tokens and f"{_percentiles(plan.gold_tokens)}; the limit is {run.max_completion_tokens}",
+        "Reward": " + ".join(f"{term.weight:g} × {name}" for name, term in run.reward.terms.items()),
+        "Tools": run.tools.use and f"{', '.join(run.tools.use)}; up to {run.tools.max_turns} turns",
+        "Sandbox": run.runs_code and f"{working_kind(run.sandbox.kind)} on this machine",
+        "Rollout": plan.batch and run.vllm_mode and f"vLLM, {run.vllm_mode}",
+        "Hardware": f"{hardware.world_size} × {hardware.gpu or 'CPU process'}"
+        + (f", on {hardware.nodes} nodes" if hardware.nodes > 1 else ""),
+        **_training(plan),
+        "Memory": _against(plan.estimate.peak, hardware.memory_gb)
+        + " for each process"
+        + (_parts(plan) if in_full else ""),
+        "Disk": plan.estimate.disk and _against(plan.estimate.disk, hardware.disk_gb),
+        "Sharing": f"{'on' if plan.sharing.enabled else 'off'}: {plan.sharing.reason}",
+        "Folder": f"{run.folder.path}{_start(start)}",
+    }
+    shown = [f"{label:<9} {text}".replace("\n", "\n" + " " * 10) for label, text in lines.items() if text]
+    shown += [f"Warning: {warning}" for warning in plan.warnings]
+    if in_full:
+        row = next(row for split in reversed(plan.data.splits.values()) for row in split)
+        shown = [f"The prompt of the example {row.example.id}:", _quoted(row.prompt), "", *shown]
+    return "\n".join(shown) + "\n"
+
+
+def describe_probe(probe: "Probe") -> str:
+    lines = [
+        f"Probe: {probe.with_signal} of {probe.groups} groups have signal; {probe.truncated:.0%} of completions are "
+        f"truncated, and {probe.correct:.0%} are correct. The first one:",
+        _quoted(probe.sample),
+    ]
+    if probe.truncated > 0.5:
+        lines.append("Warning: most completions are truncated. Raise trainer.max_completion_length.")
+    if not probe.with_signal:
+        lines.append("Warning: no group's rewards differ. Use a graded reward, a higher temperature or other rows.")
+    return "\n".join(lines)
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"  {line}" for line in visible(text).split("\n"))
+
+
+def _percentiles(lengths: list[int]) -> str:
+    p50, p90, p99 = (lengths[math.ceil(share * len(lengths)) - 1] for share in (0.5, 0.9, 0.99))
+    return f"p50 {p50}, p90 {p90}, p99 {p99}, max {lengths[-1]} tokens"
+
+
+def _against(needed: float, available_gb: float | None) -> str:
+    return f"about {needed / GB:.1f} GB" + (f" of {available_gb:.0f} GB" if available_gb else " (not checked)")
+
+
+def _parts(plan: Plan) -> str:
+    phases = {
+        "always": plan.estimate.always,
+        "generating": plan.estimate.generating,
+        "updating": plan.estimate.updating,
+    }
+    return "".join(
+        f"\n{phase}: {', '.join(f'{name} {size / GB:.1f}' for name, size in parts.items() if size)}"
+        for phase, parts in phases.items()
+    )
+
+
+def _training(plan: Plan) -> dict[str, str]:
+    if not plan.batch:
+        return {}
+    run, lora = plan.run, plan.run.strategy.lora
+    weights = "all weights"
+    if lora:
+        weights = "the earlier adapter, continued" if plan.model.adapter else f"LoRA r {lora.r}, alpha {lora.alpha}"
+    prompts = run.batch.prompts_per_step
+    seen = math.ceil(plan.steps / run.trainer.get("num_iterations", 1)) * prompts
+    epochs = plan.steps / run.trainer.get("num_iterations", 1) / (len(plan.data.splits["train"]) // prompts)
+    return {
+        "Strategy": f"{weights}{', ZeRO-3' if run.strategy.deepspeed else ''}; "
+        f"learning rate {run.trainer.get('learning_rate', 1e-6):g}, beta {run.trainer.get('beta', 0):g}",
+        "Steps": f"{plan.steps} of {prompts} prompts × {run.group_size} completions "
+        f"of up to {run.max_completion_tokens} tokens: {seen} prompts, {epochs:.2g} epochs",
+        "Batch": f"{plan.batch.world_size} × {plan.batch.per_device} per device × "
+        f"{plan.batch.accumulation} accumulation steps",
+    }
+
+
+def _dropped(collection: Collection) -> str:
+    counts = [f"{count} {reason}" for reason, count in collection.dropped_by_reason().most_common()]
+    details = [row.detail for row in collection.dropped if row.detail][:3]
+    return "\n".join([*counts, *details, *collection.notes])
+
+
+def _start(start: Start) -> str:
+    if start.finished:
+        return " (finished already; raise trainer.max_steps to extend it)"
+    return f" ({'extends' if start.extends else 'resumes'} from step {start.step})" if start.step else ""

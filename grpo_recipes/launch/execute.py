@@ -1,0 +1,144 @@
+"""Takes a Run from its checks to its result: plan, prepare the folder, hand it to the backend."""
+
+import dataclasses
+import gc
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from grpo_recipes.backends import control
+from grpo_recipes.backends.remote.launcher import Remote
+from grpo_recipes.core.noise import captured_noise
+from grpo_recipes.launch.describe import describe_plan, describe_probe
+from grpo_recipes.launch.plan import Plan, Task, check_settings, make_plan
+from grpo_recipes.launch.resume import Start, find_start
+from grpo_recipes.reports.run_report import update_report
+from grpo_recipes.reports.summary import describe_result
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.files import write_json, write_text
+from grpo_recipes.store.folder import FORMAT, Result
+from grpo_recipes.store.lock import lock_folder
+from grpo_recipes.store.versions import installed_versions
+
+
+def checked_plan(run: Run, task: Task = "train", known: dict[str, Any] | None = None) -> Plan:
+    with captured_noise() as noise, _without_collections():
+        plan = make_plan(run, task, known)
+    return dataclasses.replace(plan, library_output=noise.getvalue())
+
+
+def check(run: Run, with_probe: bool = False) -> None:
+    plan = checked_plan(run)
+    print(describe_plan(plan, find_start(plan), in_full=True), flush=True)
+    if with_probe:
+        with captured_noise():
+            from grpo_recipes.launch.checks.probe import probe
+
+            found = probe(plan)
+        print(describe_probe(found))
+    print("No problem found." if not plan.warnings else "Nothing that would ruin the run was found.")
+
+
+def launch(run: Run, task: Task = "train") -> Result:
+    if run.backend.dry_run:
+        # It may not use the network, so the model and the data are left to the verb `check`.
+        with captured_noise():
+            check_settings(run, task)
+        print(run.build_launcher().describe(run))
+        return Result("dry_run", None, run.folder.path, None)
+    result = execute(checked_plan(run, task))
+    print(describe_result(result), flush=True)
+    return result
+
+
+def execute(plan: Plan, detach: bool = False, baseline: Path | None = None) -> Result:
+    """`baseline` holds the answers that another run got from the same model on the same rows."""
+    launcher, folder = plan.run.build_launcher(), plan.run.folder
+    remote = launcher if isinstance(launcher, Remote) else None
+    if remote and detach:
+        remote.wait = False
+    is_new = not folder.state.exists()
+    if is_new:
+        # Both refuse before the folder or its lock is made.
+        find_start(plan)
+        if remote:
+            remote.preflight(plan.run, plan.estimate.disk)
+    with lock_folder(folder.path):
+        active = folder.state.exists() and bool(folder.read_state()["job"]) and control.refresh_held(folder)
+        start = find_start(plan, active)
+        print(describe_plan(plan, start), flush=True)
+        try:
+            if remote and active:
+                print(f"Still active: {folder.read_state()['job']['where']}", flush=True)
+                remote.attach(plan.run)
+            elif not start.finished:
+                if remote and not is_new:
+                    remote.preflight(plan.run, plan.estimate.disk)
+                _prepare_folder(plan, start, baseline)
+                launcher.launch(plan.run)
+        finally:
+            update_report(folder)
+        return folder.result()
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Importing the libraries and reading the data make millions of objects, and almost no garbage."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
+    folder = plan.run.folder
+    lasting = {"remote_folder": None, "wandb_id": secrets.token_hex(6)}
+    if not start.fresh:
+        lasting = {key: folder.read_state()[key] for key in lasting}
+    if start.fresh:
+        folder.baseline.unlink(missing_ok=True)
+    folder.set_result_aside()
+    # The state comes first: it is what marks the folder as a run's.
+    write_json(folder.state, _initial_state(plan, start) | lasting)
+    write_text(folder.config, yaml.safe_dump(plan.run.to_settings(), sort_keys=False, allow_unicode=True))
+    for name, rows in plan.data.splits.items():
+        folder.write_split(name, rows)
+    folder.shared_baseline.unlink(missing_ok=True)
+    if baseline:
+        write_text(folder.shared_baseline, baseline.read_text(encoding="utf-8"))
+    folder.failure.unlink(missing_ok=True)
+    with folder.log.open("a", encoding="utf-8") as log:
+        log.write(plan.library_output)
+    if plan.task == "train":
+        folder.rewind_metrics(start.step)
+
+
+def _initial_state(plan: Plan, start: Start) -> dict[str, object]:
+    return {
+        "format": FORMAT,
+        "task": plan.task,
+        "name": plan.run.folder.path.name,
+        "status": "submitted",
+        "reason": None,
+        "phase": "starting",
+        "resumed_from_step": start.step,
+        "checkpoint": start.step,
+        "max_steps": plan.steps,
+        "warnings": [],
+        "versions": installed_versions(),
+        "model": dataclasses.asdict(plan.model),
+        "baseline": dataclasses.asdict(plan.baseline) if plan.baseline else None,
+        "data": plan.data.summary(),
+        "estimated_memory_bytes": round(plan.estimate.peak),
+        "processes": plan.hardware.world_size,
+        "distributed": None,
+        "share_prompts": None,
+        "job": None,
+    }

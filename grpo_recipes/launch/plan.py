@@ -1,0 +1,180 @@
+"""Works out everything about a run that needs no weights, and finds every reason why it cannot work."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from grpo_recipes.config.batch import BatchLayout, derive_batch
+from grpo_recipes.config.grpo_fields import checked_trainer_fields
+from grpo_recipes.core.errors import InputError, first_line
+from grpo_recipes.core.example import Collection
+from grpo_recipes.core.finding import Finding
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.data.prepare import PreparedData, prepare_data
+from grpo_recipes.engine.shape import Shape, model_shape
+from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
+from grpo_recipes.launch.checks import answers, features, settings
+from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate
+from grpo_recipes.launch.checks.resources import check_resources
+from grpo_recipes.run.models import ModelSource, find_model
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import RunFolder
+
+Task = Literal["train", "eval"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: Run
+    task: Task
+    hardware: Hardware
+    model: ModelSource
+    baseline: ModelSource | None
+    shape: Shape
+    data: PreparedData
+    gold_tokens: list[int]
+    batch: BatchLayout | None
+    steps: int
+    sharing: Sharing
+    estimate: Estimate
+    warnings: list[str]
+    library_output: str = ""
+
+
+class Findings:
+    """Each check runs if what it needs is there, so that one attempt shows every mistake."""
+
+    def __init__(self, run: Run) -> None:
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self._ignored = run.check.ignore
+
+    def attempt(self, step: Callable[..., T], *needs: Any) -> T:
+        """The step's result for these arguments. It is None if it fails, or if one of them is None."""
+        try:
+            if all(need is not None for need in needs):
+                return step(*needs)
+        except InputError as error:
+            self.problems += error.problems
+        return None  # type: ignore[return-value]
+
+    def check(self, step: Callable[..., Iterable[Finding]], *needs: Any) -> None:
+        for finding in self.attempt(lambda *given: list(step(*given)), *needs) or ():
+            if not finding.refuses or finding.topic in self._ignored:
+                self.warnings.append(finding.text)
+            else:
+                override = f" To go on regardless, add check.ignore=[{finding.topic}]." if finding.topic else ""
+                self.problems.append(finding.text + override)
+
+    def refuse(self) -> None:
+        if self.problems:
+            raise InputError(*dict.fromkeys(self.problems), warnings=self.warnings)
+
+
+def check_settings(run: Run, task: Task) -> None:
+    """The checks that need neither the model nor the data."""
+    found = Findings(run)
+    _from_settings(run, task, found)
+    found.refuse()
+
+
+def make_plan(run: Run, task: Task = "train", known: dict[str, Any] | None = None) -> Plan:
+    """`known` keeps rows and prepared data from one plan of a sweep to the next."""
+    found, trains = Findings(run), task == "train"
+    attempt, check = found.attempt, found.check
+    run, hardware, batch = _from_settings(run, task, found)
+    known = {} if known is None else known
+
+    def once(step: Callable[..., T], *inputs: Any) -> Callable[..., T]:
+        key = repr(inputs)
+        return lambda *given: known[key] if key in known else known.setdefault(key, step(*given))
+
+    model = attempt(lambda: find_model(run.model.id, run.model.revision))
+    baseline = None if trains else attempt(_find_baseline, run, model)
+    config = attempt(_model_config, model, run)
+    shape = attempt(model_shape, run, config)
+    tokenizer = attempt(ModelSource.load_tokenizer, model, run.trusts_remote_code)
+
+    # With a test set of its own, evaluation needs no other data.
+    tests = attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools))
+    needs_rows = trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best
+    collection = attempt(once(run.load_examples, run.dataset, run.tools)) if needs_rows else Collection([], [])
+    for source in filter(None, (collection, tests)):
+        found.warnings += source.warnings
+        check(answers.check_rewards, run, source.examples or None)
+    earlier = [path for source in filter(None, (model, baseline)) for path in source.earlier_runs]
+    seen_before = [row.example for path in earlier for row in RunFolder(Path(path)).read_split("train")]
+    ready = None if run.eval.dataset and not tests else collection
+    prepare = once(
+        lambda rows, words: prepare_data(run, rows, words, seen_before, trains, tests),
+        *(run.model, run.dataset, run.eval, run.prompt, run.reward.call_syntax, run.batch.prompts_per_step),
+        *(run.tools, run.trainer.get("chat_template_kwargs")),
+    )
+    data = attempt(prepare, ready, tokenizer)
+    if data is None:
+        found.refuse()
+
+    used = [row.example for rows in data.splits.values() for row in rows]
+    gold_tokens, test_rows = attempt(answers.gold_lengths, run, used, tokenizer), len(data.splits["test"])
+    check(answers.check_gold_lengths, run, gold_tokens)
+    check(answers.check_test_size, test_rows)
+    if not trains and not test_rows:
+        found.problems.append("eval.size=0 leaves nothing to evaluate. Set it to 1 or more.")
+    lengths = data.mean_prompt_tokens, data.longest_prompt_tokens
+    check(settings.check_context, run, config, data.longest_prompt_tokens)
+    sharing = attempt(decide_from_shapes, run, config, *lengths)
+    steps = _steps(run, data) if trains else 0
+    work = attempt(Workload, shape, hardware, *lengths, test_rows, bool(sharing and sharing.enabled), steps)
+    needs = attempt(estimate, run, work if batch or not trains else None)
+    check(check_resources, run, work, needs)
+    found.refuse()
+    return Plan(
+        run, task, hardware, model, baseline, shape, data, gold_tokens, batch, steps, sharing, needs, found.warnings
+    )
+
+
+def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware, BatchLayout | None]:
+    if trainer := found.attempt(checked_trainer_fields, run.trainer):
+        run = Run.from_settings(run.to_settings() | {"trainer": trainer})
+    hardware = found.attempt(_hardware, run)
+    found.check(features.check_tools, run)
+    found.check(features.check_low_bits, run, task == "train")
+    if task == "eval":
+        return run, hardware, None
+    found.check(features.check_vllm, run, hardware)
+    found.check(settings.check_combinations, run)
+    found.check(settings.check_hardware, run, hardware)
+    return run, hardware, found.attempt(derive_batch, run.batch, run.group_size, hardware and hardware.world_size)
+
+
+def _hardware(run: Run) -> Hardware:
+    hardware = run.build_launcher().hardware(run)
+    return (
+        replace(hardware, memory_gb=run.backend.gpu_memory_gb) if hardware.gpu and not hardware.memory_gb else hardware
+    )
+
+
+def _find_baseline(run: Run, model: ModelSource) -> ModelSource | None:
+    """The result of a run is compared with the model that the run started from."""
+    if run.eval.baseline:
+        return find_model(run.eval.baseline, None, "eval.baseline")
+    if model.earlier_runs:
+        return ModelSource(**RunFolder(Path(model.earlier_runs[0])).read_state()["model"])
+    return None
+
+
+def _model_config(model: ModelSource, run: Run) -> Any:
+    try:
+        return model.load_config(run.trusts_remote_code)
+    except (OSError, ValueError) as error:
+        raise InputError(f"model.id={run.model.id}: transformers cannot read it ({first_line(error)}).") from error
+
+
+def _steps(run: Run, data: PreparedData) -> int:
+    if (steps := run.trainer.get("max_steps", -1)) > 0:
+        return steps
+    per_epoch = len(data.splits["train"]) // run.batch.prompts_per_step * run.trainer.get("num_iterations", 1)
+    return math.ceil(run.trainer.get("num_train_epochs", 1) * per_epoch)

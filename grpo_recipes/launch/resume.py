@@ -1,0 +1,101 @@
+"""Decides what a launch may do with a folder that already holds something."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from grpo_recipes.core.errors import InputError, refuse
+from grpo_recipes.core.secrets import flatten
+from grpo_recipes.launch.plan import Plan
+from grpo_recipes.run.run import Run
+from grpo_recipes.store import checkpoints
+from grpo_recipes.store.folder import RunFolder
+
+# None of these changes what is learned. The model and the data are compared by fingerprint instead of by name.
+_MAY_CHANGE = (
+    *(
+        "output_dir",
+        "share_prompts",
+        "backend.",
+        "guards.",
+        "check.",
+        "wandb.",
+        "origin.",
+        "eval.dataset",
+        "batch.per_device",
+        "batch.max_tokens",
+        "eval.batch_size",
+    ),
+    *("dataset.", "prompt.", "eval.size", "eval.validation_size", "eval.every_steps", "model.id", "model.revision"),
+    *("trainer.max_steps", "trainer.num_train_epochs", "trainer.save_", "trainer.log_", "trainer.report_to"),
+    *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
+)
+# These say where a remote run's checkpoints are.
+_PLACE = tuple(
+    f"backend.{name}" for name in ("_target_", "region", "bucket", "prefix", "context", "namespace", "claim")
+)
+
+
+@dataclass(frozen=True)
+class Start:
+    """`finished` leaves nothing to do. `extends` trains a finished run further."""
+
+    step: int = 0
+    finished: bool = False
+    extends: bool = False
+    fresh: bool = False
+
+
+def find_start(plan: Plan, job_is_active: bool = False) -> Start:
+    folder = plan.run.folder
+    if not folder.state.exists():
+        if folder.path.is_file() or any(not entry.name.startswith(".") for entry in folder.path.glob("*")):
+            raise InputError(f"output_dir={folder.path} holds files that are not a run. Choose a new or empty folder.")
+        return Start(fresh=True)
+    state = folder.read_state()
+    if state["task"] != plan.task:
+        raise InputError(f"output_dir={folder.path} holds a run of `{state['task']}`. Choose another folder.")
+    # A remote run's checkpoints are out of sight. Its workers verify the one that they last reported.
+    step = (
+        state["checkpoint"] if state["remote_folder"] else max(checkpoints.whole_steps(folder.checkpoints), default=0)
+    )
+    finished = state["status"] == "finished"
+    if not (finished or step or job_is_active or folder.read_metrics()):
+        # It never trained, so there is nothing to lose.
+        return Start(fresh=not folder.config.exists() or any(_changes(plan, folder)))
+    if changes := list(_changes(plan, folder)):
+        refuse([f"output_dir={folder.path} holds a different run. Undo these changes, or use a new folder:", *changes])
+    if job_is_active and plan.steps != state["max_steps"]:
+        raise InputError(f"trainer.max_steps: the job of {folder.path} is still active. Wait for it, or `stop` it.")
+    if finished and plan.steps == state["max_steps"]:
+        return Start(step, finished=True)
+    reached = state["max_steps"] if finished else step
+    if plan.steps < reached:
+        raise InputError(
+            f"trainer.max_steps: {folder.path} is at step {reached} already. Raise it, or use a new folder."
+        )
+    if finished and step < reached:
+        raise InputError(
+            f"{folder.path} has no checkpoint of its last step to extend. "
+            f"Start a new run from its result with model.id={folder.path}."
+        )
+    if step and (before := state["processes"]) != plan.hardware.world_size:
+        raise InputError(f"backend.processes: {folder.path} was saved by {before} processes, and resumes on {before}.")
+    return Start(step, extends=finished)
+
+
+def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
+    state = folder.read_state()
+    before, now = flatten(Run.from_folder(folder).to_settings()), flatten(plan.run.to_settings())
+    changed = {
+        key: f"{key} was {before.get(key)!r} and is now {now.get(key)!r}."
+        for key in sorted(before.keys() | now.keys())
+        if before.get(key) != now.get(key)
+    }
+    yield from (sentence for key, sentence in changed.items() if key in _PLACE or not key.startswith(_MAY_CHANGE))
+    if state["model"]["fingerprint"] != plan.model.fingerprint:
+        commit = state["model"]["revision"]
+        moved = f"its weights have changed; set model.revision={commit}" if commit else "its files have changed"
+        yield changed.get("model.id", f"model.id: {moved}.")
+    elif state["data"]["fingerprint"] != plan.data.fingerprint:
+        causes = [sentence for key, sentence in changed.items() if key.startswith(("dataset.", "prompt.", "eval."))]
+        yield from causes or ["dataset: the rows have changed since the run began."]

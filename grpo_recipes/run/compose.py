@@ -1,0 +1,47 @@
+"""Composes a Run. This happens once, on the launching machine."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from grpo_recipes.config.compose import compose_config, group_options, hydra_errors
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.run.run import Run
+
+
+def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Run:
+    """The Run that the command line would make of the same overrides."""
+    return compose_run(overrides, config_dir)
+
+
+def compose_run(
+    overrides: Sequence[str],
+    config_dir: str | os.PathLike[str] | None,
+    config_name: str = "config",
+    sweep: str | None = None,
+) -> Run:
+    config = compose_config(overrides, config_dir, config_name)
+    choices = {group: str(name) for group, name in config.hydra.runtime.choices.items() if name}
+    # Hydra records no choice for a list of options.
+    for key, _, value in (text.lstrip("+").partition("=") for text in overrides):
+        if value.startswith("[") and key in group_options(config_dir):
+            choices[key] = value
+    with hydra_errors():
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    if "origin" in settings:
+        raise InputError("origin records how a run was composed, and cannot be set. Leave it out.")
+    origin = {
+        "overrides": [text for text in overrides if not _is_about_the_launch(text)],
+        "choices": {group: name for group, name in choices.items() if not group.startswith(("hydra", "sweep"))},
+        "config_dir": config_dir and str(config_dir),
+        "config_name": config_name,
+        "sweep": sweep,
+    }
+    return Run.from_settings(settings | {"origin": origin})
+
+
+def _is_about_the_launch(override: str) -> bool:
+    return override.lstrip("+~").startswith(("output_dir=", "hydra.", "hydra/", "sweep="))

@@ -1,0 +1,89 @@
+"""Finds the model behind `model.id` and reads what is known of it without its weights."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grpo_recipes.core.errors import InputError, first_line
+from grpo_recipes.store.files import read_json, sampled_digest
+from grpo_recipes.store.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """Full weights, with an optional adapter on top. `earlier_runs` are the runs that made them."""
+
+    base: str
+    revision: str | None
+    adapter: str | None
+    fingerprint: str
+    earlier_runs: list[str]
+
+    def load_config(self, trust_remote_code: bool) -> Any:
+        from transformers import AutoConfig
+
+        return AutoConfig.from_pretrained(self.base, revision=self.revision, trust_remote_code=trust_remote_code)
+
+    def load_tokenizer(self, trust_remote_code: bool) -> Any:
+        from transformers import AutoTokenizer
+
+        in_adapter = self.adapter and (Path(self.adapter) / "tokenizer_config.json").exists()
+        name, revision = (self.adapter, None) if in_adapter else (self.base, self.revision)
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
+        except (OSError, ValueError) as error:
+            raise InputError(f"model.id: {name} has no tokenizer that loads ({first_line(error)}).") from error
+        if not tokenizer.chat_template:
+            raise InputError(f"model.id: {name} has no chat template. Use an instruction-tuned model, or add one.")
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token
+        return tokenizer
+
+
+def find_model(name: str, revision: str | None, setting: str = "model.id") -> ModelSource:
+    folder = Path(name).expanduser().resolve()
+    if not folder.is_dir():
+        return _hub_model(name, revision, setting)
+    if RunFolder(folder).state.exists():
+        folder = RunFolder(folder).model
+        if not folder.is_dir():
+            raise InputError(
+                f"{setting}={name}: this run has saved no model yet. Finish or fetch it, or name a checkpoint."
+            )
+    owner = next((RunFolder(path) for path in folder.parents[:2] if RunFolder(path).state.exists()), None)
+    earlier = [str(owner.path), *owner.read_state()["model"]["earlier_runs"]] if owner else []
+    if not (folder / "adapter_config.json").exists():
+        if not (folder / "config.json").exists() or not _weight_files(folder):
+            raise InputError(
+                f"{setting}={name}: the folder lacks config.json or weights. Use save_pretrained's folder."
+            )
+        return ModelSource(str(folder), None, None, _folder_fingerprint(folder), earlier)
+    adapter = read_json(folder / "adapter_config.json")
+    base = find_model(adapter["base_model_name_or_path"], adapter.get("revision"), f"the base of {setting}")
+    fingerprint = f"{base.fingerprint}+{_folder_fingerprint(folder)}"
+    return ModelSource(base.base, base.revision, str(folder), fingerprint, earlier)
+
+
+def _hub_model(name: str, revision: str | None, setting: str) -> ModelSource:
+    from huggingface_hub import hf_hub_download
+
+    if name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise InputError(f"{setting}={name}: no such folder. The working folder is {Path.cwd()}.")
+    try:
+        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except Exception as error:  # The Hub's clients raise many unrelated types for the same few causes.
+        raise InputError(
+            f"{setting}={name}: neither a folder nor a model that the Hub serves ({first_line(error)}). Check the "
+            "name and the connection. For a gated model, accept its terms and set HF_TOKEN. Download an adapter first."
+        ) from error
+    return ModelSource(name, commit, None, commit, [])
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")])
+
+
+def _folder_fingerprint(folder: Path) -> str:
+    digests = [(path.name, sampled_digest(path)) for path in _weight_files(folder)]
+    return hashlib.sha256(repr(digests).encode()).hexdigest()[:16]

@@ -1,0 +1,171 @@
+"""The one resolved object: checked settings that build the dataset mapper, the rewards and the launcher."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import ValidationError, field_validator
+
+from grpo_recipes.backends.base import Launcher
+from grpo_recipes.config import trainer_rules
+from grpo_recipes.config.schema import Dataset, Settings
+from grpo_recipes.config.targets import bind, bind_scoring
+from grpo_recipes.config.validation import describe
+from grpo_recipes.core.errors import InputError, refuse, under_key
+from grpo_recipes.core.example import Collection, collect
+from grpo_recipes.core.secrets import secret_problems
+from grpo_recipes.rewards.scorer import Scorer, Term
+from grpo_recipes.store.folder import Result, RunFolder
+from grpo_recipes.tools.definitions import tool_definitions
+
+
+class FrozenDict(dict[str, Any]):
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("A Run is frozen. Compose another with the override that you want.")
+
+    __setitem__ = __delitem__ = __ior__ = update = pop = popitem = clear = setdefault = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return type(self), (dict(self),)
+
+
+class Run(Settings):
+    """A run's settings, frozen. Make one with `compose`. Its settings and `launch` are public."""
+
+    @field_validator("trainer")
+    @classmethod
+    def _freeze(cls, trainer: dict[str, Any]) -> dict[str, Any]:
+        return FrozenDict(trainer_rules.normalise(trainer))
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        """Reports together every problem that can be found without torch or data."""
+        # Secrets come first, because the other messages quote values.
+        refuse(secret_problems(settings))
+        trainer = settings.get("trainer")
+        rules = list(trainer_rules.rule_problems(trainer_rules.normalise(trainer))) if isinstance(trainer, dict) else []
+        try:
+            run = cls.model_validate(settings)
+        except ValidationError as error:
+            raise InputError(*describe(error), *rules) from None
+        refuse([*rules, *run._target_problems()])
+        return run
+
+    @classmethod
+    def from_folder(cls, folder: RunFolder) -> Self:
+        """The frozen config, read as plain YAML so that nothing in it is interpolated twice."""
+        try:
+            settings = yaml.safe_load(folder.config.read_text(encoding="utf-8"))
+            return cls.model_validate({**settings, "output_dir": str(folder.path)})
+        except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise InputError(f"{folder.config} cannot be read as a run's config: {error}") from error
+
+    def launch(self) -> Result:
+        """Checks the run, then trains or resumes it on its backend."""
+        from grpo_recipes.launch.execute import launch
+
+        return launch(self)
+
+    def to_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(Path(self.output_dir).expanduser().absolute())
+
+    @property
+    def group_size(self) -> int:
+        return self.trainer.get("num_generations", 8)
+
+    @property
+    def max_completion_tokens(self) -> int:
+        return self.trainer.get("max_completion_length", 512)
+
+    @property
+    def trusts_remote_code(self) -> bool:
+        return bool(self.trainer.get("trust_remote_code"))
+
+    @property
+    def reporters(self) -> list[str]:
+        names = self.trainer.get("report_to") or []
+        return [name for name in ([names] if isinstance(names, str) else names) if name != "none"]
+
+    @property
+    def runs_code(self) -> bool:
+        return any("sandbox" in term.options for term in (*self.reward.terms.values(), *self.tools.use.values()))
+
+    @property
+    def has_8bit_reference(self) -> bool:
+        """LoRA needs no second model, and ZeRO-3 cannot shard one that is quantized."""
+        strategy = self.strategy
+        return strategy.reference_8bit and bool(self.trainer.get("beta")) and not (strategy.lora or strategy.deepspeed)
+
+    @property
+    def has_8bit_optimizer(self) -> bool:
+        optimizer = str(self.trainer.get("optim", ""))
+        return "8bit" in optimizer and "torch" not in optimizer
+
+    @property
+    def needs_bitsandbytes(self) -> bool:
+        paged = "paged" in str(self.trainer.get("optim", ""))
+        return self.model.quantization != "none" or self.has_8bit_reference or self.has_8bit_optimizer or paged
+
+    @property
+    def vllm_mode(self) -> str | None:
+        return self.trainer.get("vllm_mode", "colocate") if self.trainer.get("use_vllm") else None
+
+    def in_bfloat16(self, device_has_it: bool) -> bool:
+        if self.model.dtype != "auto":
+            return self.model.dtype == "bfloat16"
+        # LoRA's adapters and ZeRO-3's master weights stay in float32. Without either, bfloat16 rounds updates away.
+        return device_has_it and bool(self.strategy.lora or self.strategy.deepspeed)
+
+    def load_examples(self) -> Collection:
+        return self._with_live_tools(_load(self.dataset))
+
+    def load_test_examples(self) -> Collection | None:
+        with under_key("dataset", "eval.dataset"):
+            return self._with_live_tools(_load(self.eval.dataset)) if self.eval.dataset else None
+
+    def build_scorer(self) -> Scorer:
+        terms = [
+            Term(name, bind_scoring(term, f"reward.terms.{name}"), term.weight, term.slow)
+            for name, term in self.reward.terms.items()
+        ]
+        judge = bind_scoring(self.reward.judge, "reward.judge") if self.reward.judge else None
+        return Scorer(terms, judge, self.reward.workers)
+
+    def build_launcher(self) -> Launcher:
+        return bind(self.backend, "backend")()
+
+    def _with_live_tools(self, collection: Collection) -> Collection:
+        if not (schemas := [tool.schema for tool in tool_definitions(self.tools).values()]):
+            return collection
+        if row := next((row for row in collection.examples if row.tools), None):
+            raise InputError(
+                f"tools: the example {row.id} brings tools of its own, which cannot be run. Episodes need rows with a "
+                "question and its final answer. Use such data, or tools=none."
+            )
+        return replace(collection, examples=[replace(row, tools=schemas) for row in collection.examples])
+
+    def _target_problems(self) -> list[str]:
+        sections: list[tuple[Any, str, int]] = [(self.dataset, "dataset", 0), (self.backend, "backend", 0)]
+        sections += [(term, f"reward.terms.{name}", 2) for name, term in self.reward.terms.items()]
+        sections += [(self.reward.judge, "reward.judge", 2)] if self.reward.judge else []
+        sections += [(self.eval.dataset, "eval.dataset", 0)] if self.eval.dataset else []
+        found = [problem for section in sections for problem in problems_of(bind, *section)]
+        return [*found, *problems_of(tool_definitions, self.tools)]
+
+
+def _load(dataset: Dataset) -> Collection:
+    return collect(bind(dataset, "dataset")(), dataset.target, dataset.max_bad_share)
+
+
+def problems_of(step: Callable[..., object], *arguments: Any) -> tuple[str, ...]:
+    try:
+        step(*arguments)
+    except InputError as error:
+        return error.problems
+    return ()

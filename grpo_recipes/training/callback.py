@@ -1,0 +1,88 @@
+"""The callback that logs each step, applies the guards and decides when a checkpoint is due."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from grpo_recipes.core.signals import interruption
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.status import Status
+from grpo_recipes.training import guards
+from grpo_recipes.training.trainer import NonFinite
+
+
+class NothingToTrain(Exception):
+    """A resumed run is at its end already, where transformers would train one step too many."""
+
+
+class WeightsSpoiled(Exception):
+    """DeepSpeed updates inside the backward pass, so a non-finite gradient is seen only afterwards."""
+
+
+class StepCallback(TrainerCallback):
+    def __init__(
+        self, run: Run, status: Status, before_first_step: Callable[[], None], evaluate: Callable[[], dict[str, float]]
+    ) -> None:
+        self._evaluate = evaluate
+        self.guard_reason: str | None = None
+        self.interrupted_by: str | None = None
+        self._run, self._status, self._before_first_step = run, status, before_first_step
+        self._history: list[guards.Metrics] = []
+        self._save_due = False
+
+    def best_step(self) -> int | None:
+        """With eval.keep_best, the latest of the steps that were best on the validation rows."""
+        scores = [(step["eval/accuracy"], step["step"]) for step in self._history if "eval/accuracy" in step]
+        return max(scores)[1] if scores and self._run.eval.keep_best else None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A checkpoint brings its own intervals, and the settings must win.
+        state.compute_steps(args, state.max_steps)
+        self._before_first_step()
+        for logs in state.log_history:
+            self._remember(logs, state.max_steps)
+        self.guard_reason = guards.stop_reason(self._history, self._run.guards)
+        if self.guard_reason or state.global_step >= state.max_steps:
+            raise NothingToTrain
+        self._status.update(phase="training")
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+        if gradients and not args.deepspeed and not torch.nn.utils.get_total_norm(gradients).isfinite():
+            raise NonFinite("gradient")
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if "loss" not in logs:
+            return  # The summary after the last step.
+        overflowed = not math.isfinite(logs.get("grad_norm") or 0)
+        if overflowed and args.deepspeed:
+            raise WeightsSpoiled
+        every = self._run.eval.every_steps
+        if every and not overflowed and (state.global_step % every == 0 or state.global_step == state.max_steps):
+            # The checkpoint's history gets these too, so that a resumed run knows its best step.
+            state.log_history[-1].update(figures := self._evaluate())
+            logs = logs | figures
+        metrics = {"step": state.global_step, **logs}
+        self._status.log_step(metrics)
+        self._remember(metrics, state.max_steps)
+        if overflowed:
+            # Clipping by an infinite norm left a gradient of zero, so the weights are sound.
+            raise NonFinite("gradient norm")
+        # With num_iterations above 1, steps reuse completions that no checkpoint holds.
+        if state.global_step % args.num_iterations and state.global_step < state.max_steps:
+            self._save_due, control.should_save = self._save_due or control.should_save, False
+            return
+        control.should_save = control.should_save or self._save_due or self.best_step() == state.global_step
+        self._save_due = False
+        self.guard_reason = guards.stop_reason(self._history, self._run.guards)
+        self.interrupted_by = interruption()
+        if self.guard_reason or self.interrupted_by:
+            control.should_save = control.should_training_stop = True
+
+    def _remember(self, metrics: guards.Metrics, max_steps: int) -> None:
+        if "signal_rate" in metrics:
+            self._history.append(metrics)
+            self._status.warn(guards.format_only_warning(self._history, max_steps))
