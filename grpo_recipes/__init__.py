@@ -4,10 +4,13 @@ from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.hub_kernels import keep_bitsandbytes_offline
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.run.compose import compose
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result
+
+keep_bitsandbytes_offline()
 
 __all__ = [
     "Dropped",

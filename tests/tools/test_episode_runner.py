@@ -21,7 +21,7 @@ QUESTION = Example("0", [{"role": "user", "content": "What is 6 * 7?"}], answer=
 
 @pytest.fixture
 def roll_out(downloads):
-    def roll_out(replies, *overrides, family=SMOLLM2):
+    def play(replies, *overrides, family=SMOLLM2):
         tokenizer = AutoTokenizer.from_pretrained(SMOLLM2 if family == "qwen3" else family)
         if family == "qwen3":
             tokenizer.chat_template = (Path(trl.__file__).parent / "chat_templates/qwen3.jinja").read_text()

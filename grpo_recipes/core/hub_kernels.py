@@ -1,0 +1,41 @@
+"""Keeps the libraries from fetching compiled kernels from the Hub that nobody asked for."""
+
+import importlib.machinery
+import logging
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+
+# On a CPU with avx512_bf16 this module downloads and loads a kernel as it is imported, and no setting stops it.
+# TRL and PEFT import it whenever bitsandbytes is installed, and so may a person's reward.
+_BITSANDBYTES_CPU = "bitsandbytes.backends.cpu.ops"
+
+
+class _LoaderWithoutKernels(importlib.machinery.SourceFileLoader):
+    """bitsandbytes falls back on its own code where the package `kernels` cannot be imported."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        kernels, logger = sys.modules.get("kernels"), logging.getLogger(_BITSANDBYTES_CPU)
+        sys.modules["kernels"], logger.disabled = None, True  # type: ignore[assignment]
+        try:
+            super().exec_module(module)
+        finally:
+            logger.disabled = False
+            del sys.modules["kernels"]
+            if kernels:
+                sys.modules["kernels"] = kernels
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _BITSANDBYTES_CPU else None
+        if spec and spec.origin:
+            spec.loader = _LoaderWithoutKernels(name, spec.origin)
+        return spec
+
+
+def keep_bitsandbytes_offline() -> None:
+    sys.meta_path.insert(0, _Finder)
