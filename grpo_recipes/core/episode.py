@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
+from grpo_recipes.core.messages import Message
+
 Ending = Literal["answered", "turn_limit", "length_limit"]
 
 
@@ -20,7 +22,7 @@ class ToolUse:
 class Episode(str):
     """The final answer, as text that any reward can score, with the transcript and the measured costs."""
 
-    messages: list[dict[str, str]]
+    messages: list[Message]
     calls: list[ToolUse]
     tokens: int
     seconds: float
@@ -30,7 +32,7 @@ class Episode(str):
     def __new__(
         cls,
         answer: str,
-        messages: Sequence[dict[str, str]] = (),
+        messages: Sequence[Message] = (),
         calls: Sequence[ToolUse] = (),
         tokens: int = 0,
         seconds: float = 0.0,

@@ -7,16 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.messages import Message, ToolSchema
 
 
 @dataclass(frozen=True)
 class Example:
-    """One prompt and its hidden answer. For tool calling, `answer` is a list of `{name, arguments}`."""
+    """One prompt and its hidden answer. `answer` is JSON of the task's own shape: for tool calling, `FunctionCall`s."""
 
     id: str
-    messages: list[dict[str, Any]]
-    tools: list[dict[str, Any]] = field(default_factory=list)
+    messages: list[Message]
+    tools: list[ToolSchema] = field(default_factory=list)
     answer: Any = None
 
 
@@ -34,10 +37,10 @@ def answer_file(example: Example) -> str | None:
     return file if isinstance(file, str) else None
 
 
-def placeless_answer(answer: Any) -> Any:
+def placeless_answer(answer: JsonValue) -> JsonValue:
     """Without the folder of its file, which differs from one machine to the next."""
-    if isinstance(answer, dict) and isinstance(answer.get("file"), str):
-        return answer | {"file": Path(answer["file"]).name}
+    if isinstance(answer, dict) and isinstance(file := answer.get("file"), str):
+        return answer | {"file": Path(file).name}
     return answer
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Example, Item, Note
+from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.data.files.arrow_rows import hub_failure
-from grpo_recipes.data.files.row import id_text
+from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, Mapper, map_rows
 from grpo_recipes.data.formats.messages import read_messages
@@ -61,7 +62,7 @@ def _mapper(questions: Path) -> Mapper:
     rows = Source(str(file), ("id", "ground_truth")).rows() if file.exists() else ()
     truths = {id_text(row.values.get("id")): row.values.get("ground_truth") for row in rows}
 
-    def mapper(row_id: str, values: dict[str, Any]) -> Iterator[Example]:
+    def mapper(row_id: str, values: Cells) -> Iterator[Example]:
         truth = [] if "irrelevance" in row_id else truths.get(row_id, values.get("ground_truth"))
         if truth is None:
             raise BadRow(f"{file} has no answer for {row_id}")
@@ -73,12 +74,14 @@ def _mapper(questions: Path) -> Mapper:
         if not messages:
             raise BadRow("lacks `question`")
         check_storable([messages, tools, truth])
-        yield Example(row_id, messages, tools, [_call(entry, tools) for entry in parsed_list(truth, "`ground_truth`")])
+        yield Example(
+            row_id, [*messages], tools, [_call(entry, tools) for entry in parsed_list(truth, "`ground_truth`")]
+        )
 
     return mapper
 
 
-def _call(entry: Any, tools: list[dict[str, Any]]) -> dict[str, Any]:
+def _call(entry: object, tools: list[ToolSchema]) -> FunctionCall:
     """`arguments` is one right call. `allowed` has every value that counts, and "" where one may be left out."""
     name, choices = next(iter(entry.items())) if isinstance(entry, dict) and entry else (None, None)
     if not isinstance(choices, dict) or not all(isinstance(values, list) for values in choices.values()):
@@ -90,4 +93,4 @@ def _call(entry: Any, tools: list[dict[str, Any]]) -> dict[str, Any]:
         for key, values in choices.items()
         if key in properties or "" not in values
     }
-    return {"name": name, "arguments": first_allowed(allowed), "allowed": allowed}
+    return {"name": str(name), "arguments": first_allowed(allowed), "allowed": allowed}

@@ -3,12 +3,13 @@
 import math
 import random
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.data.builtin_tools import TOOLS, Tool
 
 
@@ -45,10 +46,10 @@ def generate(
         requests.add(request)
 
 
-def _schema(tool: Tool) -> dict[str, Any]:
-    properties = {
+def _schema(tool: Tool) -> ToolSchema:
+    properties: JsonObject = {
         name: {"type": "integer" if isinstance(values[0], int) else "string"}
         for name, values in tool.parameters.items()
     }
-    parameters = {"type": "object", "properties": properties}
+    parameters: JsonObject = {"type": "object", "properties": properties}
     return {"name": tool.name, "description": tool.description, "parameters": parameters}

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item
+from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.data import bfcl
-from grpo_recipes.data.files.row import column_name
+from grpo_recipes.data.files.row import Cells, column_name
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats.conversations import TOOL_COLUMNS
 from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, any_format, map_rows
@@ -75,14 +76,14 @@ def load(
     location, field_columns = Path(path or ".").expanduser(), fields and [column_name(name) for name in fields]
     tasks = TaskReader(task, location if location.is_dir() else location.parent, instruction, field_columns)
 
-    def mapper(row_id: str, values: dict[str, Any]) -> Iterator[Example | Dropped]:
+    def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
         if shared_tools and all(is_blank(values.get(name)) for name in TOOL_COLUMNS):
             values = values | {"tools": shared_tools}
         if (found := tasks.task_of(values)) != "tool_call":
             return iter([tasks.example(found, row_id, values)])
         return any_format(row_id, values, no_call_turns)
 
-    def renamed(values: dict[str, Any]) -> dict[str, Any]:
+    def renamed(values: Cells) -> Cells:
         seen.update(values)
         kept = {name: cell for name, cell in values.items() if name not in replaced and name not in mapping.values()}
         return kept | {role: values.get(name) for role, name in mapping.items()}
@@ -99,7 +100,7 @@ def load(
     return items()
 
 
-def _tools_file(path: str) -> list[dict[str, Any]]:
+def _tools_file(path: str) -> list[ToolSchema]:
     try:
         content = json.loads(Path(path).expanduser().read_bytes())
         return read_tools(content.get("tools", content) if isinstance(content, dict) else content)

@@ -3,19 +3,23 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 from grpo_recipes.rewards.syntaxes import Syntax, write_calls
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _TOOLS = "You can call these tools:\n<tools>\n{tools}\n</tools>\n"
 # Small models copy a placeholder such as "tool_name" and never recover; a worked example they generalise from.
 _EXAMPLE = "Example:\nuser\nOpen the red door.\nassistant\n"
-_EXAMPLE_CALL = {"name": "open_door", "arguments": {"color": "red"}}
+_EXAMPLE_CALL: FunctionCall = {"name": "open_door", "arguments": {"color": "red"}}
 _ONE_CALL = "Reply with exactly one tool call and no other text.\n"
 _ANY_CALLS = (
     "Reply with one block for each call that is needed, and no other text. If no tool fits, reply in plain words.\n"
@@ -38,7 +42,7 @@ def tools_text(settings: Settings, examples: Sequence[Example]) -> str:
 class PromptRenderer:
     """Writes the tools into the system message itself, since many templates ignore `tools=`."""
 
-    def __init__(self, tokenizer: Any, settings: Settings, tools_text: str) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", settings: Settings, tools_text: str) -> None:
         self._tokenizer = tokenizer
         self.tools_text = tools_text
         self.syntax = settings.reward.call_syntax
@@ -71,8 +75,8 @@ class PromptRenderer:
 
     def encode_results(self, results: Sequence[str], stop_ids: Sequence[int]) -> list[int]:
         """The tokens from the end of the model's reply to the start of its next, with the tools' results between."""
-        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "A-MARK"}]
-        turns += [{"role": "tool", "content": "T-MARK"}] * len(results)
+        turns: list[Message] = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "A-MARK"}]
+        turns += [Message(role="tool", content="T-MARK")] * len(results)
         frame = self._apply(_as_plain_text(turns, self.syntax)).partition("A-MARK")[2].split("T-MARK")
         tokens: list[int] = []
         for part, result in zip(frame, [*results, ""], strict=True):
@@ -82,7 +86,7 @@ class PromptRenderer:
         # The model has written its end of turn itself.
         return tokens[1:] if tokens[0] in stop_ids else tokens
 
-    def _apply(self, messages: list[dict[str, Any]]) -> str:
+    def _apply(self, messages: list[Message]) -> str:
         return self._tokenizer.apply_chat_template(
             messages, chat_template=self.template, tokenize=False, add_generation_prompt=True, **self.variables
         )
@@ -94,9 +98,9 @@ class PromptRenderer:
             return False
 
 
-def _as_plain_text(messages: Sequence[dict[str, Any]], syntax: Syntax) -> list[dict[str, Any]]:
+def _as_plain_text(messages: Sequence[Message], syntax: Syntax) -> list[Message]:
     """Writes earlier calls and their results into the text, since many templates drop both."""
-    plain: list[dict[str, Any]] = []
+    plain: list[Message] = []
     for previous, message in zip([None, *messages], messages, strict=False):
         role, text = message["role"], message["content"]
         if calls := [call.get("function", call) for call in message.get("tool_calls") or ()]:
@@ -110,8 +114,8 @@ def _as_plain_text(messages: Sequence[dict[str, Any]], syntax: Syntax) -> list[d
     return plain
 
 
-def _brief(tool: dict[str, Any]) -> dict[str, Any]:
-    properties = (tool.get("parameters") or {}).get("properties") or {}
+def _brief(tool: ToolSchema) -> dict[str, object]:
+    properties: Any = (tool.get("parameters") or {}).get("properties") or {}
     return {"name": tool["name"], "description": tool.get("description", ""), "parameters": list(properties)}
 
 
@@ -119,12 +123,14 @@ def _escape_template_commands(listing: str) -> str:
     return _TEMPLATE_COMMANDS.sub(r"\\u002f", listing)
 
 
-def encode_prompts(tokenizer: Any, prompts: Sequence[str]) -> list[list[int]]:
+def encode_prompts(tokenizer: "PreTrainedTokenizerBase", prompts: Sequence[str]) -> list[list[int]]:
     # The template has written any start token already.
     return tokenizer(list(prompts), add_special_tokens=False)["input_ids"]
 
 
-def decode_completion(tokenizer: Any, prompt: str, token_ids: Sequence[int], stop_ids: Sequence[int]) -> str:
+def decode_completion(
+    tokenizer: "PreTrainedTokenizerBase", prompt: str, token_ids: Sequence[int], stop_ids: Sequence[int]
+) -> str:
     """Drops only the stop token: for some tokenizers the call tags are special tokens too."""
     text = tokenizer.decode(token_ids[:-1] if token_ids and token_ids[-1] in stop_ids else token_ids)
     # Some templates open the thinking block themselves.

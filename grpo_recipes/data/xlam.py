@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from grpo_recipes.core.example import Dropped, Example, Item
+from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, map_rows
 from grpo_recipes.data.formats.flat import flat_example
@@ -20,7 +21,7 @@ def load(
     max_tools_chars: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,
 ) -> Iterator[Item]:
-    def mapper(row_id: str, values: dict[str, Any]) -> Iterator[Example | Dropped]:
+    def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
         if missing := [name for name in ("query", "tools", "answers") if values.get(name) is None]:
             raise BadRow(f"lacks {', '.join(missing)}, which an xLAM row has. For other formats, use dataset=file")
         example = flat_example(row_id, values)

@@ -1,29 +1,35 @@
 """BFCL's answers: each argument has a list of allowed values, in which "" means that it may be left out."""
 
-from typing import Any
+from typing import TypeGuard
+
+from pydantic import JsonValue
+
+from grpo_recipes.core.messages import JsonObject
+
+Choices = dict[str, list[JsonValue]]
 
 _IGNORED_IN_TEXT = str.maketrans("'", '"', " ,./-_*^")
 
 
-def first_allowed(choices: dict[str, list[Any]]) -> dict[str, Any]:
+def first_allowed(choices: Choices) -> JsonObject:
     """One set of arguments that is right."""
     given = {key: [value for value in values if value != ""] for key, values in choices.items()}
     return {key: _concrete(values[0]) for key, values in given.items() if values}
 
 
-def allows(choices: dict[str, list[Any]], arguments: dict[str, Any], schema: Any) -> bool:
+def allows(choices: Choices, arguments: JsonObject, schema: JsonValue) -> bool:
     needed = (key for key, values in choices.items() if values and "" not in values)
     return all(key in arguments for key in needed) and all(
         allows_value(choices, key, value, schema) for key, value in arguments.items()
     )
 
 
-def allows_value(choices: dict[str, list[Any]], key: str, value: Any, schema: Any) -> bool:
+def allows_value(choices: Choices, key: str, value: JsonValue, schema: JsonValue) -> bool:
     own = _part(_part(schema, "properties"), key)
     return any(_same(value, candidate, own) for candidate in choices.get(key, ()))
 
 
-def _same(value: Any, candidate: Any, schema: Any) -> bool:
+def _same(value: JsonValue, candidate: JsonValue, schema: JsonValue) -> bool:
     if isinstance(candidate, str):
         if candidate == "" and _part(schema, "type") not in ("string", None):
             return False
@@ -39,11 +45,11 @@ def _same(value: Any, candidate: Any, schema: Any) -> bool:
     return value == candidate and isinstance(value, bool) == isinstance(candidate, bool)
 
 
-def _is_choices(candidate: Any) -> bool:
+def _is_choices(candidate: JsonValue) -> TypeGuard[Choices]:
     return isinstance(candidate, dict) and all(isinstance(values, list) for values in candidate.values())
 
 
-def _concrete(candidate: Any) -> Any:
+def _concrete(candidate: JsonValue) -> JsonValue:
     if _is_choices(candidate):
         return first_allowed(candidate)
     return [_concrete(item) for item in candidate] if isinstance(candidate, list) else candidate
@@ -53,5 +59,5 @@ def _plain(text: str) -> str:
     return text.translate(_IGNORED_IN_TEXT).lower()
 
 
-def _part(schema: Any, key: str) -> Any:
+def _part(schema: JsonValue, key: str) -> JsonValue:
     return schema.get(key) if isinstance(schema, dict) else None

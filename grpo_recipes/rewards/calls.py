@@ -4,8 +4,10 @@ import functools
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
+from pydantic import JsonValue
+
+from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.rewards.replies import STRICT_JSON, after_thinking
 from grpo_recipes.rewards.syntaxes import Syntax, to_tagged
 
@@ -20,7 +22,7 @@ _CALL_START = re.compile(r'\{\s{0,64}"(?:name|arguments)"')
 @dataclass(frozen=True)
 class Call:
     name: str
-    arguments: dict[str, Any]
+    arguments: JsonObject
     # The arguments in a form where 5 equals 5.0, while true is not 1 and "5" is not 5.
     values: dict[str, Hashable]
 
@@ -69,7 +71,7 @@ def as_calls(value: object) -> list[Call] | None:
     return calls or None
 
 
-def _comparable(value: Any, depth: int) -> Hashable:
+def _comparable(value: JsonValue, depth: int) -> Hashable:
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):

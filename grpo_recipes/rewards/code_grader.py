@@ -16,7 +16,7 @@ import os
 import random
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _PLAIN = (
@@ -26,6 +26,7 @@ _PLAIN = (
 # Each of these would let a solution reach the grader's own variables.
 _PRYING = ("sys._current_frames", "sys.settrace", "sys.setprofile", "sys.monitoring", "gc.get_", "ctypes")
 _FRAMES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
+Texts = tuple[str, ...]
 
 
 class Foreign:
@@ -37,14 +38,15 @@ class Foreign:
     def __hash__(self) -> int:
         return hash(self.value)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[object]:
         return map(plain, self.value)
 
 
-def _between_equals(name: str) -> Callable[[Foreign, Any], Any]:
-    def operate(self: Foreign, other: Any) -> Any:
-        alike = type(other) is Foreign and type(other.value) is type(self.value)
-        return getattr(operator, name)(self.value, other.value) if alike else NotImplemented
+def _between_equals(name: str) -> Callable[[Foreign, object], object]:
+    def operate(self: Foreign, other: object) -> object:
+        if type(other) is Foreign and type(other.value) is type(self.value):
+            return getattr(operator, name)(self.value, other.value)
+        return NotImplemented
 
     return operate
 
@@ -76,7 +78,7 @@ def plain(value: Any) -> Any:
     return Foreign(value)
 
 
-def truth(value: Any) -> Any:
+def truth(value: object) -> object:
     plain(value)
     return value
 
@@ -124,7 +126,7 @@ def _through(function: str, node: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(f"__{function}__", ast.Load()), [node], [])
 
 
-def _refuse_prying(event: str, arguments: tuple[Any, ...], events: Any = _PRYING, frames: Any = _FRAMES) -> None:
+def _refuse_prying(event: str, arguments: Texts, events: Texts = _PRYING, frames: Texts = _FRAMES) -> None:
     gets_a_frame = event == "sys._getframe" or (event == "object.__getattr__" and arguments[1] in frames)
     if gets_a_frame or event.startswith(events):
         raise ValueError("not available here")  # The standard library expects this of sys._getframe.

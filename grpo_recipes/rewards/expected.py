@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from pydantic import JsonValue
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.rewards.allowed import allows, allows_value
+from grpo_recipes.rewards.allowed import Choices, allows, allows_value
 from grpo_recipes.rewards.calls import Call, as_calls
 
 
@@ -14,8 +15,8 @@ class Expected:
     """With `allowed`, BFCL's rules apply. Without it, only `call` itself is right."""
 
     call: Call
-    allowed: dict[str, list[Any]] | None
-    schema: Any
+    allowed: Choices | None
+    schema: JsonValue
 
     def is_met_by(self, made: Call) -> bool:
         if self.allowed is None:

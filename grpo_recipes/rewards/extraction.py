@@ -6,7 +6,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
-from typing import Any
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
@@ -42,7 +41,7 @@ def normalised(text: str) -> Hashable:
     return Decimal(plain.replace(",", "")) if len(plain) <= _LONGEST_NUMBER and _NUMBER.fullmatch(plain) else plain
 
 
-def _fields(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Hashable]]:
+def _fields(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Hashable]]:
     """A nested object's fields count one by one. An empty field is the same as one that is left out."""
     if isinstance(value, dict):
         for key, child in value.items():

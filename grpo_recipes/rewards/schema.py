@@ -2,11 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import PositiveFloat
 
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import Exhausted, call
 from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, find_json, gold
@@ -36,8 +36,8 @@ class Schema:
         return answer.get("example") if (answer := gold(example, *KINDS)) else None
 
 
-def kind_and_text(answer: dict[str, Any]) -> tuple[str, str]:
-    return ("xsd", answer["xsd"]) if "xsd" in answer else ("json_schema", json.dumps(answer["json_schema"]))
+def kind_and_text(answer: JsonObject) -> tuple[str, str]:
+    return ("xsd", str(answer["xsd"])) if "xsd" in answer else ("json_schema", json.dumps(answer["json_schema"]))
 
 
 def _find_xml(completion: str) -> str:

@@ -3,7 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
+
+from pydantic import JsonValue
+
+from grpo_recipes.core.messages import FunctionCall, JsonObject
 
 Syntax = Literal["tagged", "llama", "mistral"]
 
@@ -19,7 +23,7 @@ _AFTER = re.compile(r"\s*(?:</function>|;|<\|eom_id\|>)?\s*")
 _ATTEMPTS = 8
 
 
-def write_calls(calls: Sequence[dict[str, Any]], syntax: Syntax) -> str:
+def write_calls(calls: Sequence[FunctionCall], syntax: Syntax) -> str:
     key = "parameters" if syntax == "llama" else "arguments"
     texts = [json.dumps({"name": call["name"], key: call.get("arguments", {})}, ensure_ascii=False) for call in calls]
     if syntax == "tagged":
@@ -47,5 +51,5 @@ def to_tagged(text: str, syntax: Syntax) -> str:
     return "".join(pieces) + re.sub(r"\[TOOL_CALLS\]|<\|python_tag\|>|<function=", "<tool_call ", rest)
 
 
-def _arguments(call: dict[str, Any]) -> Any:
+def _arguments(call: JsonObject) -> JsonValue:
     return call["parameters"] if "parameters" in call else call.get("arguments", {})

@@ -76,7 +76,7 @@ def _declines(reply: Reply) -> bool:
     return not (disguised or reply.still_thinking or _attempts_a_call(reply))
 
 
-def _call_credit(made: Call, wanted: Expected, listed: set[str | None]) -> float:
+def _call_credit(made: Call, wanted: Expected, listed: set[str]) -> float:
     """Half for the name and half for the arguments."""
     keys = wanted.keys_for(made)
     count = max(len(keys), len(made.values))

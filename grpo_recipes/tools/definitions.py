@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from grpo_recipes.config.schema import Tool, Tools
 from grpo_recipes.config.targets import bind, locate
 from grpo_recipes.core.errors import InputError, first_line
+from grpo_recipes.core.messages import ToolSchema
 
 _LIFECYCLE = ("reset", "close")
 
@@ -33,7 +34,7 @@ class ToolDefinition:
         getattr(deepcopy(self.target)(), "close", lambda: None)()
 
     @property
-    def schema(self) -> dict[str, Any]:
+    def schema(self) -> ToolSchema:
         parameters = self.arguments.model_json_schema()
         properties = {
             name: {key: value for key, value in spec.items() if key != "title"}
@@ -78,7 +79,7 @@ def _definitions(key: str, settings: Tool) -> Iterator[ToolDefinition]:
         )
 
 
-def _arguments(function: Callable[..., Any], taken: set[str], where: str) -> type[BaseModel]:
+def _arguments(function: Callable[..., object], taken: set[str], where: str) -> type[BaseModel]:
     """Parameters that the config sets are hidden from the model."""
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in taken]
     try:
@@ -93,5 +94,5 @@ def _arguments(function: Callable[..., Any], taken: set[str], where: str) -> typ
         model = create_model("Arguments", __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
         model.model_json_schema()
     except (NameError, TypeError, PydanticUserError) as error:
-        raise InputError(f"{where}: {function.__name__} cannot be tool to a model: {first_line(error)}.") from error
+        raise InputError(f"{where}: {function.__name__} cannot be offered to a model: {first_line(error)}.") from error
     return model

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
 
 from pydantic import ValidationError
 
 from grpo_recipes.core.episode import ToolUse
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.sandbox.runner import SandboxError
 from grpo_recipes.tools.definitions import ToolDefinition
@@ -25,9 +25,9 @@ _CUT = " [cut off]"
 class ToolSession:
     def __init__(self, tools: dict[str, ToolDefinition], example: Example, max_output_chars: int) -> None:
         self._tools, self._example, self._limit = tools, example, max_output_chars
-        self._environments: dict[str, Any] = {}
+        self._environments: dict[str, object] = {}
 
-    def call(self, name: str, arguments: dict[str, Any]) -> tuple[str, ToolUse]:
+    def call(self, name: str, arguments: JsonObject) -> tuple[str, ToolUse]:
         if not (tool := self._tools.get(name)):
             return self.refuse(f"there is no such tool. The tools are: {', '.join(self._tools)}")
         started, failed = time.perf_counter(), True
@@ -45,7 +45,7 @@ class ToolSession:
             if isinstance(problem, SandboxError):
                 raise problem  # The model would be blamed for it otherwise.
             failed = problem is not None
-            text = f"Error: {str(problem) or type(problem).__name__}" if failed else pending.result()
+            text = f"Error: {str(problem) or type(problem).__name__}" if failed else str(pending.result())
         return self._bounded(text), ToolUse(name, failed, time.perf_counter() - started, tool.settings.price)
 
     def refuse(self, reason: str) -> tuple[str, ToolUse]:
@@ -57,13 +57,13 @@ class ToolSession:
             with suppress(TimeoutError):
                 _in_background(getattr(environment, "close", lambda: None)).exception(seconds)
 
-    def _text_of(self, tool: ToolDefinition, arguments: dict[str, Any]) -> str:
+    def _text_of(self, tool: ToolDefinition, arguments: dict[str, object]) -> str:
         function = getattr(self._environment(tool), tool.method) if tool.method else tool.target
         result = function(**arguments)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
         return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
 
-    def _environment(self, tool: ToolDefinition) -> Any:
+    def _environment(self, tool: ToolDefinition) -> object:
         """Each episode builds its own, from copies of the settings and of the example."""
         if tool.key not in self._environments:
             environment = deepcopy(tool.target)()
@@ -78,9 +78,9 @@ class ToolSession:
         return text[: self._limit].encode(errors="replace").decode()
 
 
-def _in_background(work: Callable[[], Any]) -> Future[Any]:
+def _in_background(work: Callable[[], object]) -> Future[object]:
     """In a thread that nothing waits for, since a call that times out cannot be ended."""
-    pending: Future[Any] = Future()
+    pending: Future[object] = Future()
 
     def run() -> None:
         try:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from grpo_recipes.core.errors import InputError, first_line, suggestion
 from grpo_recipes.data.files.row import Row
@@ -55,12 +54,12 @@ def hub_failure(name: str, error: Exception) -> InputError:
     )
 
 
-def _rows(source: str, table: Iterable[dict[str, Any]]) -> Iterator[Row]:
+def _rows(source: str, table: Iterable[object]) -> Iterator[Row]:
     for number, values in enumerate(table):
         yield Row.of(f"{source} row {number}", _without_nulls(values))
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_nulls(value: object) -> object:
     """Arrow gives every object the keys of all others in its column, and fills them with nulls."""
     if isinstance(value, dict):
         return {key: _without_nulls(child) for key, child in value.items() if child is not None}

@@ -4,7 +4,6 @@ import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from grpo_recipes.core.errors import InputError
 
@@ -13,13 +12,16 @@ MAX_ROW_CHARACTERS = 8_000_000
 MAX_DEPTH = 50
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
+# A row's cells by their columns' names. Nothing is known of a cell before it is checked.
+Cells = dict[str, object]
+
 
 @dataclass(frozen=True)
 class Row:
     """`place` tells a person where the row is. One that cannot be parsed has an `error` and no `values`."""
 
     place: str
-    values: dict[str, Any]
+    values: Cells
     error: str | None = None
 
     @classmethod

@@ -1,11 +1,10 @@
 """Turns raw rows into examples, telling each row's format by its columns."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.data.files import row as limits
-from grpo_recipes.data.files.row import Row, id_text
+from grpo_recipes.data.files.row import Cells, Row, id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.formats import conversations, flat
 from grpo_recipes.data.formats.values import BadRow, is_blank
@@ -17,14 +16,14 @@ KNOWN_COLUMNS = frozenset(
     ]
 )
 
-Mapper = Callable[[str, dict[str, Any]], Iterator[Example | Dropped]]
+Mapper = Callable[[str, Cells], Iterator[Example | Dropped]]
 
 
 def map_rows(
     source: Source,
     mapper: Mapper,
     single_call: bool = False,
-    rename: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+    rename: Callable[[Cells], Cells] | None = None,
 ) -> Iterator[Item]:
     for number, row in enumerate(source.rows()):
         if rename and not row.error:
@@ -44,7 +43,7 @@ def map_rows(
     yield from map(Note, source.notes)
 
 
-def any_format(row_id: str, values: dict[str, Any], no_call_turns: bool) -> Iterator[Example | Dropped]:
+def any_format(row_id: str, values: Cells, no_call_turns: bool) -> Iterator[Example | Dropped]:
     has_request, has_answer = (
         not values.keys().isdisjoint(names) for names in (flat.REQUEST_COLUMNS, flat.ANSWER_COLUMNS)
     )

@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import FunctionCall, Message
+from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.formats.conversations import TOOL_COLUMNS
-from grpo_recipes.data.formats.messages import Message, read_messages
+from grpo_recipes.data.formats.messages import read_messages
 from grpo_recipes.data.formats.tools import read_tools
 from grpo_recipes.data.formats.values import BadRow, as_call, as_text, check_storable, first_of, is_blank, parsed_list
 
@@ -13,7 +15,7 @@ REQUEST_COLUMNS = ("prompt", "query", "question")
 ANSWER_COLUMNS = ("answers", "answer", "target_tool_name")
 
 
-def flat_example(row_id: str, values: dict[str, Any]) -> Example:
+def flat_example(row_id: str, values: Cells) -> Example:
     column = first_of(values, *REQUEST_COLUMNS)
     if not column:
         raise BadRow(f"`{next(name for name in REQUEST_COLUMNS if name in values)}` is empty")
@@ -35,8 +37,8 @@ def flat_example(row_id: str, values: dict[str, Any]) -> Example:
     return Example(row_id, messages, tools, answer)
 
 
-def _own_messages(prompt: Any) -> list[Message]:
-    listed = parsed_list(prompt, "`prompt`")
+def _own_messages(prompt: object) -> list[Message]:
+    listed: list[Any] = parsed_list(prompt, "`prompt`")
     plain = ("system", "user", "assistant")
     if listed and all(isinstance(m, dict) and m.keys() == {"role", "content"} and m["role"] in plain for m in listed):
         return [{"role": m["role"], "content": as_text(m["content"], "a message in `prompt`")} for m in listed]
@@ -45,10 +47,10 @@ def _own_messages(prompt: Any) -> list[Message]:
         (message["error"] for message in messages if "error" in message), None if messages else "is empty"
     ):
         raise BadRow(f"`prompt`: {error}")
-    return messages
+    return [*messages]
 
 
-def _answer(values: dict[str, Any]) -> list[dict[str, Any]]:
+def _answer(values: Cells) -> list[FunctionCall]:
     column = first_of(values, *ANSWER_COLUMNS)
     if column is None:
         # An empty cell is more often a mistake than a wish for no call.

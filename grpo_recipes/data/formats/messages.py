@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import NotRequired
 
+from grpo_recipes.core.messages import Message, ToolCall
 from grpo_recipes.data.formats.values import BadRow, as_call, as_text, parsed, parsed_list
 from grpo_recipes.rewards.calls import parse_reply
-
-Message = dict[str, Any]
 
 MAX_MESSAGES = 2000
 _ROLES = {
@@ -22,12 +21,18 @@ _GLAIVE_SPEAKER = re.compile(r"(?:^|\n)(USER|ASSISTANT|FUNCTION RESPONSE):")
 _GLAIVE_CALL = re.compile(r'\s*\{"name": "([^"]+)", "arguments": \'(.*)\'\}\s*', re.DOTALL)
 
 
-def read_messages(value: Any, what: str) -> list[Message]:
-    """Assistant messages in a row become one turn. A turn whose calls cannot be read gets an `error`."""
+class ParsedMessage(Message):
+    """`error` says why an assistant turn's calls cannot be read."""
+
+    error: NotRequired[str]
+
+
+def read_messages(value: object, what: str) -> list[ParsedMessage]:
+    """Assistant messages in a row become one turn."""
     listed = parsed_list(value, what)
     if len(listed) > MAX_MESSAGES:
         raise BadRow(f"has more than the limit of {MAX_MESSAGES} messages")
-    messages: list[Message] = []
+    messages: list[ParsedMessage] = []
     for message in map(_message, listed):
         if not (messages and message["role"] == messages[-1]["role"] == "assistant"):
             messages.append(message)
@@ -35,7 +40,9 @@ def read_messages(value: Any, what: str) -> list[Message]:
         turn = messages[-1]
         calls = turn.get("tool_calls", []) + message.get("tool_calls", [])
         text = "\n\n".join(filter(None, (turn["content"], message["content"])))
-        turn |= message | {"content": text} | ({"tool_calls": calls} if calls else {})
+        turn |= message | {"content": text}
+        if calls:
+            turn["tool_calls"] = calls
     return messages
 
 
@@ -43,7 +50,7 @@ def glaive_messages(system: str, chat: str) -> list[Message]:
     """Glaive's own files hold a conversation as one text."""
     _, *parts = _GLAIVE_SPEAKER.split(chat.replace("<|endoftext|>", ""))
     roles = {"USER": "user", "ASSISTANT": "assistant", "FUNCTION RESPONSE": "tool"}
-    listed = [
+    listed: list[Message] = [
         {"role": roles[role], "content": text.strip()} for role, text in zip(parts[::2], parts[1::2], strict=True)
     ]
     return [{"role": "system", "content": system.removeprefix("SYSTEM:").strip()}, *listed]
@@ -54,8 +61,9 @@ def blocks(text: str, tag: str) -> Iterator[str]:
         yield piece.partition(f"</{tag}>")[0].strip()
 
 
-def _message(given: Any) -> Message:
-    name = given.get("role", given.get("from")) if isinstance(given, dict) else None
+def _message(value: object) -> ParsedMessage:
+    given = value if isinstance(value, dict) else {}
+    name = given.get("role", given.get("from"))
     if (role := _ROLES.get(str(name).strip().lower())) is None:
         raise BadRow(f"a message has the unknown role {name!r:.40}")
     content = next((given[key] for key in ("content", "value") if given.get(key) is not None), "")
@@ -75,13 +83,14 @@ def _message(given: Any) -> Message:
         else:
             calls = parsed_list(given.get("tool_calls") or given.get("function_call"), "`tool_calls`")
             text, calls = (text, calls) if calls else _calls_in_text(text)
-        found = [{"type": "function", "function": as_call(call, "a call")} for call in calls]
+        found = [ToolCall(type="function", function=as_call(call, "a call")) for call in calls]
     except BadRow as error:
         return {"role": "assistant", "content": text, "error": str(error)}
-    return {"role": "assistant", "content": text} | ({"tool_calls": found} if found else {})
+    message = ParsedMessage(role="assistant", content=text)
+    return {**message, "tool_calls": found} if found else message
 
 
-def _calls_in_text(text: str) -> tuple[str, list[Any]]:
+def _calls_in_text(text: str) -> tuple[str, list[object]]:
     thought, closed, reply = text.rpartition("</think>") if text.lstrip().startswith("<think>") else ("", "", text)
     prose, glaive, call = reply.partition("<functioncall>")
     if glaive:
@@ -92,7 +101,7 @@ def _calls_in_text(text: str) -> tuple[str, list[Any]]:
     # The reward's parser lets a string hold the tags. The plain split also reads Python's reprs.
     read = parse_reply(reply)
     if read.clean:
-        calls: list[Any] = [{"name": call.name, "arguments": call.arguments} for call in read.calls]
+        calls: list[object] = [{"name": call.name, "arguments": call.arguments} for call in read.calls]
     else:
         calls = [call for block in blocks(reply, "tool_call") for call in parsed_list(block or "?", "a <tool_call>")]
     return (thought + closed + reply.partition("<tool_call>")[0]).strip(), calls

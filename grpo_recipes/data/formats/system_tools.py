@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 from grpo_recipes.data.formats.messages import blocks
 from grpo_recipes.data.formats.values import BadRow, parsed_list
@@ -16,7 +15,7 @@ _STOCK_TEXT = re.compile(
 _DECODER = json.JSONDecoder()
 
 
-def split_system(text: str) -> tuple[str, list[Any]]:
+def split_system(text: str) -> tuple[str, list[object]]:
     """The message without its tools, and the tools."""
     stock = _STOCK_TEXT.search(text)
     # The instructions mention an empty <tools></tools> before the real one.
@@ -30,7 +29,7 @@ def split_system(text: str) -> tuple[str, list[Any]]:
     return (before.rstrip().removesuffix("<tools>") + after.lstrip().removeprefix("</tools>")).strip(), tools
 
 
-def _objects(listing: str) -> list[Any]:
+def _objects(listing: str) -> list[object]:
     try:
         return [tool for tool in parsed_list(listing, "the tools") if isinstance(tool, dict)]
     except BadRow:

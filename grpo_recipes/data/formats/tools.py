@@ -2,8 +2,8 @@
 
 import functools
 import re
-from typing import Any
 
+from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.data.formats.values import BadRow, is_blank, parsed, parsed_list
 
 _JSON_TYPES = {
@@ -16,11 +16,11 @@ _JSON_TYPES = {
 }
 
 
-def read_tools(value: Any, what: str = "`tools`") -> list[dict[str, Any]]:
+def read_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
     return [_tool(tool) for tool in parsed_list(value, what)]
 
 
-def _tool(tool: Any) -> dict[str, Any]:
+def _tool(tool: object) -> ToolSchema:
     if isinstance(tool, dict) and "function" in tool:
         tool = parsed(tool["function"], "a tool")
     if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
@@ -38,7 +38,7 @@ def _tool(tool: Any) -> dict[str, Any]:
     return {"name": tool["name"].strip(), "description": tool.get("description") or "", "parameters": parameters}
 
 
-def _is_schema(specs: dict[str, Any]) -> bool:
+def _is_schema(specs: JsonObject) -> bool:
     """In xLAM a parameter may be named `type` or `properties`, but then its value is a spec."""
     properties = specs.get("properties", {})
     if not isinstance(properties, dict):
@@ -48,32 +48,32 @@ def _is_schema(specs: dict[str, Any]) -> bool:
     return "properties" in specs and not any(isinstance(value, str) for value in properties.values())
 
 
-def _with_json_types(schema: Any) -> Any:
+def _with_json_types(schema: JsonObject) -> JsonObject:
     """BFCL writes `dict`, `float`, `tuple` and `any`."""
-    if not isinstance(schema, dict):
-        return schema
     fixed = dict(schema)
     if isinstance(name := schema.get("type"), str):
         fixed = _json_type(name.lower()) | {key: value for key, value in schema.items() if key != "type"}
-    if "items" in schema:
-        fixed["items"] = _with_json_types(schema["items"])
-    if isinstance(schema.get("properties"), dict):
-        fixed["properties"] = {key: _with_json_types(child) for key, child in schema["properties"].items()}
+    if isinstance(items := schema.get("items"), dict):
+        fixed["items"] = _with_json_types(items)
+    if isinstance(specs := schema.get("properties"), dict):
+        fixed["properties"] = {
+            k: _with_json_types(spec) if isinstance(spec, dict) else spec for k, spec in specs.items()
+        }
     return fixed
 
 
-def _is_required(spec: dict[str, Any]) -> bool:
+def _is_required(spec: JsonObject) -> bool:
     # `default` says nothing here: xLAM gives most required parameters a sample value under that key.
     return bool(spec.get("required", not re.search("optional|default", str(spec.get("type")), re.IGNORECASE)))
 
 
-def _property(spec: dict[str, Any]) -> dict[str, Any]:
+def _property(spec: JsonObject) -> JsonObject:
     rest = {key: value for key, value in spec.items() if key not in ("type", "required")}
     return _json_type(str(spec.get("type", "")).lower()[:200]) | rest
 
 
 @functools.lru_cache(maxsize=256)
-def _json_type(python_type: str) -> dict[str, Any]:
+def _json_type(python_type: str) -> JsonObject:
     """An unknown or mixed type gives the schema that allows anything."""
     outer, _, inner = python_type.partition("[")
     name = outer.partition(",")[0].strip()

@@ -5,7 +5,8 @@ import json
 import warnings
 from typing import Any
 
-from grpo_recipes.data.files.row import MAX_DEPTH, MAX_ROW_CHARACTERS, TOO_DEEP
+from grpo_recipes.core.messages import FunctionCall
+from grpo_recipes.data.files.row import MAX_DEPTH, MAX_ROW_CHARACTERS, TOO_DEEP, Cells
 
 # Python's own parser needs about a hundred times a text's size.
 _LONGEST_REPR = 500_000
@@ -24,12 +25,12 @@ def is_blank(value: object) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
-def first_of(values: dict[str, Any], *names: str) -> str | None:
+def first_of(values: Cells, *names: str) -> str | None:
     """The first of these columns that is not blank."""
     return next((name for name in names if not is_blank(values.get(name))), None)
 
 
-def parsed(value: Any, what: str) -> Any:
+def parsed(value: object, what: str) -> object:
     """A nested value. Exports often encode one twice."""
     for _ in range(2):
         if not isinstance(value, str):
@@ -43,14 +44,14 @@ def parsed(value: Any, what: str) -> Any:
     return value
 
 
-def parsed_list(value: Any, what: str) -> list[Any]:
+def parsed_list(value: object, what: str) -> list[object]:
     value = [] if is_blank(value) else parsed(value, what)
     if not isinstance(value, list | dict):
         raise BadRow(f"{what} must be a list")
     return [parsed(item, what) for item in value] if isinstance(value, list) else [value]
 
 
-def as_text(value: Any, what: str) -> str:
+def as_text(value: object, what: str) -> str:
     """Chat exports may hold a list of parts."""
     if isinstance(value, list) and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in value):
         return "\n".join(part["text"] for part in value)
@@ -59,7 +60,7 @@ def as_text(value: Any, what: str) -> str:
     return value
 
 
-def as_call(value: Any, what: str) -> dict[str, Any]:
+def as_call(value: object, what: str) -> FunctionCall:
     call = parsed(value, what)
     if isinstance(call, dict) and "function" in call:
         call = parsed(call["function"], what)
@@ -72,7 +73,7 @@ def as_call(value: Any, what: str) -> dict[str, Any]:
     return {"name": call["name"].strip(), "arguments": arguments}
 
 
-def check_storable(value: Any) -> None:
+def check_storable(value: object) -> None:
     """It must survive JSON and a tokenizer, and stay within the nesting limit."""
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
@@ -85,7 +86,7 @@ def check_storable(value: Any) -> None:
         raise BadRow(f"holds a value that JSON does not have ({error})") from None
     if len(text) > MAX_ROW_CHARACTERS:
         raise BadRow(f"is larger than the limit of {MAX_ROW_CHARACTERS:,} characters")
-    level = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
+    level: list[Any] = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
     for _ in range(MAX_DEPTH + 1):
         if not level:
             return
@@ -94,7 +95,7 @@ def check_storable(value: Any) -> None:
     raise BadRow(f"is {TOO_DEEP}")
 
 
-def _python_literal(text: str, what: str) -> Any:
+def _python_literal(text: str, what: str) -> object:
     try:
         with warnings.catch_warnings(action="ignore"):
             if len(text) <= _LONGEST_REPR:

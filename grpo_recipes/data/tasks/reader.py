@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from grpo_recipes.core.example import Example, Note
+from grpo_recipes.core.messages import Message
 from grpo_recipes.data.formats import conversations
 from grpo_recipes.data.formats.values import BadRow, as_text, check_storable, is_blank
 from grpo_recipes.data.tasks import code, sql, structured, text
@@ -52,7 +53,7 @@ class TaskReader:
         parts = self._parts(task, values)
         own = None if is_blank(values.get("system")) else as_text(values["system"], "`system`")
         texts = (own, parts.instruction if self.instruction is None else self.instruction, parts.context)
-        messages = [{"role": "system", "content": system}] if (system := "\n\n".join(filter(None, texts))) else []
+        messages = [Message(role="system", content=system)] if (system := "\n\n".join(filter(None, texts))) else []
         messages.append({"role": "user", "content": parts.request})
         check_storable([messages, parts.answer])
         if parts.warning:

@@ -18,7 +18,7 @@ def read_schema(values: dict[str, Any]) -> Parts:
         raise BadRow("has no `schema`")
     cell = values[column]
     is_xsd = isinstance(cell, str) and cell.lstrip().startswith("<")
-    answer = {"xsd": cell.strip()} if is_xsd else {"json_schema": parsed(cell, f"`{column}`")}
+    answer: dict[str, Any] = {"xsd": cell.strip()} if is_xsd else {"json_schema": parsed(cell, f"`{column}`")}
     check_storable(answer)
     found = _inspect(*kind_and_text(answer))
     if "error" in found:
@@ -38,7 +38,7 @@ def read_fields(values: dict[str, Any], columns: list[str] | None) -> Parts:
     if missing := [name for name in columns or () if name not in values]:
         raise BadRow(f"lacks the column {missing[0]} of dataset.fields")
     if columns:
-        fields = {name: None if is_blank(values[name]) else values[name] for name in columns}
+        fields: object = {name: None if is_blank(values[name]) else values[name] for name in columns}
     else:
         fields = parsed(values.get(first_of(values, "fields", "answer") or ""), "`fields`")
     if not (isinstance(fields, dict) and fields):

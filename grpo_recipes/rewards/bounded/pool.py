@@ -22,7 +22,7 @@ class Exhausted(Exception):
     """The call ran out of time or memory."""
 
 
-def call(module: str, function: str, *arguments: Any, seconds: float) -> Any:
+def call(module: str, function: str, *arguments: object, seconds: float) -> Any:
     try:
         helper = _idle[module].get_nowait()
     except queue.Empty:

@@ -13,6 +13,7 @@ import jsonschema
 import referencing
 import regex
 import xmlschema
+from jsonschema.protocols import Validator
 from jsonschema_specifications import REGISTRY
 from referencing.jsonschema import DRAFT202012
 
@@ -20,7 +21,7 @@ _MOST_ERRORS = 20
 _CLOSED: dict[str, Any] = {"allow": "none", "defuse": "always"}
 
 
-def inspect(kind: str, schema: str) -> dict[str, Any]:
+def inspect(kind: str, schema: str) -> dict[str, str | None]:
     """An `error` if the schema cannot be used, or else an `empty` value that it accepts."""
     try:
         if kind == "xsd":
@@ -58,14 +59,14 @@ def _is_own(name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _xsd(schema: str) -> Any:
+def _xsd(schema: str) -> xmlschema.XMLSchema11:
     # An import or an include that is not loaded is otherwise only a warning.
     with warnings.catch_warnings(action="error", category=xmlschema.exceptions.XMLSchemaWarning):
         return xmlschema.XMLSchema11(io.StringIO(schema), **_CLOSED)
 
 
 @functools.lru_cache(maxsize=32)
-def _json_schema(text: str) -> Any:
+def _json_schema(text: str) -> Validator:
     schema = json.loads(text)
     draft = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     draft.check_schema(schema, format_checker=None)
@@ -74,13 +75,13 @@ def _json_schema(text: str) -> Any:
     return draft(schema, registry=referencing.Registry())
 
 
-def _pattern(validator: Any, pattern: str, value: Any, _schema: Any) -> Iterator[Exception]:
+def _pattern(validator: Validator, pattern: str, value: object, _schema: object) -> Iterator[Exception]:
     """JSON Schema's patterns may have Unicode properties, which `re` lacks."""
     if validator.is_type(value, "string") and not regex.search(pattern, value):
         yield jsonschema.ValidationError("does not match")
 
 
-def _resolve_references(resolver: Any, resource: Any) -> None:
+def _resolve_references(resolver: Any, resource: referencing.Resource) -> None:
     if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
         resolver.lookup(reference)
     for child in resource.subresources():

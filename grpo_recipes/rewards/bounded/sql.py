@@ -4,16 +4,15 @@ import functools
 import sqlite3
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 MAX_ROWS = 100_000
 _LONGEST_VALUE = 10_000_000
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _FAILURES = (sqlite3.Error, ValueError, OverflowError)
-Rows = list[tuple[Any, ...]]
+Rows = list[tuple[object, ...]]
 
 
-def inspect(file: str | None, ddl: str | None, query: str) -> dict[str, Any]:
+def inspect(file: str | None, ddl: str | None, query: str) -> dict[str, object]:
     """The database's definitions and the query's number of rows, or an `error`."""
     try:
         database = _open(file, ddl)
@@ -27,7 +26,7 @@ def inspect(file: str | None, ddl: str | None, query: str) -> dict[str, Any]:
     return {"rows": len(rows), "schema": "\n".join(" ".join(sql.split()) + ";" for (sql,) in database.execute(listing))}
 
 
-def compare(file: str | None, ddl: str | None, gold: str, query: str, ordered: bool) -> dict[str, Any]:
+def compare(file: str | None, ddl: str | None, gold: str, query: str, ordered: bool) -> dict[str, object]:
     """`overlap` is the F1 of the rows, whatever their order or that of their columns."""
     try:
         expected = _gold_rows(file, ddl, gold)
@@ -80,6 +79,6 @@ def _open(file: str | None, ddl: str | None) -> sqlite3.Connection:
     return database
 
 
-def _only_reading(action: int, _first: str | None, second: str | None, *_: Any) -> int:
+def _only_reading(action: int, _first: str | None, second: str | None, *_: object) -> int:
     unsafe = action == sqlite3.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer")
     return sqlite3.SQLITE_OK if action in _READING and not unsafe else sqlite3.SQLITE_DENY
