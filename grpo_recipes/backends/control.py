@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from grpo_recipes.backends.remote.launcher import Remote
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run
@@ -93,10 +93,10 @@ def _wait(folder: RunFolder, on_poll: Callable[[], None]) -> None:
 
 
 def tracker_of(folder: RunFolder) -> Tracker:
-    run = Run.from_folder(folder)
-    if not isinstance(launcher := run.build_launcher(), Remote):
-        raise InputError(f"{folder.state} names a remote job, and {folder.config} a backend that has none.")
-    return launcher.tracker(run)
+    record = folder.read_state()["job"]
+    sys.path.extend(path for path in record.get("import_path", ()) if path not in sys.path)
+    backend = backend_of(Run.from_folder(folder))
+    return Tracker(folder, backend.job(record), backend.poll_seconds)
 
 
 def terminate_holder(path: Path) -> None:

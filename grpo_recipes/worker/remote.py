@@ -1,81 +1,90 @@
 """The worker inside a remote job: it makes a run folder of what was sent, works in it, and hands the results over."""
 
 import os
+import pkgutil
 import shutil
 import sys
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
-from grpo_recipes.store.files import read_json, write_text
+from grpo_recipes.store.files import read_json, write_json, write_text
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.worker.ending import exit_afterwards
-from grpo_recipes.worker.on_kubeflow import Pod
-from grpo_recipes.worker.on_sagemaker import Container
 
 
-class Place(Protocol):
-    """What differs between the services. It is built from the payload's job.json."""
+class Node:
+    """What differs between the services on a job's machines. These defaults suit a disk that all nodes share.
 
-    folder: RunFolder
+    `job` is the payload's job.json. Without a `run_folder` in it, the run lies beside the payload.
+    """
+
+    def __init__(self, inputs: Path, job: dict[str, Any]) -> None:
+        self.inputs, self.job = inputs, job
+        self.folder = RunFolder(Path(job.get("run_folder") or inputs.parent / "run"))
 
     def enter(self) -> None:
         """On every rank, before any library is imported."""
 
-    def receive(self, inputs: Path) -> None:
-        """On one rank of each node."""
+    def receive(self) -> None:
+        """On one rank of each node, before the payload's data and model are read."""
 
     def deliver(self) -> None:
         """On rank 0, once the work has ended."""
+        for file in filter(Path.exists, self.folder.results):
+            events.announce_file(file)
 
-    def fail(self, reason: str) -> None: ...
+    def fail(self, reason: str) -> None:
+        """On each rank that fails."""
 
 
 def main(inputs: Path) -> None:
     job = read_json(inputs / "code" / "job.json")
     os.environ[events.TOKEN_VARIABLE] = job["token"]
-    place: Place = Container(job) if job["service"] == "sagemaker" else Pod(job)
-
-    def fail(reason: str) -> None:
-        events.announce("failure", {"reason": reason[:1000]})
-        place.fail(reason)
-
-    with exit_afterwards(fail):
-        place.enter()
-        _work(inputs, place)
-
-
-def _work(inputs: Path, place: Place) -> None:
-    from grpo_recipes.core import ranks
-    from grpo_recipes.worker.process import process_group, work
-
-    sent = RunFolder(inputs / "train")
-    run = Run.from_folder(sent).model_copy(update={"output_dir": str(place.folder.path)})
     # The person's modules and files lie here as they lay in the working folder.
-    own = sent.path / "own"
+    own = inputs / "train" / "own"
     own.mkdir(exist_ok=True)
     os.chdir(own)
     sys.path.append(str(own))
+    node: Node = pkgutil.resolve_name(job["node"])(inputs, job)
+
+    def fail(reason: str) -> None:
+        events.announce("failure", {"reason": reason[:1000]})
+        node.fail(reason)
+
+    with exit_afterwards(fail):
+        node.enter()
+        _work(node)
+
+
+def _work(node: Node) -> None:
+    from grpo_recipes.core import ranks
+    from grpo_recipes.worker.process import process_group, work
+
+    sent = RunFolder(node.inputs / "train")
+    run = Run.from_folder(sent).model_copy(update={"output_dir": str(node.folder.path)})
     state = sent.read_state()
     with process_group(run, state["task"]):
         if ranks.leads_node():
-            place.receive(inputs)
+            node.receive()
         ranks.barrier()
         if ranks.keeps_disk():
             _install(run, sent, state)
         ranks.barrier()
         work(run)
         if ranks.rank() == 0:
-            place.deliver()
+            node.deliver()
 
 
 def _install(run: Run, sent: RunFolder, state: dict[str, Any]) -> None:
     folder = run.folder
     folder.set_result_aside()
-    for name in (folder.state.name, folder.config.name):
-        write_text(folder.path / name, (sent.path / name).read_text(encoding="utf-8"))
+    for weights in sent.path.parent.glob("model/*/*"):
+        state[weights.parent.name][weights.name] = str(weights)
+    write_json(folder.state, state)
+    write_text(folder.config, sent.config.read_text(encoding="utf-8"))
     if sent.data.exists():
         shutil.copytree(sent.data, folder.data, dirs_exist_ok=True, copy_function=shutil.copyfile)
     else:

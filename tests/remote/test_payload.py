@@ -91,3 +91,24 @@ def test_the_guard_tells_loopback_from_everything_else():
     assert outside_host("socket.getaddrinfo", ("service.example", 443)) == "service.example"
     event = "import sys; sys.audit('socket.connect', None, ('192.0.2.1', 80))"
     assert subprocess.run([sys.executable, "-c", event], capture_output=True).returncode == 97
+
+
+def test_every_section_with_a_target_sends_its_module_and_its_marked_paths(tmp_path, monkeypatch):
+    stage = "from grpo_recipes.core.paths import LocalPath\n"
+    stage += "class Stage:\n    def __init__(self, notes: list[LocalPath] | None, word: str, teacher: dict): ..."
+    files = {"my_stage.py": stage, "my_teacher.py": "import only_in_the_job", "my_backend.py": "", "notes/a.txt": ""}
+    for name, text in (files | {"word/b.txt": ""}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    section = {
+        "_target_": "my_stage.Stage",
+        "notes": ["notes"],
+        "word": "word",
+        "teacher": {"_target_": "my_teacher.f"},
+    }
+    settings = {"method": {"stages": {"a": section}}, "backend": {"_target_": "my_backend.B"}, "output_dir": "./word"}
+    own = OwnCode()
+    assert own.add_settings(settings, staying=[settings["backend"]]) == settings
+    assert own.files.keys() == files.keys() - {"my_backend.py"}

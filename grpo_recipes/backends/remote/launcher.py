@@ -3,89 +3,90 @@
 import os
 import re
 import secrets
+import shlex
 import sys
 import tempfile
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
-from grpo_recipes.backends.remote.job import Job
+from grpo_recipes.backends.base import Backend
+from grpo_recipes.backends.job import Job, Record
+from grpo_recipes.backends.remote.submission import Submission, node_command, run_slug
 from grpo_recipes.backends.remote.tracker import Tracker
-from grpo_recipes.core.errors import InputError, ServiceError, refuse
-from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.errors import InputError, refuse
+from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.core.secrets import redact
 from grpo_recipes.run.run import Run
-
-Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Submission:
-    """One attempt at a run. All attempts have one `remote_folder`, which is how a later one finds the checkpoints."""
-
-    run: Run
-    token: str
-    remote_folder: str
-    scratch: Path
-    # Called before the job is created, so that a lost reply or a kill cannot leave a job that nobody knows of.
-    record: Callable[[Record], None]
 
 
 @dataclass(kw_only=True)
-class Remote(ABC):
-    wait: bool
-    poll_seconds: Annotated[float, Field(gt=0)]
-    env: dict[str, str]
-    secrets: dict[str, str]
-    plain_secrets: list[str]
-    index_url: str | None
-    requirements: list[str]
-    files: list[str]
+class RemoteBackend(Backend):
+    """A backend whose job outlives the launch. A subclass has `hardware`, `submit` and `job`."""
+
+    runs_here = False
+
+    wait: bool = True
+    poll_seconds: Annotated[float, Field(gt=0)] = 10
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)
+    plain_secrets: list[str] = field(default_factory=list)
+    index_url: str | None = None
+    requirements: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
 
     @abstractmethod
-    def hardware(self, run: Run) -> Hardware:
-        """Also refuses settings that the service would refuse. It needs neither credentials nor the network."""
-
-    @abstractmethod
-    def describe(self, run: Run) -> str: ...
-
-    @abstractmethod
-    def preflight(self, run: Run, disk_bytes: float) -> None:
-        """Asks the service about all that the job needs, before anything is written or uploaded."""
-
-    @abstractmethod
-    def submit(self, submission: Submission) -> None: ...
+    def submit(self, submission: Submission) -> None:
+        """Sends the payload, calls `submission.record`, creates the job, and returns without waiting for it."""
 
     @abstractmethod
     def job(self, record: Record) -> Job: ...
 
-    def launch(self, run: Run) -> None:
+    def describe(self, run: Run) -> str:
+        return shlex.join(node_command(self.hardware(run), "PAYLOAD"))
+
+    def check_package(self, module: str, needed_by: str, extra: str | None = None) -> Iterator[Finding]:
+        """A job installs our extras by itself."""
+        package = module.replace("_", "-")
+        if not (extra or any(line.replace("_", "-").startswith(package) for line in self.requirements)):
+            yield warning(
+                f"{needed_by} needs {package}. Unless the image has it, add backend.requirements=[{package}]."
+            )
+
+    def preflight(self, run: Run, disk_bytes: float) -> None:
+        refuse(self.setting_problems())
+        self.check_plain_secrets()
+
+    def start(self, run: Run) -> None:
         folder, token = run.folder, secrets.token_hex(3)
         remote_folder = folder.read_state()["remote_folder"] or f"{run_slug(run)}-{token}"
-
-        def record(job: Record) -> None:
-            folder.update_state(job={**job, "token": token}, remote_folder=remote_folder)
-
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                self.submit(Submission(run, token, remote_folder, Path(scratch), record))
-        except (InputError, ServiceError) as error:
-            # After a ServiceError a recorded job may exist, and the next command finds out.
+                job = self.hardware(run), self.job_environment(reveal=True), token, remote_folder
+                self.submit(Submission(run, *job, Path(scratch), self.requirements, self.files))
+            if not folder.read_state()["job"]:
+                raise InputError(f"{run.backend.target}.submit recorded no job. It must call submission.record.")
+        except Exception as error:
+            # Only a refusal shows that a recorded job does not exist. Otherwise the next command finds out.
             if isinstance(error, InputError) or not folder.read_state()["job"]:
-                folder.update_state(status="failed", reason=f"not submitted: {error}", phase=None, job=None)
+                reason = redact(f"not submitted: {error}")
+                folder.update_state(status="failed", reason=reason, phase=None, job=None)
             raise
         print(f"Submitted {folder.read_state()['job']['where']}", flush=True)
-        self.attach(run)
 
-    def attach(self, run: Run) -> None:
+    def follow(self, run: Run) -> None:
         if self.wait:
-            self.tracker(run).follow()
+            Tracker(run.folder, self.job(run.folder.read_state()["job"]), self.poll_seconds).follow()
 
-    def tracker(self, run: Run) -> Tracker:
-        return Tracker(run.folder, self.job(run.folder.read_state()["job"]), self.poll_seconds)
+    attach = follow
+
+    def launch(self, run: Run) -> None:
+        self.start(run)
+        self.follow(run)
 
     def job_environment(self, reveal: bool) -> dict[str, str]:
         """The plain variables. Without `reveal`, those of `plain_secrets` are placeholders."""
@@ -109,7 +110,4 @@ class Remote(ABC):
                 print(f"Note: {name} stays here. If the job needs it, set backend.secrets.{name}.", file=sys.stderr)
 
 
-def run_slug(run: Run) -> str:
-    """Fits the rules for names of both services, with room for what they and we append."""
-    words = re.findall(r"[a-z0-9]+", run.folder.path.name.lower())
-    return "-".join(["grpo", *words])[:36].rstrip("-")
+Remote = RemoteBackend

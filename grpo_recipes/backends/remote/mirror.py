@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.backends.remote.job import JobState
+from grpo_recipes.backends.job import JobState
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, read_lines, write_lines, write_text

@@ -3,13 +3,17 @@
 import ast
 import importlib.metadata
 import importlib.util
+import inspect
 import sys
-from collections.abc import Iterable, Iterator
+import typing
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from grpo_recipes.config.targets import locate
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.paths import holds_local_path
 
 _LONGEST_NAME = 255
 
@@ -50,17 +54,29 @@ class OwnCode:
         self.files |= {str(name / file.relative_to(path)): file.resolve() for file in _visible_files(path)}
         return str(name)
 
-    def add_options(self, value: Any) -> Any:
-        """The same options, with the files and folders that they name as the job finds them."""
-        if isinstance(value, dict):
-            return {key: self.add_options(child) for key, child in value.items()}
+    def add_settings(self, value: Any, staying: Sequence[object] = ()) -> Any:
+        """The same settings, with the paths in every section that has a `_target_` as the job finds them."""
         if isinstance(value, list):
-            return [self.add_options(child) for child in value]
-        if not (isinstance(value, str) and _could_be_a_name(value) and value.strip("./~")):
+            return [self.add_settings(child, staying) for child in value]
+        if not isinstance(value, dict) or any(value is section for section in staying):
             return value
-        path = Path(value).expanduser()
-        # A plain word that happens to be a folder's name, such as `data`, is taken as a word.
-        return self.add_path(value) if path.is_file() or ("/" in value and path.is_dir()) else value
+        if _is_section(value):
+            return self.add_options(value)
+        return {key: self.add_settings(child, staying) for key, child in value.items()}
+
+    def add_options(self, value: Any, marked: bool = False) -> Any:
+        """The same options, with the files and folders that they name as the job finds them."""
+        if _is_section(value):
+            self.add_module(value["_target_"])
+            paths = _path_parameters(value["_target_"])
+            return {key: self.add_options(child, key in paths) for key, child in value.items()}
+        if isinstance(value, dict):
+            return {key: self.add_options(child, marked) for key, child in value.items()}
+        if isinstance(value, list):
+            return [self.add_options(child, marked) for child in value]
+        if not (isinstance(value, str) and value):
+            return value
+        return self.add_path(value) if marked or _names_a_path(value) else value
 
     def _follow(self, source: Path, root: Path) -> None:
         try:
@@ -84,6 +100,27 @@ class OwnCode:
                 self.files[str(path)] = path.resolve()
             if (beside / path).is_file():
                 self.files[str((beside / path).relative_to(root))] = beside / path
+
+
+def _is_section(value: object) -> bool:
+    return isinstance(value, dict) and str(value.get("_target_", "")).partition(".")[0].isidentifier()
+
+
+def _path_parameters(name: str) -> set[str]:
+    try:
+        target = locate(name, "")
+        hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) else target, include_extras=True)
+    except (InputError, NameError, TypeError):
+        return set()  # A target among another's options may be one that only the job can import.
+    return {key for key, hint in hints.items() if holds_local_path(hint)} | {"documents"}
+
+
+def _names_a_path(text: str) -> bool:
+    """A plain word that happens to be a folder's name, such as `data`, is taken as a word."""
+    if not (_could_be_a_name(text) and text.strip("./~")):
+        return False
+    path = Path(text).expanduser()
+    return path.is_file() or ("/" in text and path.is_dir())
 
 
 def _pins_from_an_index(name: str, locations: Iterable[Path]) -> list[str]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from grpo_recipes.backends.remote.job import Job
+from grpo_recipes.backends.job import Job
 from grpo_recipes.backends.remote.mirror import Mirror
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.reports.progress import Progress

@@ -1,14 +1,12 @@
 """Finds the role, the bucket and the image in the person's account, and checks that they are there."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, is_denied, open_session
 from grpo_recipes.backends.sagemaker import images
+from grpo_recipes.backends.sagemaker.settings import SageMakerSettings
 from grpo_recipes.core.errors import InputError, refuse
-
-if TYPE_CHECKING:
-    from grpo_recipes.backends.sagemaker.launcher import SageMaker
 
 
 @dataclass(frozen=True)
@@ -25,19 +23,19 @@ class Account:
         return self.session.boto_region_name
 
 
-def open_account(settings: "SageMaker", on_gpu: bool, for_vllm: bool) -> Account:
+def open_account(settings: SageMakerSettings, on_gpu: bool, torch: str | None) -> Account:
     boto = open_session(settings.region)
     with aws_errors():
         number = client(boto, "sts").get_caller_identity()["Account"]
         session = _sdk_session(boto, settings.bucket, f"sagemaker-{boto.region_name}-{number}")
         role = _find_role(session, settings.role)
-        image = images.job_image(settings.image, on_gpu, boto.region_name, number, for_vllm)
+        image = images.job_image(settings.image, on_gpu, boto.region_name, number, torch)
         refuse([*_secret_problems(boto, settings.secrets), *images.mirror_problems(boto, settings.image)])
         _check_bucket(boto, session.default_bucket(), number)
     return Account(session, number, role, image)
 
 
-def offline_account(settings: "SageMaker", on_gpu: bool, region: str, for_vllm: bool) -> Account:
+def offline_account(settings: SageMakerSettings, on_gpu: bool, region: str, torch: str | None) -> Account:
     """Has placeholders for what only AWS knows. Its session sends nothing and stores nothing."""
     import boto3
 
@@ -51,7 +49,7 @@ def offline_account(settings: "SageMaker", on_gpu: bool, region: str, for_vllm: 
     configured = session.sagemaker_config["SageMaker"].get("TrainingJob", {}).get("RoleArn")
     role = settings.role or configured or "<role>"
     arn = role if role.startswith("arn:") else f"arn:aws:iam::<account>:role/{role}"
-    return Account(session, "<account>", arn, images.job_image(settings.image, on_gpu, region, "<account>", for_vllm))
+    return Account(session, "<account>", arn, images.job_image(settings.image, on_gpu, region, "<account>", torch))
 
 
 def _sdk_session(boto: Any, bucket: str | None, default_bucket: str) -> Any:

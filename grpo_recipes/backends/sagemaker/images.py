@@ -13,23 +13,22 @@ from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, is_
 from grpo_recipes.core.errors import InputError, ServiceError
 
 DEFAULT_TORCH, DEFAULT_PYTHON = "2.10.0", "3.13"
-# No vLLM that TRL supports is built for the default image's torch.
-_VLLM_TORCH = "2.11"
 _PRIVATE = re.compile(r"\d{12}\.dkr\.ecr[.-]")
 _REFERENCE = re.compile(r"(?P<name>\w[\w.:/-]*?)(:(?P<tag>\w[\w.-]*))?(@sha256:(?P<digest>[0-9a-f]{64}))?", re.ASCII)
 _PLATFORM = "--platform=linux/amd64"
 
 
-def job_image(image: str | None, on_gpu: bool, region: str, account: str, for_vllm: bool = False) -> str:
+def job_image(image: str | None, on_gpu: bool, region: str, account: str, torch: str | None = None) -> str:
+    """`torch` is the version that the run's packages need, if they need one. AWS's newer images are a new series."""
     if image is None:
         from sagemaker.core import image_uris
 
         try:
             return image_uris.retrieve(
-                "pytorch-amzn2023" if for_vllm else "pytorch",
+                "pytorch-amzn2023" if torch else "pytorch",
                 region,
-                version=_VLLM_TORCH if for_vllm else DEFAULT_TORCH,
-                py_version=None if for_vllm else f"py{DEFAULT_PYTHON.replace('.', '')}",
+                version=torch or DEFAULT_TORCH,
+                py_version=None if torch else f"py{DEFAULT_PYTHON.replace('.', '')}",
                 instance_type="ml.p4d.24xlarge" if on_gpu else "ml.m5.xlarge",
                 image_scope="training",
             )

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from grpo_recipes.backends.job import JobState
 from grpo_recipes.backends.remote.archives import unpack
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, open_session
-from grpo_recipes.backends.remote.job import JobState
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.store.s3 import split_uri
 

@@ -5,25 +5,22 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field
-
+from grpo_recipes.backends.job import Record
 from grpo_recipes.backends.remote.aws import aws_errors, require_sdk
-from grpo_recipes.backends.remote.launcher import Record, Remote, Submission, run_slug
-from grpo_recipes.backends.remote.payload import write_payload
+from grpo_recipes.backends.remote.submission import Submission, run_slug
 from grpo_recipes.backends.sagemaker.account import Account, offline_account, open_account
-from grpo_recipes.backends.sagemaker.instances import instance_hardware
+from grpo_recipes.backends.sagemaker.container import RUN_FOLDER
 from grpo_recipes.backends.sagemaker.job import TrainingJob
 from grpo_recipes.backends.sagemaker.request import Request, create_job
-from grpo_recipes.core.errors import InputError, ServiceError, refuse
-from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.backends.sagemaker.settings import SageMakerSettings
+from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.run.run import Run
-from grpo_recipes.worker.on_sagemaker import INPUTS
 
+_NODE = "grpo_recipes.backends.sagemaker.container.Container"
 _STAND_IN_REGION = "ap-south-2"
 
 
@@ -32,26 +29,8 @@ class _Captured(Exception):
 
 
 @dataclass(kw_only=True)
-class SageMaker(Remote):
-    instance_type: str
-    region: str | None
-    role: str | None
-    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")] | None
-    prefix: Annotated[str, Field(pattern=r"^[\w-][\w./-]{0,199}$")]
-    image: str | None
-    volume_gb: Annotated[int, Field(ge=1, le=16384)]
-    max_hours: Annotated[float, Field(ge=0.01, le=28 * 24)]
-    spot: bool
-    spot_wait_hours: Annotated[float, Field(ge=0)]
-    subnets: Annotated[list[str], Field(max_length=16)]
-    security_groups: Annotated[list[str], Field(max_length=5)]
-    tags: Annotated[dict[str, str], Field(max_length=50)]
+class SageMaker(SageMakerSettings):
     _account: Account = field(init=False, repr=False)
-
-    def hardware(self, run: Run) -> Hardware:
-        refuse([*self.setting_problems(), *self._limit_problems(run)])
-        hardware = instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes)
-        return replace(hardware, disk_gb=self.volume_gb)
 
     def describe(self, run: Run) -> str:
         require_sdk()
@@ -69,17 +48,10 @@ class SageMaker(Remote):
             for name in ("code/job.py", "code/requirements.txt", "train/run.json", *["model/weights"] * has_weights):
                 Path(scratch, name).parent.mkdir(exist_ok=True)
                 Path(scratch, name).touch()
-            create_job(
-                self,
-                offline_account(self, bool(hardware.gpu), region or _STAND_IN_REGION, bool(run.vllm_mode)),
-                hardware,
-                Path(scratch),
-                name=f"{run_slug(run)}-<id>",
-                token="<id>",
-                remote_folder=f"{run_slug(run)}-<id>",
-                environment=self.job_environment(reveal=False),
-                before_sending=capture,
-            )
+            account = offline_account(self, bool(hardware.gpu), region or _STAND_IN_REGION, _torch_version(run))
+            environment, name = self.job_environment(reveal=False), f"{run_slug(run)}-<id>"
+            submission = Submission(run, hardware, environment, "<id>", name, Path(scratch))
+            create_job(self, account, submission, Path(scratch), before_sending=capture)
         text = json.dumps(requests[0], indent=2)
         if region:
             return text
@@ -88,14 +60,14 @@ class SageMaker(Remote):
         return (text if self.image else text.replace(registry, "<registry>")).replace(_STAND_IN_REGION, "<region>")
 
     def preflight(self, run: Run, disk_bytes: float) -> None:
-        self.check_plain_secrets()
+        super().preflight(run, disk_bytes)
         with _quiet_sdk():
-            self._account = open_account(self, on_gpu=bool(self.hardware(run).gpu), for_vllm=bool(run.vllm_mode))
+            self._account = open_account(self, bool(self.hardware(run).gpu), _torch_version(run))
 
     def submit(self, submission: Submission) -> None:
-        run, region = submission.run, self._account.region
-        job = {"service": "sagemaker", "region": region, "secrets": self.secrets}
-        payload = write_payload(self, submission, INPUTS, job, ["boto3"] if self.secrets else [])
+        region = self._account.region
+        options = {"run_folder": RUN_FOLDER, "region": region, "secrets": self.secrets}
+        payload = submission.payload(_NODE, options, ["boto3"] if self.secrets else [])
         records: list[Record] = []
 
         def record(request: Request) -> None:
@@ -109,17 +81,7 @@ class SageMaker(Remote):
 
         try:
             with _quiet_sdk(), aws_errors():
-                create_job(
-                    self,
-                    self._account,
-                    self.hardware(run),
-                    payload,
-                    name=f"{run_slug(run)}-{submission.token}",
-                    token=submission.token,
-                    remote_folder=submission.remote_folder,
-                    environment=self.job_environment(reveal=True),
-                    before_sending=record,
-                )
+                create_job(self, self._account, submission, payload, before_sending=record)
         except (InputError, ServiceError) as error:
             # A retry after a lost reply is refused because of the job that the first try created.
             if not records or not self._exists(records[0], error):
@@ -134,22 +96,9 @@ class SageMaker(Remote):
         except InputError:
             raise ServiceError(f"{error} Whether the job exists is unknown. Repeat the command to find out.") from None
 
-    def _limit_problems(self, run: Run) -> Iterator[str]:
-        environment = self.job_environment(reveal=False)
-        if len(environment) > 100:
-            yield f"backend.env: SageMaker takes 100 variables, and the job has {len(environment)}. Remove some."
-        for name, value in environment.items():
-            if max(len(name), len(value)) > 512:
-                yield f"backend.env.{name[:40]}: SageMaker takes 512 characters. Send a file with backend.files."
-        for name, value in self.tags.items():
-            if len(name) > 128 or len(value) > 256 or name.lower().startswith("aws:"):
-                yield f"backend.tags.{name[:40]}: AWS takes 128 characters, not `aws:`, for a key and 256 for a value."
-        if bool(self.subnets) != bool(self.security_groups):
-            yield "backend.subnets and backend.security_groups go together. Set both, or neither."
-        if self.spot and run.trainer.get("save_strategy") == "no":
-            yield "backend.spot=true with trainer.save_strategy=no starts again at each interruption. Save steps."
-        if run.trainer.get("save_total_limit") == 1:
-            yield "trainer.save_total_limit=1 deletes a checkpoint before the next has reached S3. Set it to 2 or more."
+
+def _torch_version(run: Run) -> str | None:
+    return "2.11" if run.vllm_mode else None
 
 
 @contextmanager

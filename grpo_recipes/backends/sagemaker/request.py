@@ -3,16 +3,14 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unittest.mock import patch
 
+from grpo_recipes.backends.remote.submission import Submission
 from grpo_recipes.backends.sagemaker.account import Account
-from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.backends.sagemaker.container import CHECKPOINTS, INPUTS
+from grpo_recipes.backends.sagemaker.settings import SageMakerSettings
 from grpo_recipes.store.events import marker
-from grpo_recipes.worker.on_sagemaker import CHECKPOINTS, INPUTS
-
-if TYPE_CHECKING:
-    from grpo_recipes.backends.sagemaker.launcher import SageMaker
 
 Request = dict[str, Any]
 
@@ -24,15 +22,10 @@ _EVENT = "before-parameter-build.sagemaker.CreateTrainingJob"
 
 
 def create_job(
-    settings: "SageMaker",
+    settings: SageMakerSettings,
     account: Account,
-    hardware: Hardware,
+    submission: Submission,
     payload: Path,
-    *,
-    name: str,
-    token: str,
-    remote_folder: str,
-    environment: dict[str, str],
     before_sending: Callable[[Request], None],
 ) -> None:
     from sagemaker.core.shapes import MetricDefinition
@@ -46,7 +39,7 @@ def create_job(
         params["AlgorithmSpecification"]["ContainerEntrypoint"].insert(0, "/bin/bash")
         before_sending(params)
 
-    session, key = account.session, f"{settings.prefix.strip('/')}/{remote_folder}"
+    session, key = account.session, f"{settings.prefix.strip('/')}/{submission.remote_folder}"
     home = "/".join(filter(None, ["s3:/", session.default_bucket(), session.default_bucket_prefix, key]))
     seconds = round(settings.max_hours * 3600)
     waiting = {"max_wait_time_in_seconds": seconds + round(settings.spot_wait_hours * 3600)} if settings.spot else {}
@@ -57,15 +50,15 @@ def create_job(
         trainer = ModelTrainer(
             sagemaker_session=session,
             role=account.role,
-            base_job_name=name,
+            base_job_name=submission.name,
             training_image=account.image,
             source_code=configs.SourceCode(
                 source_dir=str(payload / "code"), requirements="requirements.txt", entry_script="job.py"
             ),
-            distributed=Torchrun(process_count_per_node=hardware.processes),
+            distributed=Torchrun(process_count_per_node=submission.hardware.processes),
             compute=configs.Compute(
                 instance_type=settings.instance_type,
-                instance_count=hardware.nodes,
+                instance_count=submission.hardware.nodes,
                 volume_size_in_gb=settings.volume_gb,
                 volume_kms_key_id=storage.get("ResourceConfig", {}).get("VolumeKmsKeyId"),
                 enable_managed_spot_training=settings.spot,
@@ -77,12 +70,13 @@ def create_job(
                 s3_output_path=home, kms_key_id=storage.get("OutputDataConfig", {}).get("KmsKeyId")
             ),
             checkpoint_config=configs.CheckpointConfig(s3_uri=f"{home}/checkpoints", local_path=CHECKPOINTS),
-            environment=environment,
+            environment=submission.environment,
             tags=[configs.Tag(key=key, value=value) for key, value in settings.tags.items()] or None,
         )
+    step = f"{marker(submission.token)}step"
     trainer.with_metric_definitions(
         [
-            MetricDefinition(name=metric.replace("/", ":"), regex=f'{marker(token)}step .*"{metric}": ([-+0-9.e]+)')
+            MetricDefinition(name=metric.replace("/", ":"), regex=f'{step} .*"{metric}": ([-+0-9.e]+)')
             for metric in _METRICS
         ]
     )

@@ -13,6 +13,7 @@ from typing import Any
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.compose import CONF, compose_config, hydra_errors, hydra_overrides
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import redact
@@ -96,7 +97,7 @@ def _open(path: Path) -> SweepFolder:
 def _check_search(points: Points, overrides: list[str]) -> None:
     """A search's points depend on the results, so each end and each choice is checked in their place."""
     first = points.compose(first_point(overrides), SweepFolder(points.sweep.path))
-    if first.backend.dry_run or not getattr(first.build_launcher(), "wait", True):
+    if first.backend.dry_run or not backend_of(first).wait:
         raise InputError("A search needs each point's result. Leave out backend.dry_run and backend.wait=false.")
     with tempfile.TemporaryDirectory() as scratch:
         plans = points.plan_all(list(corner_points(overrides)), SweepFolder(Path(scratch)))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from grpo_recipes.backends.remote.launcher import Remote
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.launch.execute import checked_plan
 from grpo_recipes.launch.plan import Plan
@@ -52,8 +52,7 @@ class Points:
         if not any(has_active_job(plan.run) for plan in plans):
             waiting = {repr(plan.run.backend): plan for plan in plans if not is_done(plan)}
             for plan in waiting.values():
-                if isinstance(launcher := plan.run.build_launcher(), Remote):
-                    launcher.preflight(plan.run, plan.estimate.disk)
+                backend_of(plan.run).preflight(plan.run, plan.estimate.disk)
         return plans
 
 

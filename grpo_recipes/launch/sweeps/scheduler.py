@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from grpo_recipes.backends import control
-from grpo_recipes.backends.remote.launcher import Remote
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.secrets import redact
@@ -39,17 +39,15 @@ class Scheduler:
         self._poll()
         for plan in plans:
             self._offer_baseline(plan)
-        waits = True
+        waits = all(backend_of(plan.run).wait for plan in plans)
         for plan in {plan.run.folder.path: plan for plan in plans}.values():
-            launcher, folder = plan.run.build_launcher(), plan.run.folder
-            if isinstance(launcher, Remote):
-                waits = launcher.wait
+            folder = plan.run.folder
             if is_done(plan):
                 print(f"{folder.path.name}: finished already.", flush=True)
                 self.results[folder.path] = folder.result()
             elif has_active_job(plan.run) or folder.path in self.results:
                 self.results[folder.path] = folder.result()
-            elif not isinstance(launcher, Remote) or self._find_room(plan.run.backend.max_parallel, waits):
+            elif self._find_room(plan.run.backend.max_parallel, waits):
                 self._start(plan)
             else:
                 self.left_waiting += 1

@@ -5,29 +5,25 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.s3 import patient_config
+from grpo_recipes.worker.remote import Node
 
 INPUTS = "/opt/ml/input/data"
 CHECKPOINTS = "/opt/ml/checkpoints"
+RUN_FOLDER = "/tmp/grpo-recipes/run"
 _OUTPUT = Path("/opt/ml/output")
 _MODEL = Path("/opt/ml/model")
 
 
-class Container:
-    def __init__(self, job: dict[str, Any]) -> None:
-        self.folder = RunFolder(Path("/tmp/grpo-recipes/run"))
-        self._job = job
-
+class Container(Node):
     def enter(self) -> None:
         os.environ["GRPO_RECIPES_DISK_PER_NODE"] = "1"
-        for variable, secret in self._job["secrets"].items():
-            os.environ[variable] = _read_secret(variable, secret, self._job["region"])
+        for variable, secret in self.job["secrets"].items():
+            os.environ[variable] = _read_secret(variable, secret, self.job["region"])
 
-    def receive(self, inputs: Path) -> None:
+    def receive(self) -> None:
         for path in (self.folder.path, Path(CHECKPOINTS)):
             path.mkdir(parents=True, exist_ok=True)
         if not self.folder.checkpoints.is_symlink():

@@ -1,0 +1,76 @@
+"""What a remote backend is handed to start one job."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.remote.payload import lay_out_payload
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
+
+_FREE_PORT = "127.0.0.1:0"
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One attempt at a run. All attempts have one `remote_folder`, which is how a later one finds the checkpoints.
+
+    `environment` holds the job's plain variables, and `scratch` is a folder that is deleted after `submit`.
+    """
+
+    run: Run
+    hardware: Hardware
+    environment: dict[str, str]
+    token: str
+    remote_folder: str
+    scratch: Path
+    requirements: Sequence[str] = ()
+    files: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{run_slug(self.run)}-{self.token}"
+
+    def payload(
+        self,
+        node: str = "grpo_recipes.worker.remote.Node",
+        options: Mapping[str, Any] | None = None,
+        requirements: Sequence[str] = (),
+        with_data: bool = True,
+    ) -> Path:
+        """A folder with all that the job needs. Its large files are links, which a copy must follow.
+
+        Each worker builds the class `node` from `options`, and `requirements` are the packages that this class needs.
+        """
+        root, job = self.scratch / "payload", {**(options or {}), "node": node, "token": self.token}
+        lay_out_payload(root, self.run, job, requirements, self.requirements, self.files, with_data)
+        return root
+
+    def command(self, payload: str | Path, rendezvous: str = _FREE_PORT) -> list[str]:
+        return node_command(self.hardware, payload, rendezvous)
+
+    def record(self, job: Record) -> None:
+        """Call it before the job is created, so that a lost reply or a kill cannot leave a job that nobody knows of."""
+        job = {"name": self.name, "where": f"the job {self.name}", **job, "token": self.token}
+        # With these, the verbs find a person's own backend from any folder, and without --config-dir.
+        folders = filter(None, (".", self.run.origin.config_dir))
+        job["import_path"] = [str(Path(folder).expanduser().resolve()) for folder in folders]
+        self.run.folder.update_state(job=job, remote_folder=self.remote_folder)
+
+
+def node_command(hardware: Hardware, payload: str | Path, rendezvous: str = _FREE_PORT) -> list[str]:
+    """Installs the requirements and starts one node's workers. Several nodes meet at `rendezvous`, HOST:PORT of one."""
+    torchrun: dict[str, object] = {"NNODES": hardware.nodes, "NPROC_PER_NODE": hardware.processes}
+    torchrun |= {"RDZV_BACKEND": "c10d", "RDZV_ENDPOINT": rendezvous}
+    torchrun |= {"LOCAL_ADDR": "127.0.0.1"} if hardware.nodes == 1 else {}
+    scripts = ["bash", f"{payload}/code/start.sh", "bash", f"{payload}/code/pod.sh"]
+    return ["env", *(f"PET_{name}={value}" for name, value in torchrun.items()), *scripts]
+
+
+def run_slug(run: Run) -> str:
+    """Fits the services' rules for names, with room for what they and we append."""
+    words = re.findall(r"[a-z0-9]+", run.folder.path.name.lower())
+    return "-".join(["grpo", *words])[:36].rstrip("-")

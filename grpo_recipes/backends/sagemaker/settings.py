@@ -1,0 +1,52 @@
+"""The settings of `backend=sagemaker`, and SageMaker's limits on them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import Field
+
+from grpo_recipes.backends.remote.launcher import RemoteBackend
+from grpo_recipes.backends.sagemaker.instances import instance_hardware
+from grpo_recipes.core.errors import refuse
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
+
+
+@dataclass(kw_only=True)
+class SageMakerSettings(RemoteBackend):
+    instance_type: str
+    region: str | None
+    role: str | None
+    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")] | None
+    prefix: Annotated[str, Field(pattern=r"^[\w-][\w./-]{0,199}$")]
+    image: str | None
+    volume_gb: Annotated[int, Field(ge=1, le=16384)]
+    max_hours: Annotated[float, Field(ge=0.01, le=28 * 24)]
+    spot: bool
+    spot_wait_hours: Annotated[float, Field(ge=0)]
+    subnets: Annotated[list[str], Field(max_length=16)]
+    security_groups: Annotated[list[str], Field(max_length=5)]
+    tags: Annotated[dict[str, str], Field(max_length=50)]
+
+    def hardware(self, run: Run) -> Hardware:
+        refuse([*self.setting_problems(), *self._limit_problems(run)])
+        hardware = instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes)
+        return replace(hardware, disk_gb=self.volume_gb)
+
+    def _limit_problems(self, run: Run) -> Iterator[str]:
+        environment = self.job_environment(reveal=False)
+        if len(environment) > 100:
+            yield f"backend.env: SageMaker takes 100 variables, and the job has {len(environment)}. Remove some."
+        for name, value in environment.items():
+            if max(len(name), len(value)) > 512:
+                yield f"backend.env.{name[:40]}: SageMaker takes 512 characters. Send a file with backend.files."
+        for name, value in self.tags.items():
+            if len(name) > 128 or len(value) > 256 or name.lower().startswith("aws:"):
+                yield f"backend.tags.{name[:40]}: AWS takes 128 characters, not `aws:`, for a key and 256 for a value."
+        if bool(self.subnets) != bool(self.security_groups):
+            yield "backend.subnets and backend.security_groups go together. Set both, or neither."
+        if self.spot and run.trainer.get("save_strategy") == "no":
+            yield "backend.spot=true with trainer.save_strategy=no starts again at each interruption. Save steps."
+        if run.trainer.get("save_total_limit") == 1:
+            yield "trainer.save_total_limit=1 deletes a checkpoint before the next has reached S3. Set it to 2 or more."
