@@ -1,12 +1,12 @@
-"""Marks a target's parameter that names a file or a folder, so that a remote job is sent it."""
+"""Mark a target's parameter that names a file, a folder or a module, so that a remote job is sent it."""
 
 import typing
 from typing import Annotated
 
-_TRAVELS = "sent to remote jobs"
-LocalPath = Annotated[str, _TRAVELS]
+LocalPath = Annotated[str, "a file or a folder of this machine"]
+ModuleName = Annotated[str, "may be a module's import path"]
 
 
-def holds_local_path(annotation: object) -> bool:
-    """Also true of `LocalPath | None` and `list[LocalPath]`."""
-    return annotation is _TRAVELS or any(map(holds_local_path, typing.get_args(annotation)))
+def holds(annotation: object, marker: object) -> bool:
+    """Also true of `marker | None` and `list[marker]`."""
+    return annotation == marker or any(holds(part, marker) for part in typing.get_args(annotation))

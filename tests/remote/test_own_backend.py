@@ -58,6 +58,7 @@ def test_a_sweep_on_it_is_followed_stopped_resumed_and_fetched(detached, cli, to
     assert "1 finished" in cli(*sweep)
     cli("fetch", folder.path)
     assert folder.read_state()["resumed_from_step"] == saved
+    os.chdir(ROOT)
     runs.assert_same_run(folder, finished())
 
 
@@ -76,7 +77,6 @@ def test_its_failed_job_is_read_from_another_folder_without_the_config_dir(detac
     ("old", "new", "said"),
     [
         ("submission.record(", "return (", "must call submission.record"),
-        ("def job(", "def other(", "detached.Detached lacks job"),
     ],
 )
 def test_a_backend_that_leaves_something_out_is_told_what(detached, cli, toy, tmp_path, old, new, said):

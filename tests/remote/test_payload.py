@@ -94,9 +94,15 @@ def test_the_guard_tells_loopback_from_everything_else():
 
 
 def test_every_section_with_a_target_sends_its_module_and_its_marked_paths(tmp_path, monkeypatch):
-    stage = "from grpo_recipes.core.paths import LocalPath\n"
-    stage += "class Stage:\n    def __init__(self, notes: list[LocalPath] | None, word: str, teacher: dict): ..."
-    files = {"my_stage.py": stage, "my_teacher.py": "import only_in_the_job", "my_backend.py": "", "notes/a.txt": ""}
+    stage = "from grpo_recipes.core.paths import LocalPath, ModuleName\n"
+    stage += "class Stage:\n    def __init__(self, notes: list[LocalPath] | None, task: ModuleName, **more): ..."
+    files = {
+        "my_stage.py": stage,
+        "my_teacher.py": "import only_in_the_job",
+        "my_backend.py": "",
+        "notes/a.txt": "",
+        "my_task.py": "",
+    }
     for name, text in (files | {"word/b.txt": ""}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -106,6 +112,7 @@ def test_every_section_with_a_target_sends_its_module_and_its_marked_paths(tmp_p
         "_target_": "my_stage.Stage",
         "notes": ["notes"],
         "word": "word",
+        "task": "my_task",
         "teacher": {"_target_": "my_teacher.f"},
     }
     settings = {"method": {"stages": {"a": section}}, "backend": {"_target_": "my_backend.B"}, "output_dir": "./word"}

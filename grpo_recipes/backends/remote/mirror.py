@@ -79,7 +79,8 @@ class Mirror:
         if status == "stopped" or (status == "finished" and job.stage != "failed"):
             return status, reason
         if job.stage == "completed":
-            return "failed", "the job completed, but neither its log nor its results can be read from here"
+            unread = "the job completed, but neither its log nor its results can be read from here"
+            return "failed", "; ".join(filter(None, [unread, job.detail]))
         if job.stage in ("stopped", "missing"):
             return "stopped", f"interrupted: {job.detail}"
         return "failed", job.detail

@@ -13,7 +13,7 @@ from typing import Any
 
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.paths import holds_local_path
+from grpo_recipes.core.paths import LocalPath, ModuleName, holds
 
 _LONGEST_NAME = 255
 
@@ -64,19 +64,21 @@ class OwnCode:
             return self.add_options(value)
         return {key: self.add_settings(child, staying) for key, child in value.items()}
 
-    def add_options(self, value: Any, marked: bool = False) -> Any:
+    def add_options(self, value: Any, hint: object = None) -> Any:
         """The same options, with the files and folders that they name as the job finds them."""
         if _is_section(value):
             self.add_module(value["_target_"])
-            paths = _path_parameters(value["_target_"])
-            return {key: self.add_options(child, key in paths) for key, child in value.items()}
+            hints = _annotations(value["_target_"]) | {"documents": LocalPath}
+            return {key: self.add_options(child, hints.get(key)) for key, child in value.items()}
         if isinstance(value, dict):
-            return {key: self.add_options(child, marked) for key, child in value.items()}
+            return {key: self.add_options(child, hint) for key, child in value.items()}
         if isinstance(value, list):
-            return [self.add_options(child, marked) for child in value]
+            return [self.add_options(child, hint) for child in value]
         if not (isinstance(value, str) and value):
             return value
-        return self.add_path(value) if marked or _names_a_path(value) else value
+        if holds(hint, ModuleName):
+            self.add_module(value)
+        return self.add_path(value) if holds(hint, LocalPath) or _names_a_path(value) else value
 
     def _follow(self, source: Path, root: Path) -> None:
         try:
@@ -106,13 +108,12 @@ def _is_section(value: object) -> bool:
     return isinstance(value, dict) and str(value.get("_target_", "")).partition(".")[0].isidentifier()
 
 
-def _path_parameters(name: str) -> set[str]:
+def _annotations(name: str) -> dict[str, Any]:
     try:
         target = locate(name, "")
-        hints = typing.get_type_hints(target.__init__ if inspect.isclass(target) else target, include_extras=True)
+        return typing.get_type_hints(target.__init__ if inspect.isclass(target) else target, include_extras=True)
     except (InputError, NameError, TypeError):
-        return set()  # A target among another's options may be one that only the job can import.
-    return {key for key, hint in hints.items() if holds_local_path(hint)} | {"documents"}
+        return {}  # A target among another's options may be one that only the job can import.
 
 
 def _names_a_path(text: str) -> bool:
