@@ -49,7 +49,7 @@ def test_without_storage_large_data_loads_in_the_pod_and_results_come_through_th
     (on_claim,) = cluster.claim.glob("grpo-recipes/*/run")
     for file in folder.results:
         assert file.read_text() == (on_claim / file.name).read_text()
-    assert f"{on_claim.relative_to(cluster.claim)}/model on the claim" in cli("fetch", folder.path, status=2)
+    assert f"{on_claim.relative_to(cluster.claim)}/model on the PVC" in cli("fetch", folder.path, status=2)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -152,8 +152,7 @@ def job(cluster, cli, toy):
     return cluster.list("trainjobs")[0]
 
 
-def test_each_log_line_of_each_pod_comes_once(cluster, job, folder, monkeypatch):
-    monkeypatch.setattr("grpo_recipes.backends.kubeflow.cluster.PAGE_SIZE", 1)
+def test_each_log_line_of_each_pod_comes_once(cluster, job, folder):
     pods = [cluster.add_pod(job, index, [f"pod {index}"]) for index in range(2)]
     reader = TrainJob(folder.read_state()["job"])
     assert sorted(reader.new_lines()) == ["pod 0", "pod 1"]

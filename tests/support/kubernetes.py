@@ -110,7 +110,8 @@ class ApiServer:
         class Kubelet(QuietHandler):
             def do_GET(self):
                 url = urlsplit(self.path)
-                since = parse_qs(url.query).get("sinceTime", [""])[0].rstrip("Z")
+                age = datetime.timedelta(seconds=int(parse_qs(url.query).get("sinceSeconds", [10**6])[0]))
+                since = (datetime.datetime.now(datetime.UTC) - age).isoformat()
                 lines = [line for line in logs[url.path.split("/")[3]] if line >= since]
                 self.answer(200, "".join(lines).encode(), {})
 

@@ -1,17 +1,20 @@
-"""Talks to a Kubernetes API server, with retries, and words its refusals."""
+"""Connects the Kubernetes client, retries its calls, and words the cluster's refusals."""
 
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
 
-TRAINER_API = "trainer.kubeflow.org/v1alpha1"
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
+
+Reply = TypeVar("Reply")
+TRAINER_API = ("trainer.kubeflow.org", "v1alpha1")
 PAUSES = (0.2, 0.5, 1, 2, 4, 8, 15)
-PAGE_SIZE = 200
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _LOG_IN = "Log in with `oc login` or your cloud's command, or set KUBECONFIG or backend.context."
 
@@ -26,65 +29,44 @@ class Refusal(InputError):
 class Cluster:
     def __init__(self, context: str | None, namespace: str | None) -> None:
         refuse(missing_extra("kubernetes", "kubeflow", "backend=kubeflow"))
-        self._client, self.context, own_namespace = _connect(context)
+        from kubernetes.client import CoreV1Api, CustomObjectsApi
+
+        client, self.context, own_namespace = _connect(context)
+        self.core, self.custom = CoreV1Api(client), CustomObjectsApi(client)
         self.namespace = namespace or own_namespace
+        # The first arguments of every call about a TrainJob.
+        self.train_jobs = (*TRAINER_API, self.namespace, "trainjobs")
 
-    def path(self, plural: str, name: str = "") -> str:
-        api = f"/apis/{TRAINER_API}" if "train" in plural else "/api/v1"
-        scope = "" if plural.startswith("cluster") else f"/namespaces/{self.namespace}"
-        return f"{api}{scope}/{plural}/{name}".rstrip("/")
 
-    def find(self, plural: str, name: str) -> dict[str, Any] | None:
+def call(method: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
+    """The client's own retries cover neither a write nor a reply that breaks off."""
+    from kubernetes.client import ApiException
+    from urllib3.exceptions import HTTPError
+
+    for pause in (*PAUSES, 0):
         try:
-            return json.loads(self.request("GET", self.path(plural, name)))
-        except Refusal as refusal:
-            if refusal.status == 404:
-                return None
+            return method(*arguments, _request_timeout=(10, 120), **options)
+        except ApiException as error:
+            trouble = _message(error.body or error.reason)
+            if 0 < error.status < 500 and error.status != 429:
+                raise Refusal(error.status, trouble) from None
+        except (HTTPError, OSError) as error:
+            trouble = first_line(error)
+        time.sleep(pause)
+    raise ServiceError(f"The cluster did not answer, also after retries ({trouble}). Check the connection.")
+
+
+def call_unless(status: int, method: Callable[..., Reply], *arguments: object, **options: object) -> Reply | None:
+    """Returns None where the cluster refuses with this status, such as 404 for an object that is absent."""
+    try:
+        return call(method, *arguments, **options)
+    except Refusal as refusal:
+        if refusal.status != status:
             raise
-
-    def items(self, plural: str, **query: str) -> Iterator[dict[str, Any]]:
-        while True:
-            page = json.loads(self.request("GET", self.path(plural), limit=str(PAGE_SIZE), **query))
-            yield from page["items"]
-            if not (position := page["metadata"].get("continue")):
-                return
-            query["continue"] = position
-
-    def create(self, plural: str, body: dict[str, Any], **query: str) -> dict[str, Any]:
-        """Our names are unique, so an object that exists already is from a try whose reply was lost."""
-        try:
-            return json.loads(self.request("POST", self.path(plural), body, fieldValidation="Strict", **query))
-        except Refusal as refusal:
-            if refusal.status == 409 and (created := self.find(plural, body["metadata"]["name"])):
-                return created
-            raise
-
-    def request(self, method: str, path: str, body: Any = None, **query: str) -> str:
-        from kubernetes.client import ApiException
-        from urllib3.exceptions import HTTPError
-
-        headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
-        for pause in (*PAUSES, None):
-            try:
-                call = self._client.param_serialize(
-                    method, path, None, list(query.items()), dict(headers), body, auth_settings=["BearerToken"]
-                )
-                reply = self._client.call_api(*call, _request_timeout=(10, 120))
-                text = reply.read().decode(errors="replace")
-            except (HTTPError, ApiException, OSError) as error:
-                trouble = first_line(error)
-            else:
-                if reply.status < 300:
-                    return text
-                trouble = _message(text)
-                if reply.status < 500 and reply.status != 429:
-                    raise Refusal(reply.status, trouble)
-            if pause:
-                time.sleep(pause)
-        raise ServiceError(f"The cluster did not answer, also after retries ({trouble}). Check the connection.")
+        return None
 
 
-def _connect(context: str | None) -> tuple[Any, str | None, str]:
+def _connect(context: str | None) -> tuple["ApiClient", str | None, str]:
     import yaml
     from kubernetes import client, config
 

@@ -1,56 +1,26 @@
 """Runs the workers as a TrainJob of Kubeflow Trainer."""
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import Field
 
+from grpo_recipes.backends.job import Record
 from grpo_recipes.backends.kubeflow import delivery, manifest
-from grpo_recipes.backends.kubeflow.cluster import Cluster, Refusal
+from grpo_recipes.backends.kubeflow.cluster import Cluster, Refusal, call, call_unless
 from grpo_recipes.backends.kubeflow.job import TrainJob
 from grpo_recipes.backends.kubeflow.preflight import check_cluster
-from grpo_recipes.backends.remote.launcher import Record, Remote, Submission, run_slug
+from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
+from grpo_recipes.backends.remote.submission import Submission, run_slug
 from grpo_recipes.core.errors import InputError, missing_extra, refuse
-from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
-
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
-_SET_BY_CONTROLLER = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 
 
 @dataclass(kw_only=True)
-class Kubeflow(Remote):
-    context: str | None
-    namespace: Name | None
-    runtime: Name
-    runtime_kind: Literal["ClusterTrainingRuntime", "TrainingRuntime"]
-    patch_form: Literal["auto", "runtimePatches", "podTemplateOverrides"]
-    image: str | None
-    pull_secrets: list[Name]
-    gpus: Annotated[int, Field(ge=0)]
-    gpu_resource: str
-    cpus: Annotated[str, Field(pattern=r"^\d+(\.\d+)?m?$")]
-    memory: Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
-    node_selector: dict[str, str]
-    tolerations: list[dict[str, Any]]
-    queue: Name | None
-    service_account: Name | None
-    grace_seconds: Annotated[int, Field(ge=0)]
-    claim: Name
-    mount: str | None
-    storage: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None
-    storage_endpoint: Annotated[str, Field(pattern=r"^https?://")] | None
+class Kubeflow(KubeflowSettings):
     _cluster: Cluster = field(init=False, repr=False)
     _form: str = field(init=False, repr=False)
-
-    def hardware(self, run: Run) -> Hardware:
-        refuse([*self.setting_problems(), *self._own_problems(run)])
-        return Hardware(run.backend.processes or self.gpus or 1, run.backend.nodes, "GPU" if self.gpus else None)
 
     def describe(self, run: Run) -> str:
         name, form = f"{run_slug(run)}-<id>", self._forms()[0]
@@ -59,24 +29,23 @@ class Kubeflow(Remote):
         )
         objects = [manifest.train_job(self, self.hardware(run), place, self.job_environment(reveal=False))]
         if not self.mount:
-            objects.append(manifest.config_map(place, b""))
-            objects[1]["binaryData"] = dict.fromkeys(objects[1]["binaryData"], "<package, config and data>")
+            objects.append(manifest.config_map(place, "<package, config and data>"))
         return yaml.safe_dump_all(objects, sort_keys=False, width=200)
 
     def preflight(self, run: Run, disk_bytes: float) -> None:
-        self.check_plain_secrets()
+        super().preflight(run, disk_bytes)
         refuse(missing_extra("boto3", "kubeflow", "backend.storage") if self.storage else [])
         if self.mount and not Path(self.mount).expanduser().is_dir():
-            raise InputError(f"backend.mount={self.mount}: no such folder. Name the folder where the claim is mounted.")
+            raise InputError(f"backend.mount={self.mount}: no such folder. Name the folder where the PVC is mounted.")
         self._cluster = Cluster(self.context, self.namespace)
-        check_cluster(self._cluster, self, run.backend.nodes, 0 if "disk" in run.check.ignore else disk_bytes)
+        check_cluster(self._cluster, self, run, 0 if "disk" in run.check.ignore else disk_bytes)
         # Reading the CRD needs a cluster-wide permission. A trial needs none, and also asks the webhooks.
         for form in self._forms():
             self._form = form
             place = manifest.Placement(f"{run_slug(run)}-trial", self._cluster.namespace, manifest.UNPACKED, self._form)
             trial = manifest.train_job(self, self.hardware(run), place, self.job_environment(reveal=False))
             try:
-                self._cluster.create("trainjobs", trial, dryRun="All")
+                self._create(trial, dry_run="All")
                 return
             except Refusal as refusal:
                 if f'unknown field "spec.{self._form}"' not in refusal.said:
@@ -87,37 +56,39 @@ class Kubeflow(Remote):
         )
 
     def submit(self, submission: Submission) -> None:
-        run, cluster, name = submission.run, self._cluster, f"{run_slug(submission.run)}-{submission.token}"
+        core, namespace, name = self._cluster.core, self._cluster.namespace, submission.name
         inputs = delivery.inputs_path(self, submission.remote_folder, submission.token)
-        place = manifest.Placement(name, cluster.namespace, inputs, self._form)
-        job = manifest.train_job(self, self.hardware(run), place, self.job_environment(reveal=True))
+        place = manifest.Placement(name, namespace, inputs, self._form)
         # The ConfigMap comes first: a job without it would hold its GPUs and wait.
         if archive := delivery.deliver(self, submission):
-            cluster.create("configmaps", manifest.config_map(place, archive))
-        submission.record(self._record(submission, name))
+            call_unless(409, core.create_namespaced_config_map, namespace, manifest.config_map(place, archive))
+        submission.record(self._record(submission))
         try:
-            created = cluster.create("trainjobs", job)
+            self._create(manifest.train_job(self, submission.hardware, place, submission.environment))
         except Refusal:
             with suppress(Refusal):
-                cluster.request("DELETE", cluster.path("configmaps", name))
+                call(core.delete_namespaced_config_map, name, namespace)
             raise
         if archive:
-            owner = {key: job[key] for key in ("apiVersion", "kind")} | {
-                "name": name,
-                "uid": created["metadata"]["uid"],
-            }
             # The job runs either way. Without its owner, the ConfigMap only outlives it.
             with suppress(Refusal):
-                cluster.request("PATCH", cluster.path("configmaps", name), {"metadata": {"ownerReferences": [owner]}})
+                job = call(self._cluster.custom.get_namespaced_custom_object, *self._cluster.train_jobs, name)
+                owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name}
+                owners = [owner | {"uid": job["metadata"]["uid"]}]
+                call(core.patch_namespaced_config_map, name, namespace, {"metadata": {"ownerReferences": owners}})
 
     def job(self, record: Record) -> TrainJob:
         return TrainJob(record)
 
-    def _record(self, submission: Submission, name: str) -> Record:
-        folder, namespace = f"{delivery.claim_folder(submission.remote_folder)}/run", self._cluster.namespace
+    def _create(self, job: manifest.Manifest, dry_run: str | None = None) -> None:
+        """Our names are unique, so a conflict (409) means that an earlier try arrived and its reply was lost."""
+        create = self._cluster.custom.create_namespaced_custom_object
+        call_unless(409, create, *self._cluster.train_jobs, job, field_validation="Strict", dry_run=dry_run)
+
+    def _record(self, submission: Submission) -> Record:
+        folder, namespace = f"{delivery.pvc_folder(submission.remote_folder)}/run", self._cluster.namespace
         return {
             "service": "kubeflow",
-            "name": name,
             "context": self._cluster.context,
             "namespace": namespace,
             "queue": self.queue,
@@ -126,19 +97,8 @@ class Kubeflow(Remote):
             "mount": self.mount and str(Path(self.mount).expanduser().absolute()),
             "storage": delivery.storage_uri(self, submission),
             "storage_endpoint": self.storage_endpoint,
-            "where": f"the TrainJob {name} in the namespace {namespace}\n  {folder} on the claim {self.claim}",
+            "where": f"the TrainJob {submission.name} in the namespace {namespace}\n  {folder} on the PVC {self.claim}",
         }
 
     def _forms(self) -> tuple[str, ...]:
         return manifest.FORMS if self.patch_form == "auto" else (self.patch_form,)
-
-    def _own_problems(self, run: Run) -> Iterator[str]:
-        for name in {*self.env, *self.secrets, *self.plain_secrets}.intersection(_SET_BY_CONTROLLER):
-            yield f"backend.env.{name}: Kubeflow sets it. Use backend.nodes and backend.processes."
-        if self.gpus and (run.backend.processes or 0) > self.gpus:
-            yield f"backend.processes={run.backend.processes}: a pod has {self.gpus} GPUs. Raise backend.gpus."
-        for variable, secret in self.secrets.items():
-            if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*(/[\w.-]+)?", secret):
-                yield f"backend.secrets.{variable}: write the name of a Kubernetes Secret, or NAME/KEY."
-        if self.storage_endpoint and not self.storage:
-            yield "backend.storage_endpoint needs backend.storage=s3://BUCKET/PREFIX."

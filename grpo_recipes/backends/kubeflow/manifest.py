@@ -1,16 +1,14 @@
 """Builds the TrainJob and its ConfigMap."""
 
-import base64
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from grpo_recipes.backends.kubeflow.cluster import TRAINER_API
+from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
 from grpo_recipes.core.hardware import Hardware
 
-if TYPE_CHECKING:
-    from grpo_recipes.backends.kubeflow.launcher import Kubeflow
-
-CLAIM, SCRATCH = "/mnt/claim", "/mnt/scratch"
+Manifest = dict[str, Any]
+PVC, SCRATCH = "/mnt/claim", "/mnt/scratch"
 UNPACKED = f"{SCRATCH}/input"
 FORMS = ("runtimePatches", "podTemplateOverrides")
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -21,7 +19,7 @@ _WRITABLE = {
     "HOME": f"{SCRATCH}/home",
     "USER": "grpo",
     "TMPDIR": SCRATCH,
-    "HF_HOME": f"{CLAIM}/huggingface",
+    "HF_HOME": f"{PVC}/huggingface",
     "XDG_CACHE_HOME": f"{SCRATCH}/cache",
     "XDG_CONFIG_HOME": f"{SCRATCH}/config",
     "PIP_CACHE_DIR": f"{SCRATCH}/cache/pip",
@@ -35,7 +33,7 @@ _WRITABLE = {
 
 @dataclass(frozen=True)
 class Placement:
-    """`inputs` is where the pods find the payload: on the claim, or where they unpack the ConfigMap."""
+    """`inputs` is where the pods find the payload: on the PVC, or where they unpack the ConfigMap."""
 
     name: str
     namespace: str
@@ -44,8 +42,8 @@ class Placement:
 
 
 def train_job(
-    settings: "Kubeflow", hardware: Hardware, place: Placement, environment: dict[str, str]
-) -> dict[str, Any]:
+    settings: KubeflowSettings, hardware: Hardware, place: Placement, environment: dict[str, str]
+) -> Manifest:
     start = ["bash", f"{place.inputs}/code/start.sh", "bash", f"{place.inputs}/code/pod.sh"]
     if place.inputs == UNPACKED:
         start = ["bash", "-c", f"python3 -m tarfile -e {_SENT}/{_ARCHIVE} {UNPACKED} && exec {' '.join(start)}"]
@@ -59,7 +57,7 @@ def train_job(
     }
     labels = _LABELS | ({QUEUE_LABEL: settings.queue} if settings.queue else {})
     return {
-        "apiVersion": TRAINER_API,
+        "apiVersion": "/".join(TRAINER_API),
         "kind": "TrainJob",
         "metadata": {"name": place.name, "namespace": place.namespace, "labels": labels},
         "spec": {
@@ -70,17 +68,17 @@ def train_job(
     }
 
 
-def config_map(place: Placement, archive: bytes) -> dict[str, Any]:
+def config_map(place: Placement, archive: str) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": place.name, "namespace": place.namespace, "labels": dict(_LABELS)},
         "immutable": True,
-        "binaryData": {_ARCHIVE: base64.b64encode(archive).decode()},
+        "binaryData": {_ARCHIVE: archive},
     }
 
 
-def node_resources(settings: "Kubeflow") -> dict[str, str]:
+def node_resources(settings: KubeflowSettings) -> dict[str, str]:
     gpus = {settings.gpu_resource: str(settings.gpus)} if settings.gpus else {}
     return {"cpu": settings.cpus, "memory": settings.memory, **gpus}
 
@@ -90,7 +88,7 @@ def secret_reference(variable: str, secret: str) -> dict[str, str]:
     return {"name": name, "key": key or variable}
 
 
-def _variables(plain: dict[str, str], secrets: dict[str, str]) -> list[dict[str, Any]]:
+def _variables(plain: dict[str, str], secrets: dict[str, str]) -> list[Manifest]:
     # Kubernetes expands $(NAME) in a value, and reads $$ as one $.
     return [
         *({"name": k, "value": v.replace("$", "$$")} for k, v in plain.items() if k not in secrets),
@@ -98,9 +96,9 @@ def _variables(plain: dict[str, str], secrets: dict[str, str]) -> list[dict[str,
     ]
 
 
-def _patch(settings: "Kubeflow", place: Placement) -> dict[str, Any]:
-    volumes: dict[str, tuple[str, dict[str, Any]]] = {
-        "grpo-claim": (CLAIM, {"persistentVolumeClaim": {"claimName": settings.claim}}),
+def _patch(settings: KubeflowSettings, place: Placement) -> Manifest:
+    volumes: dict[str, tuple[str, Manifest]] = {
+        "grpo-claim": (PVC, {"persistentVolumeClaim": {"claimName": settings.claim}}),
         "grpo-scratch": (SCRATCH, {"emptyDir": {}}),
         # The default of 64 MB breaks NCCL.
         "grpo-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
@@ -125,5 +123,5 @@ def _patch(settings: "Kubeflow", place: Placement) -> dict[str, Any]:
     return {"manager": "grpo-recipes", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}}
 
 
-def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_empty(fields: Manifest) -> Manifest:
     return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,55 @@
+"""The settings of `backend=kubeflow`, and what can be said against them without a cluster."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from grpo_recipes.backends.remote.launcher import RemoteBackend
+from grpo_recipes.core.errors import refuse
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.run.run import Run
+
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
+_SET_BY_CONTROLLER = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
+
+
+@dataclass(kw_only=True)
+class KubeflowSettings(RemoteBackend):
+    context: str | None
+    namespace: Name | None
+    runtime: Name
+    runtime_kind: Literal["ClusterTrainingRuntime", "TrainingRuntime"]
+    patch_form: Literal["auto", "runtimePatches", "podTemplateOverrides"]
+    image: str | None
+    pull_secrets: list[Name]
+    gpus: Annotated[int, Field(ge=0)]
+    gpu_resource: str
+    cpus: Annotated[str, Field(pattern=r"^\d+(\.\d+)?m?$")]
+    memory: Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
+    node_selector: dict[str, str]
+    tolerations: list[dict[str, str | int | None]]
+    queue: Name | None
+    service_account: Name | None
+    grace_seconds: Annotated[int, Field(ge=0)]
+    claim: Name  # The PersistentVolumeClaim (PVC).
+    mount: str | None
+    storage: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None
+    storage_endpoint: Annotated[str, Field(pattern=r"^https?://")] | None
+
+    def hardware(self, run: Run) -> Hardware:
+        refuse([*self.setting_problems(), *self._own_problems(run)])
+        return Hardware(run.backend.processes or self.gpus or 1, run.backend.nodes, "GPU" if self.gpus else None)
+
+    def _own_problems(self, run: Run) -> Iterator[str]:
+        for name in {*self.env, *self.secrets, *self.plain_secrets}.intersection(_SET_BY_CONTROLLER):
+            yield f"backend.env.{name}: Kubeflow sets it. Use backend.nodes and backend.processes."
+        if self.gpus and (run.backend.processes or 0) > self.gpus:
+            yield f"backend.processes={run.backend.processes}: a pod has {self.gpus} GPUs. Raise backend.gpus."
+        for variable, secret in self.secrets.items():
+            if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*(/[\w.-]+)?", secret):
+                yield f"backend.secrets.{variable}: write the name of a Kubernetes Secret, or NAME/KEY."
+        if self.storage_endpoint and not self.storage:
+            yield "backend.storage_endpoint needs backend.storage=s3://BUCKET/PREFIX."
