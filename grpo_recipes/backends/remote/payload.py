@@ -27,12 +27,6 @@ _SCRIPTS = Path(__file__).parent / "scripts"
 _NAMES_SHOWN = 10
 
 
-def write_payload(
-    _launcher: Any, submission: Any, _seen_at: str, job: Any, requirements: Sequence[str] = (), with_data: bool = True
-) -> Path:
-    return submission.payload("grpo_recipes.backends.kubeflow.pod.Pod", job, requirements, with_data)
-
-
 def lay_out_payload(
     root: Path,
     run: Run,
