@@ -11,6 +11,8 @@ from grpo_recipes.store.folder import RunFolder
 from tests.support import forking, models, runs, sandbox
 from tests.support.guard import sitecustomize as guard
 
+pytest_plugins = ["tests.support.pace", "tests.support.time_limit"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -20,7 +22,7 @@ _may_download, _reached = [], []
 
 
 def _only_loopback(event, arguments):
-    host = guard.outside_host(event, arguments)
+    host = event in guard.EVENTS and guard.outside_host(event, arguments)
     if host and (not _may_download or "amazonaws" in host or host.startswith("169.254.")):
         _reached.append(host)
         raise OSError(f"tests may not reach {host}")

@@ -1,11 +1,7 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
-from tests.support import gradients
+from tests.support import forking, gradients
 from tests.support.gradients import assert_same_training
 from tests.support.models import FAMILIES
 
@@ -75,16 +71,10 @@ def test_signal_rate_counts_groups_even_when_rewards_are_scaled_by_batch(tiny_mo
     assert logs[0]["frac_reward_zero_std"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distributed", ["ddp", "zero3"])
-def test_two_ranks_match_stock_trl(tiny_models, distributed):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    done = subprocess.run(
-        [sys.executable, *torchrun, *rendezvous, "-m", "tests.support.gradients", tiny_models["smollm3"], distributed],
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
-    assert done.returncode == 0, done.stderr[-6000:]
-    assert done.stdout.count("agrees:") == 8
+def test_two_ranks_match_stock_trl(tiny_models, tmp_path, distributed):
+    log = tmp_path / "log"
+    statuses = forking.run_ranks(2, "tests.support.gradients", tiny_models["smollm3"], distributed, log=log)
+    assert statuses == [0, 0], log.read_text()[-6000:]
+    assert log.read_text().count("agrees:") == 8

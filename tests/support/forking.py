@@ -1,46 +1,110 @@
-"""Starts the real worker as forks of a process that has imported the libraries, which saves each run 15 seconds.
+"""Starts Python programs as forks of a process that has imported the libraries, which saves each one 10 seconds.
 
-Tests marked `torchrun`, commands in processes of their own and remote jobs still go through torchrun.
+A fork is a process of its own, with its own environment and signals. It cannot show what happens during those imports,
+and a variable that a library reads on import does not reach it.
 """
 
 import atexit
 import multiprocessing
 import multiprocessing.connection
 import os
+import runpy
+import signal
 import socket
+import subprocess
 import sys
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["grpo_recipes.worker.train", "grpo_recipes.worker.evaluate", "deepspeed", __name__])
+_context.set_forkserver_preload(["tests.support.preload", __name__])
+started = []
+
+
+class Program:
+    """`python -m MODULE ARGUMENTS`, used like a `subprocess.Popen` whose output and errors come through one pipe."""
+
+    def __init__(self, module, *arguments, environment):
+        reader, writer = _context.Pipe(duplex=False)
+        with reader, writer:
+            self.args = [module, *map(str, arguments)]
+            self._process = _start(self.args, environment, writer)
+            self.pid, self.stdout = self._process.pid, os.fdopen(os.dup(reader.fileno()))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        if failure:
+            self.kill()
+        self.stdout.close()
+        self.wait()
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self._process.kill()
+
+
+def run_ranks(count, module, *arguments, log):
+    """Does torchrun's work, and returns the ranks' exit statuses."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(listener.getsockname()[1])}
+    place |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+    with log.open("ab") as file, multiprocessing.connection.Connection(os.dup(file.fileno())) as output:
+        ranks = [
+            _start([module, *map(str, arguments)], os.environ | place | {"RANK": str(n), "LOCAL_RANK": str(n)}, output)
+            for n in range(count)
+        ]
+    try:
+        while any(rank.is_alive() for rank in ranks) and not any(rank.exitcode for rank in ranks):
+            multiprocessing.connection.wait([rank.sentinel for rank in ranks if rank.is_alive()], timeout=1)
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.join()
+    return [rank.exitcode for rank in ranks]
 
 
 def launch(_launcher, run):
-    folder, ranks = run.folder, run.backend.processes or 1
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(listener.getsockname()[1])}
-    place |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
-    workers = [
-        _context.Process(target=_work, args=(folder, os.environ | place | {"RANK": str(n), "LOCAL_RANK": str(n)}))
-        for n in range(ranks)
-    ]
-    for worker in workers:
-        worker.start()
-    while any(worker.is_alive() for worker in workers) and not any(worker.exitcode for worker in workers):
-        multiprocessing.connection.wait([worker.sentinel for worker in workers if worker.is_alive()], timeout=1)
-    for worker in workers:
-        worker.kill()
-        worker.join()
+    """Takes the place of `Local.launch`, except in tests marked `torchrun`."""
+    folder = run.folder
+    statuses = run_ranks(run.backend.processes or 1, "grpo_recipes.worker", folder.path, log=folder.log)
     if folder.is_unfinished():
-        folder.update_state(status="failed", reason=folder.crash_reason(workers[0].exitcode), phase=None)
+        folder.update_state(status="failed", reason=folder.crash_reason(statuses[0]), phase=None)
 
 
-def _work(folder, environment):
-    from grpo_recipes.worker.__main__ import main
+def _start(command, environment, output):
+    process = _context.Process(target=_run_module, args=(command, dict(environment), output))
+    process.start()
+    started.append(command[0])
+    return process
 
+
+def _run_module(command, environment, output):
     atexit._clear()  # They would remove folders that later forks still need.
     os.environ.clear()
     os.environ.update(environment)
-    with folder.log.open("a") as log:
-        os.dup2(log.fileno(), sys.stdout.fileno())
-        os.dup2(log.fileno(), sys.stderr.fileno())
-    main(folder)
+    # A background job ignores SIGINT, and Python leaves a signal ignored that it inherits so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with output:
+        os.dup2(output.fileno(), sys.stdout.fileno())
+        os.dup2(output.fileno(), sys.stderr.fileno())
+    sys.argv[:] = command
+    try:
+        runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+    finally:
+        atexit._run_exitfuncs()

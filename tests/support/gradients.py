@@ -1,6 +1,6 @@
 """Runs stock `GRPOTrainer` and ours on the same completions, and compares loss and gradients.
 
-As a program under torchrun, it does so on two ranks: `-m tests.support.gradients MODEL ddp|zero3`.
+As a program on two ranks, it does so there: `-m tests.support.gradients MODEL ddp|zero3`.
 """
 
 import copy

@@ -1,20 +1,14 @@
-"""Starts real runs and reads what they leave."""
+"""Starts real runs and reads what they leave. Importing it does not import torch, which many tests never need."""
 
 import json
 import os
-import signal
-import subprocess
-import sys
 import time
 
 import psutil
-import torch
-from peft import AutoPeftModelForCausalLM
-from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import grpo_recipes
 from grpo_recipes.store.files import read_lines
+from tests.support import forking
 from tests.support.models import CONFIG_DIR
 
 TWO_RANKS = ("backend.processes=2", "trainer.beta=0.01")
@@ -33,14 +27,9 @@ def train(*overrides, status="finished"):
 
 
 def start_command(*arguments, **environment):
-    return subprocess.Popen(
-        [sys.executable, "-m", "grpo_recipes", f"--config-dir={CONFIG_DIR}", *map(str, arguments)],
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        # A background job ignores SIGINT, and Python leaves a signal ignored that it inherits so.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    """The command in a process of its own. It starts its workers through the real torchrun."""
+    return forking.Program(
+        "grpo_recipes", f"--config-dir={CONFIG_DIR}", *arguments, environment=os.environ | environment
     )
 
 
@@ -60,6 +49,8 @@ def is_alive(process):
 
 
 def weights(folder):
+    from safetensors.torch import load_file
+
     (file,) = folder.model.glob("*.safetensors")
     return load_file(file)
 
@@ -78,6 +69,9 @@ def file_contents(path):
 
 
 def assert_plain_libraries_repeat_the_evaluation(folder):
+    from peft import AutoPeftModelForCausalLM
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
     loader = AutoPeftModelForCausalLM if (folder.model / "adapter_config.json").exists() else AutoModelForCausalLM
     model, tokenizer = loader.from_pretrained(folder.model), AutoTokenizer.from_pretrained(folder.model)
     for sample in read_lines(folder.samples)[:5]:
@@ -87,6 +81,8 @@ def assert_plain_libraries_repeat_the_evaluation(folder):
 
 
 def assert_same_run(actual, expected):
+    import torch
+
     assert untimed_metrics(actual) == untimed_metrics(expected)
     torch.testing.assert_close(weights(actual), weights(expected), rtol=0, atol=0)
     assert actual.read_evaluation() == expected.read_evaluation()

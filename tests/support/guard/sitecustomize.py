@@ -1,8 +1,11 @@
 """Keeps tests on loopback. On PYTHONPATH, it also ends any Python program that a test starts and that reaches out."""
 
+import gc
 import ipaddress
 import os
 import sys
+
+EVENTS = frozenset({"socket.connect", "socket.sendto", "socket.getaddrinfo"})
 
 
 def outside_host(event, arguments):
@@ -22,10 +25,16 @@ def outside_host(event, arguments):
 
 def end_program(event, arguments):
     # pytest's own workers have the guard of conftest.py, which knows the tests that may download.
-    if "_pytest" not in sys.modules and (host := outside_host(event, arguments)):
+    if event in EVENTS and "tests.conftest" not in sys.modules and (host := outside_host(event, arguments)):
         os.write(2, f"a test's program reached for {host}\n".encode())
         os._exit(97)
 
 
+def collect_garbage_seldom():
+    """At Python's own thresholds, a third of the time that importing the libraries takes is spent collecting."""
+    gc.set_threshold(100_000, 20, 20)
+
+
 if __name__ == "sitecustomize":
     sys.addaudithook(end_program)
+    collect_garbage_seldom()
