@@ -1,6 +1,8 @@
 import json
+import shutil
 
 import pytest
+from safetensors import SafetensorError
 
 from tests.support.models import make_model, write_model
 
@@ -12,9 +14,22 @@ def sound(tiny_model, tmp_path):
     return ["check", f"model.id={tiny_model}", "dataset=builtin", "dataset.rows=300", f"output_dir={tmp_path}/run"]
 
 
-def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, tmp_path, monkeypatch):
-    monkeypatch.setattr("safetensors.safe_open", None)
-    output = cli(*sound)
+@pytest.fixture
+def unloadable(tiny_model, tmp_path_factory):
+    """Nothing can load these weights, whichever library or process tries."""
+    model = shutil.copytree(tiny_model, tmp_path_factory.mktemp("unloadable") / "model")
+    weights = model / "model.safetensors"
+    weights.write_bytes(b"\xff" * weights.stat().st_size)
+    return f"model.id={model}"
+
+
+def test_the_probe_does_load_the_weights(cli, sound, unloadable):
+    with pytest.raises(SafetensorError):
+        cli(*sound, unloadable, "probe=true")
+
+
+def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, unloadable, tmp_path):
+    output = cli(*sound, unloadable)
     for text in ("<tools>", "Prompts   p50", "Answers   p50", "1600 prompts, 6.7 epochs", "No problem found."):
         assert text in output
     assert not list(tmp_path.iterdir())
