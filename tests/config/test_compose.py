@@ -20,6 +20,7 @@ def problems(*overrides, **options):
     return str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(max(len(GROUPS[group]) for group in CORE)))
 def test_every_pair_of_group_choices_composes(first):
     """Rows of an orthogonal array: any two groups meet in every pair of their choices."""

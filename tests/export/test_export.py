@@ -18,6 +18,7 @@ from tests.support.proxy import QuietHandler, serve
 PLAIN = """
 import json, sys
 sys.modules["grpo_recipes"] = None
+sys.modules["bitsandbytes"] = None  # PEFT imports it where it is installed, and on some CPUs it then asks the Hub.
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 rows = json.load(sys.stdin)
 for path in sys.argv[1:]:
@@ -42,6 +43,7 @@ CONVERSATIONS = [
 ]
 
 
+@pytest.mark.slow
 def test_plain_transformers_with_tools_repeats_the_held_out_answers(toy, cli, tmp_path):
     folder = runs.train(*toy, "dataset.with_tools=true", "trainer.max_steps=2")
     cli("export", folder.path, tmp_path / "merged")

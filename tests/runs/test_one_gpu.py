@@ -26,6 +26,7 @@ def wide(toy, tmp_path):
     return [*toy, f"model.id={models.write_model(tmp_path / 'model', 'llama', hidden_size=64, intermediate_size=128)}"]
 
 
+@pytest.mark.slow
 def test_qlora_learns_and_its_export_repeats_its_answers(wide, cli, tmp_path):
     folder = runs.train(*wide, "strategy=qlora", "trainer.beta=0.01")
     state = folder.read_state()
@@ -54,6 +55,7 @@ def test_a_run_is_evaluated_in_low_bits(finished, cli, tmp_path, bits):
         assert rounded != exact and read_json(tmp_path / "run.json")["share_prompts"]
 
 
+@pytest.mark.slow
 def test_an_8bit_reference_and_optimizer_train_and_resume(wide):
     runs.train(*wide, *LOW_BITS, "trainer.max_steps=2", "eval.size=0")
     folder = runs.train(*wide, *LOW_BITS, "trainer.max_steps=3", "eval.size=0")

@@ -91,6 +91,7 @@ def test_a_folder_of_other_files_is_refused(toy, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_the_four_verbs_work_on_a_local_run(toy, capsys):
     folder = runs.compose(*toy).folder
     with runs.start_command(*toy, TOY_PAUSE="0.1") as launcher:

@@ -75,6 +75,7 @@ def test_a_run_starts_from_an_earlier_result(finished, toy, strategy):
     assert_plain_libraries_repeat_the_evaluation(folder)
 
 
+@pytest.mark.slow
 def test_a_guard_stops_saves_and_says_why(toy, capsys):
     flat = ["reward.terms.share._target_=toy_task.constant", "guards.no_signal.patience=2"]
     assert run_command([*toy, *flat, f"--config-dir={CONFIG_DIR}"]) == 3
@@ -84,6 +85,7 @@ def test_a_guard_stops_saves_and_says_why(toy, capsys):
     assert runs.weights(folder) and (folder.checkpoints / "checkpoint-2").is_dir()
 
 
+@pytest.mark.slow
 def test_a_non_finite_loss_stops_before_it_reaches_the_weights(toy):
     folder = runs.train(*toy, "reward.terms.share.weight=1e38", "trainer.scale_rewards=none", status="stopped")
     assert "non-finite" in folder.read_state()["reason"]
@@ -96,6 +98,7 @@ def test_a_failure_in_a_worker_names_its_cause(toy, capsys):
     assert "Failed: reward.terms.share raised KeyError" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_every_format_trains_a_step(tiny_model, shared_data, tmp_path):
     """One file has a row of each format, so that one step of one run sees them all."""
     real = ["xlam/first_1200.jsonl", "toucan/rows.jsonl", "openai_chat/drone_training.jsonl"]

@@ -58,6 +58,7 @@ def logged(folder):
     return [Logged(file) for file in sorted(folder.wandb.glob("offline-run-*/*.wandb"))]
 
 
+@pytest.mark.slow
 def test_a_sweeps_points_are_separate_runs_of_one_group(cli, toy, tmp_path):
     settings = ["wandb.mode=offline", "wandb.project=toys", "wandb.tags=[a,b]", "wandb.log_model=true"]
     cli("-m", *toy, *SHORT, *settings, "backend.processes=1,2")
@@ -82,6 +83,7 @@ def test_a_sweeps_points_are_separate_runs_of_one_group(cli, toy, tmp_path):
     assert len(ids) == 2
 
 
+@pytest.mark.slow
 def test_a_failed_run_shows_as_failed_and_a_resumed_one_continues(toy):
     settings = [*toy, "eval.size=0", "wandb.mode=offline", "trainer.report_to=wandb"]
     runs.train(*settings, "trainer.max_steps=1", "reward.terms.share._target_=toy_task.broken", status="failed")
@@ -92,6 +94,7 @@ def test_a_failed_run_shows_as_failed_and_a_resumed_one_continues(toy):
     assert [[row["step"] for row in log.history] for log in (first, second)] == [[1], [2, 3]]
 
 
+@pytest.mark.slow
 def test_a_key_that_is_refused_leaves_an_offline_run_and_a_warning(toy, monkeypatch):
     class Refuses(QuietHandler):
         def do_POST(self):
@@ -115,6 +118,7 @@ def test_the_mode_follows_the_login(monkeypatch, tmp_path):
     assert choose_mode(runs.compose()) == ("online", None)
 
 
+@pytest.mark.slow
 def test_another_reporter_still_works(toy):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

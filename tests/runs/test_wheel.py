@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.models import CONFIG_DIR
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout(toy, tmp_path):
     site = tmp_path / "site"
     install = ["install", "--no-deps", "--no-index", "--no-build-isolation", f"--target={site}"]

@@ -88,13 +88,13 @@ def launch(_launcher, run):
 
 
 def _start(command, environment, output):
-    process = _context.Process(target=_run_module, args=(command, dict(environment), output))
+    process = _context.Process(target=_work, args=(command, dict(environment), output))
     process.start()
     started.append(command[0])
     return process
 
 
-def _run_module(command, environment, output):
+def _work(command, environment, output):
     atexit._clear()  # They would remove folders that later forks still need.
     os.environ.clear()
     os.environ.update(environment)

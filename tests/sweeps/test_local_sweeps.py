@@ -16,6 +16,7 @@ def statuses(sweep):
     return {folder.path.name: folder.read_state()["status"] for folder in SweepFolder(sweep).runs()}
 
 
+@pytest.mark.slow
 def test_a_failing_point_ends_nothing_and_a_repeat_trains_only_it(cli, toy, tmp_path, monkeypatch):
     sweep = tmp_path / "run"
     command = ["-m", *toy, *SHORT, FLAKY, "reward.terms.share.fail=true,false", "reward.terms.share.level=1,0"]
@@ -35,6 +36,7 @@ def test_a_failing_point_ends_nothing_and_a_repeat_trains_only_it(cli, toy, tmp_
     assert cli("status", sweep).count("Status: finished") == 4
 
 
+@pytest.mark.slow
 def test_the_base_model_answers_once_and_the_winner_is_chosen_on_validation_rows(cli, toy, tmp_path):
     output = cli("-m", *toy, "trainer.learning_rate=0,5e-3", "reward.terms.share.weight=2")
     idle, learner = SweepFolder(tmp_path / "run").runs()
@@ -52,6 +54,7 @@ def test_the_base_model_answers_once_and_the_winner_is_chosen_on_validation_rows
     assert [2 * a["reward"] for a in read_lines(idle.baseline)] == [a["reward"] for a in read_lines(heavier.baseline)]
 
 
+@pytest.mark.slow
 def test_a_worker_takes_the_shared_answers_for_its_own(toy, tmp_path):
     given = runs.write_jsonl(
         tmp_path / "answers.jsonl", [{"completion": "yes, planted"}] * 3 + [{"completion": "yes"}] * 3
@@ -79,6 +82,7 @@ def test_a_dry_run_prints_each_point_and_writes_nothing(cli, toy, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_an_optuna_search_finishes_and_a_repeat_trains_nothing(cli, toy, tmp_path):
     search = ["sweep=optuna", "hydra.sweeper.n_trials=3", "trainer.learning_rate=tag(log,interval(1e-5,1e-2))"]
     cli("-m", *toy, *SHORT, *search)
