@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError, suggestion
-from grpo_recipes.core.example import Example, Item, Note
+from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.data.files.arrow_rows import hub_failure
 from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, Mapper, map_rows
-from grpo_recipes.data.formats.messages import read_messages
-from grpo_recipes.data.formats.tools import read_tools
-from grpo_recipes.data.formats.values import BadRow, check_storable, parsed_list
+from grpo_recipes.data.parsing.messages import read_messages
+from grpo_recipes.data.parsing.tools import read_tools
+from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed_list
+from grpo_recipes.data.rows import Mapper, map_rows
+from grpo_recipes.data.tool_calls import KNOWN_COLUMNS
 from grpo_recipes.rewards.allowed import first_allowed
 
 _FILE = re.compile(r"BFCL_v\d+_(\w+)\.jsonl?")
@@ -62,7 +63,7 @@ def _mapper(questions: Path) -> Mapper:
     rows = Source(str(file), ("id", "ground_truth")).rows() if file.exists() else ()
     truths = {id_text(row.values.get("id")): row.values.get("ground_truth") for row in rows}
 
-    def mapper(row_id: str, values: Cells) -> Iterator[Example]:
+    def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
         truth = [] if "irrelevance" in row_id else truths.get(row_id, values.get("ground_truth"))
         if truth is None:
             raise BadRow(f"{file} has no answer for {row_id}")

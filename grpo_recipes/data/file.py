@@ -1,52 +1,38 @@
-"""`dataset=file`: a person's own rows, in any format that is known or through a mapping of columns."""
+"""`dataset=file`: a user's own rows, in any format that is known or through a mapping of columns."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from grpo_recipes.core.errors import InputError, suggestion
+from grpo_recipes.core.errors import InputError, refuse, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.core.messages import ToolSchema
-from grpo_recipes.data import bfcl
+from grpo_recipes.core.paths import ModuleName
+from grpo_recipes.data import bfcl, tasks
+from grpo_recipes.data.discovery import columns_in, modules_in, recognises
 from grpo_recipes.data.files.row import Cells, column_name
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.formats.conversations import TOOL_COLUMNS
-from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, any_format, map_rows
-from grpo_recipes.data.formats.tools import read_tools
-from grpo_recipes.data.formats.values import BadRow, is_blank
-from grpo_recipes.data.tasks.reader import TASK_COLUMNS, Task, TaskReader
+from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of
+from grpo_recipes.data.parsing.tools import read_tools
+from grpo_recipes.data.parsing.values import BadRow, first_of
+from grpo_recipes.data.rows import map_rows
+from grpo_recipes.data.task_reader import SHIPPED, TaskReader, detect_task, find_task
+from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
-Role = Literal[
-    "id",
-    "system",
-    "query",
-    "question",
-    "prompt",
-    "messages",
-    "tools",
-    "answers",
-    "target_tool_name",
-    "target_arguments",
-    "answer",
-    "sql",
-    "database",
-    "ddl",
-    "tests",
-    "solution",
-    "schema",
-    "text",
-    "fields",
-]
 # A mapped column replaces every column that could play its part.
-_RIVALS = (
-    {"id", "uuid"},
-    {"query", "question", "prompt", "problem", "messages", "conversations", "conversation", "chat"},
-    {"answers", "answer", "target_tool_name"},
-    set(TOOL_COLUMNS),
-)
+_SYNONYMS = ({"id", "uuid"}, {*REQUESTS, "problem", *CONVERSATIONS}, set(ANSWERS), set(TOOLS))
+
+
+def _existing_task(name: str) -> str:
+    find_task(name)
+    return name
+
+
+Task = Annotated[Literal[SHIPPED] | ModuleName, AfterValidator(_existing_task)]  # type: ignore[valid-type]
 
 
 def load(
@@ -55,7 +41,7 @@ def load(
     split: str | None = None,
     max_rows: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,
-    columns: dict[Role, str] | None = None,
+    columns: dict[str, str] | None = None,
     tools: str | None = None,
     single_call: bool = False,
     no_call_turns: bool = False,
@@ -65,39 +51,48 @@ def load(
     hub_id: str | None = None,
     hub_split: str | None = None,
 ) -> Iterator[Item]:
-    if path and bfcl.is_bfcl(Path(path).expanduser()):
-        return bfcl.load(path=path)
-    mapping = {str(role): column_name(name) for role, name in (columns or {}).items()}
-    replaced = {name for rivals in _RIVALS if rivals & mapping.keys() for name in rivals}
-    if task == "sql" or mapping.keys() & {"database", "ddl"}:
-        replaced -= {"query"}  # There it is the gold query, and no rival of the question.
+    location = Path(path or ".").expanduser()
+    if path and bfcl.is_bfcl(location):
+        yield from bfcl.load(path=path)
+        return
+    named_task, fields = find_task("extraction" if fields else task), [column_name(name) for name in fields or ()]
+    mapping = {role: column_name(name) for role, name in (columns or {}).items()}
+    roles = {*KNOWN_COLUMNS, *tasks.QUESTIONS, *columns_in(tasks.__name__), *getattr(named_task, "COLUMNS", ())}
+    refuse(f"dataset.columns.{r}: no format or task reads it. {suggestion(r, roles)}" for r in mapping.keys() - roles)
+    replaced, seen = _replaced_columns(mapping, named_task), set[str]()
     shared_tools = _tools_file(tools) if tools else None
-    seen: set[str] = set()
-    location, field_columns = Path(path or ".").expanduser(), fields and [column_name(name) for name in fields]
-    tasks = TaskReader(task, location if location.is_dir() else location.parent, instruction, field_columns)
+    reader = TaskReader(location if location.is_dir() else location.parent, instruction)
 
-    def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
-        if shared_tools and all(is_blank(values.get(name)) for name in TOOL_COLUMNS):
-            values = values | {"tools": shared_tools}
-        if (found := tasks.task_of(values)) != "tool_call":
-            return iter([tasks.example(found, row_id, values)])
-        return any_format(row_id, values, no_call_turns)
+    def renamed(row: Cells) -> Cells:
+        seen.update(row)
+        kept = {name: cell for name, cell in row.items() if name not in replaced}
+        return kept | {role: row.get(name) for role, name in mapping.items()}
 
-    def renamed(values: Cells) -> Cells:
-        seen.update(values)
-        kept = {name: cell for name, cell in values.items() if name not in replaced and name not in mapping.values()}
-        return kept | {role: values.get(name) for role, name in mapping.items()}
+    def mapper(row_id: str, row: Cells) -> Iterable[Example | Dropped]:
+        if shared_tools and not first_of(row, *TOOLS):
+            row = row | {"tools": shared_tools}
+        if missing := [name for name in fields if name not in row]:
+            raise BadRow(f"lacks the column {missing[0]} of dataset.fields")
+        if fields:
+            row = row | {"fields": {name: cell_of(row, name) for name in fields}}
+        if row_task := named_task or (task == "auto" and detect_task(row)):
+            return [reader.example(row_task, row_id, row)]
+        return read_calls(row_id, row, single_call, no_call_turns)
 
-    def items() -> Iterator[Item]:
-        known = KNOWN_COLUMNS | TASK_COLUMNS | {*mapping.values(), *(field_columns or ())}
-        source = Source(path, known, hub_id, config, split or (None if path else hub_split), max_rows, encoding)
-        yield from map_rows(source, mapper, single_call, renamed if mapping else None)
-        yield from tasks.warnings()
-        for role, name in mapping.items():
-            if seen and name not in seen:
-                raise InputError(f"dataset.columns.{role}={name}: no such column. {suggestion(name, seen)}")
+    split = split or (None if path else hub_split)
+    source = Source(path, {*roles, *mapping.values(), *fields}, hub_id, config, split, max_rows, encoding)
+    yield from map_rows(source, mapper, renamed if mapping else None)
+    yield from reader.warnings()
+    for role, name in mapping.items():
+        if seen and name not in seen:
+            raise InputError(f"dataset.columns.{role}={name}: no such column. {suggestion(name, seen)}")
 
-    return items()
+
+def _replaced_columns(mapping: dict[str, str], named_task: ModuleType | None) -> set[str]:
+    """A task's own columns are no synonyms of the question: `query` may be its gold answer."""
+    implied = [task for task in modules_in(tasks.__name__).values() if recognises(task, dict.fromkeys(mapping))]
+    own = {name for task in (named_task, *implied) for name in getattr(task, "COLUMNS", ())}
+    return {name for names in _SYNONYMS if names & mapping.keys() for name in names - own} | set(mapping.values())
 
 
 def _tools_file(path: str) -> list[ToolSchema]:

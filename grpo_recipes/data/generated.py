@@ -2,15 +2,17 @@
 
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.data.builtin_tools import CITIES, DAYS, FOODS, GOODS, NAMES
+from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.splits import family
-from grpo_recipes.data.tasks.reader import Task, TaskReader
+from grpo_recipes.data.task_reader import TaskReader
+from grpo_recipes.data.tasks import extraction, schema, text
 
 _ORDERS = (
     "{name} from {city} ordered {quantity} {item}.",
@@ -30,21 +32,21 @@ _PROPERTIES: dict[str, tuple[str, Any]] = {
 }
 
 
-def _extraction(chance: random.Random) -> dict[str, Any]:
+def _extraction(chance: random.Random) -> Cells:
     fields: dict[str, Any] = {"name": NAMES, "city": CITIES, "item": GOODS, "quantity": range(2, 60)}
     chosen = {name: chance.choice(values) for name, values in fields.items()}
     return {"text": chance.choice(_ORDERS).format(**chosen), "fields": chosen}
 
 
-def _schema(chance: random.Random) -> dict[str, Any]:
+def _schema(chance: random.Random) -> Cells:
     values = {name: chance.choice(_PROPERTIES[name][1]) for name in chance.sample(list(_PROPERTIES), 3)}
     properties = {name: {"type": _PROPERTIES[name][0]} for name in values}
-    schema = {"type": "object", "properties": properties, "required": list(values), "additionalProperties": False}
+    booking = {"type": "object", "properties": properties, "required": list(values), "additionalProperties": False}
     facts = ", ".join(f"the {name} is {value}" for name, value in values.items())
-    return {"prompt": f"Record this booking: {facts}.", "schema": schema, "example": json.dumps(values)}
+    return {"prompt": f"Record this booking: {facts}.", "schema": booking, "example": json.dumps(values)}
 
 
-def _calculation(chance: random.Random) -> dict[str, Any]:
+def _calculation(chance: random.Random) -> Cells:
     first, second = chance.randint(1200, 9800), chance.randint(120, 980)
     phrasing, answer = chance.choice(
         [
@@ -60,20 +62,16 @@ def _calculation(chance: random.Random) -> dict[str, Any]:
     return {"question": phrasing.format(first, second), "answer": answer}
 
 
-_ROWS: dict[str, tuple[Task, Callable[[random.Random], dict[str, Any]]]] = {
-    "extraction": ("extraction", _extraction),
-    "schema": ("schema", _schema),
-    "calculation": ("text", _calculation),
-}
+_ROWS = {"extraction": (extraction, _extraction), "schema": (schema, _schema), "calculation": (text, _calculation)}
 
 
 def generate(
     task: Literal["extraction", "schema", "calculation"], rows: Annotated[int, Field(ge=1, le=100_000)] = 1000
 ) -> Iterator[Example]:
     """Always the same rows, each with a request of its own."""
-    (kind, make), chance, requests = _ROWS[task], random.Random(0), set[str]()
+    (reader, make), chance, requests = _ROWS[task], random.Random(0), set[str]()
     while len(requests) < rows:
-        example = TaskReader().example(kind, str(len(requests)), make(chance))
+        example = TaskReader().example(reader, str(len(requests)), make(chance))
         if family(example) not in requests:
             requests.add(family(example))
             yield example

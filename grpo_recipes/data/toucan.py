@@ -8,7 +8,8 @@ from pydantic import Field
 
 from grpo_recipes.core.example import Item
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, any_format, map_rows
+from grpo_recipes.data.rows import map_rows
+from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
 
 def load(
@@ -20,4 +21,4 @@ def load(
     no_call_turns: bool = False,
 ) -> Iterator[Item]:
     source = Source(path, KNOWN_COLUMNS, hub_id, config, max_rows=max_rows)
-    return map_rows(source, functools.partial(any_format, no_call_turns=no_call_turns), single_call)
+    return map_rows(source, functools.partial(read_calls, single_call=single_call, no_call_turns=no_call_turns))

@@ -9,9 +9,9 @@ from pydantic import Field
 from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.formats.detect import KNOWN_COLUMNS, map_rows
-from grpo_recipes.data.formats.flat import flat_example
-from grpo_recipes.data.formats.values import BadRow, parsed
+from grpo_recipes.data.parsing.values import BadRow, parsed
+from grpo_recipes.data.rows import map_rows
+from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
 
 def load(
@@ -24,11 +24,10 @@ def load(
     def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
         if missing := [name for name in ("query", "tools", "answers") if values.get(name) is None]:
             raise BadRow(f"lacks {', '.join(missing)}, which an xLAM row has. For other formats, use dataset=file")
-        example = flat_example(row_id, values)
-        wanted = not single_call or len(example.answer) == 1
+        [item] = read_calls(row_id, values, single_call)
+        wanted = isinstance(item, Example) or item.detail
         if wanted and max_tools_chars and len(json.dumps(parsed(values["tools"], "`tools`"))) >= max_tools_chars:
-            yield Dropped(row_id, "tools too long (dataset.max_tools_chars)")
-        else:
-            yield example
+            item = Dropped(row_id, "tools too long (dataset.max_tools_chars)")
+        yield item
 
-    return map_rows(Source(path, KNOWN_COLUMNS, hub_id, encoding=encoding), mapper, single_call)
+    return map_rows(Source(path, KNOWN_COLUMNS, hub_id, encoding=encoding), mapper)

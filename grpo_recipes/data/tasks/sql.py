@@ -2,26 +2,32 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
-from grpo_recipes.data.formats.values import BadRow, as_text, first_of
-from grpo_recipes.data.tasks.parts import REQUESTS, Parts, required_text
+from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import has_any
+from grpo_recipes.data.parsing.values import BadRow, as_text, first_of
+from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 from grpo_recipes.rewards.bounded.pool import Exhausted, call
 
-COLUMNS = ("database", "db_path", "db_id", "ddl", "sql_context")
+_DATABASES = ("database", "db_path", "db_id", "ddl", "sql_context")
+COLUMNS, PRIORITY = ("sql", "query", *_DATABASES), 50
 # Half of the reward's default, which covers the gold query and the model's.
 _GOLD_SECONDS = 2.5
 _DDL = re.compile(r"\s*CREATE\s", re.IGNORECASE)
 _INSTRUCTION = "Answer the question with one SQLite query, in a ```sql block. The database has these tables:"
 
 
-def read(values: dict[str, Any], folder: Path) -> Parts:
+def matches(row: Cells) -> bool:
+    return has_any(row, *_DATABASES) or bool(_ddl_column(row))
+
+
+def read(row: Cells, folder: Path) -> Problem:
     # Spider's `sql` is a parse of its `query`.
-    values = {name: cell for name, cell in values.items() if name != "sql" or isinstance(cell, str)}
-    column = first_of(values, "sql", "query", "answer") or "sql"
-    query = required_text(values, column)
-    request = required_text(values, *(name for name in (*REQUESTS, "sql_prompt") if name != column))
-    database = _database(values, folder)
+    row = {name: cell for name, cell in row.items() if name != "sql" or isinstance(cell, str)}
+    column = first_of(row, "sql", "query", "answer") or "sql"
+    query = required_text(row, column)
+    question = required_text(row, *(name for name in (*QUESTIONS, "sql_prompt") if name != column))
+    database = _database(row, folder)
     try:
         found = call("sql", "inspect", database.get("file"), database.get("ddl"), query, seconds=_GOLD_SECONDS)
     except Exhausted:
@@ -29,19 +35,20 @@ def read(values: dict[str, Any], folder: Path) -> Parts:
     if "error" in found:
         raise BadRow(f"the gold query fails: {found['error']}", "gold query fails")
     warning = None if found["rows"] else "The gold query returns no rows, so any query that returns none is correct"
-    return Parts(request, {"sql": query, **database}, _INSTRUCTION, found["schema"], warning)
+    answer = {"sql": query, **database}
+    return Problem(question=question, answer=answer, instruction=_INSTRUCTION, context=found["schema"], warning=warning)
 
 
-def ddl_column(values: dict[str, Any]) -> str | None:
+def _ddl_column(row: Cells) -> str | None:
     """Published datasets keep their tables' definitions under several names."""
-    found = (name for name in ("schema", "context", "database") if _DDL.match(str(values.get(name))))
-    return first_of(values, "ddl", "sql_context") or next(found, None)
+    found = (name for name in ("schema", "context", "database") if _DDL.match(str(row.get(name))))
+    return first_of(row, "ddl", "sql_context") or next(found, None)
 
 
-def _database(values: dict[str, Any], folder: Path) -> dict[str, str]:
-    if column := ddl_column(values):
-        return {"ddl": as_text(values[column], f"`{column}`")}
-    text, column = required_text(values, *COLUMNS).strip(), first_of(values, *COLUMNS)
+def _database(row: Cells, folder: Path) -> dict[str, str]:
+    if column := _ddl_column(row):
+        return {"ddl": as_text(row[column], f"`{column}`")}
+    text, column = required_text(row, *_DATABASES).strip(), first_of(row, *_DATABASES)
     places = [folder / "database" / text / f"{text}.sqlite"] if column == "db_id" else [folder / text, Path(text)]
     try:
         file = next((place for place in places if place.expanduser().is_file()), None)

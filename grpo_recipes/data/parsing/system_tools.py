@@ -3,8 +3,8 @@
 import json
 import re
 
-from grpo_recipes.data.formats.messages import blocks
-from grpo_recipes.data.formats.values import BadRow, parsed_list
+from grpo_recipes.data.parsing.messages import blocks
+from grpo_recipes.data.parsing.values import BadRow, parsed_list
 
 # Where the stock instructions of Kimi, Qwen, Hermes and Glaive begin. A person's own text before them is kept.
 _STOCK_TEXT = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NotRequired
 
 from grpo_recipes.core.messages import Message, ToolCall
-from grpo_recipes.data.formats.values import BadRow, as_call, as_text, parsed, parsed_list
+from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, parsed, parsed_list
 from grpo_recipes.rewards.calls import parse_reply
 
 MAX_MESSAGES = 2000
@@ -17,7 +17,6 @@ _ROLES = {
     **dict.fromkeys(("function_call", "tool_call", "function-call"), "call"),
     **dict.fromkeys(("tool", "function", "observation", "tool_response", "function_response", "ipython"), "tool"),
 }
-_GLAIVE_SPEAKER = re.compile(r"(?:^|\n)(USER|ASSISTANT|FUNCTION RESPONSE):")
 _GLAIVE_CALL = re.compile(r'\s*\{"name": "([^"]+)", "arguments": \'(.*)\'\}\s*', re.DOTALL)
 
 
@@ -44,16 +43,6 @@ def read_messages(value: object, what: str) -> list[ParsedMessage]:
         if calls:
             turn["tool_calls"] = calls
     return messages
-
-
-def glaive_messages(system: str, chat: str) -> list[Message]:
-    """Glaive's own files hold a conversation as one text."""
-    _, *parts = _GLAIVE_SPEAKER.split(chat.replace("<|endoftext|>", ""))
-    roles = {"USER": "user", "ASSISTANT": "assistant", "FUNCTION RESPONSE": "tool"}
-    listed: list[Message] = [
-        {"role": roles[role], "content": text.strip()} for role, text in zip(parts[::2], parts[1::2], strict=True)
-    ]
-    return [{"role": "system", "content": system.removeprefix("SYSTEM:").strip()}, *listed]
 
 
 def blocks(text: str, tag: str) -> Iterator[str]:

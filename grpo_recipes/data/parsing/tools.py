@@ -4,7 +4,7 @@ import functools
 import re
 
 from grpo_recipes.core.messages import JsonObject, ToolSchema
-from grpo_recipes.data.formats.values import BadRow, is_blank, parsed, parsed_list
+from grpo_recipes.data.parsing.values import BadRow, is_blank, parsed, parsed_list
 
 _JSON_TYPES = {
     **dict.fromkeys(("str", "string"), "string"),

@@ -1,0 +1,85 @@
+"""Finds a row's task, shipped or the user's own, and makes an example of what that task reads."""
+
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from pydantic import TypeAdapter, ValidationError
+
+from grpo_recipes.core.errors import InputError, ServiceError, first_line, suggestion
+from grpo_recipes.core.example import Example, Note
+from grpo_recipes.core.messages import Message
+from grpo_recipes.data import tasks
+from grpo_recipes.data.discovery import first_match, modules_in
+from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import CONVERSATIONS, TOOLS, has_any, system_of
+from grpo_recipes.data.parsing.values import BadRow, check_storable
+from grpo_recipes.data.tasks import Problem, missing_column
+
+_PROBLEM = TypeAdapter(Problem)
+SHIPPED = ("auto", "tool_call", *modules_in(tasks.__name__))
+
+
+def find_task(name: str) -> ModuleType | None:
+    """None for `auto` and `tool_call`."""
+    if name in SHIPPED:
+        return modules_in(tasks.__name__).get(name)
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:  # Importing runs the user's code.
+        raise InputError(
+            f"dataset.task={name}: not a known task, and no module that can be imported ({first_line(error)}). "
+            f"{suggestion(name, SHIPPED)} A module of your own goes in the working folder or the --config-dir."
+        ) from error
+    if not callable(getattr(module, "read", None)):
+        raise InputError(f"dataset.task={name}: this module is no task, since it has no function read(row, folder).")
+    return module
+
+
+def detect_task(row: Cells) -> ModuleType | None:
+    """None for a tool-calling row."""
+    calls_tools = has_any(row, "answers", "target_tool_name", *CONVERSATIONS, *TOOLS)
+    return None if calls_tools else first_match(tasks.__name__, row)
+
+
+@dataclass
+class TaskReader:
+    """`folder` is where the rows' own files are looked for. `instruction` replaces each task's own."""
+
+    folder: Path = Path()
+    instruction: str | None = None
+    _flagged: dict[str, list[str]] = field(default_factory=dict)
+
+    def example(self, task: ModuleType, row_id: str, row: Cells) -> Example:
+        problem = self._read(task, row)
+        instruction = problem.get("instruction") if self.instruction is None else self.instruction
+        system = "\n\n".join(filter(None, (system_of(row), instruction, problem.get("context"))))
+        messages = [Message(role="system", content=system)] if system else []
+        messages.append({"role": "user", "content": problem["question"]})
+        check_storable([messages, problem["answer"]])
+        if warning := problem.get("warning"):
+            self._flagged.setdefault(warning, []).append(row_id)
+        return Example(row_id, messages, [], problem["answer"])
+
+    def warnings(self) -> Iterator[Note]:
+        for warning, ids in self._flagged.items():
+            yield Note(f"{warning}: {len(ids)} of the rows, such as {', '.join(ids[:3])}.", warns=True)
+
+    def _read(self, task: ModuleType, row: Cells) -> Problem:
+        try:
+            problem = task.read(row, self.folder)
+        except (BadRow, InputError, ServiceError, RecursionError):
+            raise
+        except Exception as error:  # What a user's code raises for one row costs that row.
+            if isinstance(error, KeyError) and (name := str(error).strip("'")) in getattr(task, "COLUMNS", ()):
+                raise missing_column(name) from error
+            raise BadRow(f"{task.__name__}.read raised {type(error).__name__}: {first_line(error)}") from error
+        try:
+            return _PROBLEM.validate_python(problem)
+        except ValidationError as error:
+            key, fault = (first := error.errors()[0])["loc"] or ["result"], first["msg"]
+            raise BadRow(
+                f"{task.__name__}.read must return a dict with the text `question` and an `answer` ({key[0]}: {fault})"
+            ) from None

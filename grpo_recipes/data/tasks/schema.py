@@ -1,0 +1,47 @@
+"""Rows with a request, and a JSON Schema or an XSD that the reply must be valid against."""
+
+import functools
+import json
+from pathlib import Path
+
+from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import cell_of, has_any
+from grpo_recipes.data.parsing.values import BadRow, check_storable, first_of, parsed
+from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
+from grpo_recipes.rewards.bounded.pool import Exhausted, call
+
+COLUMNS, PRIORITY = ("schema", "json_schema", "xsd"), 30
+_INSPECT_SECONDS = 10
+_EMPTY_PASSES = "An empty value passes the schema, so saying nothing earns the full reward"
+
+
+def matches(row: Cells) -> bool:
+    return has_any(row, *COLUMNS)
+
+
+def read(row: Cells, folder: Path) -> Problem:
+    if not (column := first_of(row, *COLUMNS)):
+        raise BadRow("has no `schema`")
+    is_xsd = isinstance(cell := row[column], str) and cell.lstrip().startswith("<")
+    kind, schema = ("xsd", str(cell).strip()) if is_xsd else ("json_schema", parsed(cell, f"`{column}`"))
+    check_storable(answer := {kind: schema})
+    text = str(schema) if is_xsd else json.dumps(schema, ensure_ascii=False)
+    if "error" in (found := _inspect(kind, text)):
+        raise BadRow(f"its schema cannot be used: {found['error']}", "unusable schema")
+    if (example := cell_of(row, "example", "answer")) is not None:
+        answer["example"] = example if isinstance(example, str) else json.dumps(example)
+    return Problem(
+        question=required_text(row, *QUESTIONS),
+        answer=answer,
+        instruction=f"Reply with {'XML' if is_xsd else 'JSON'} that is valid against this schema:",
+        context=text,
+        warning=found["empty"] and _EMPTY_PASSES,
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _inspect(kind: str, schema: str) -> dict[str, str | None]:
+    try:
+        return call("schemas", "inspect", kind, schema, seconds=_INSPECT_SECONDS)
+    except Exhausted:
+        return {"error": "it takes too long to read, or refers to itself without end"}

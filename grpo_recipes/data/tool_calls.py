@@ -1,0 +1,41 @@
+"""Reads a tool-calling row in whichever format it has, and leaves out the examples that cannot be trained on."""
+
+from collections.abc import Iterator
+
+from grpo_recipes.core.example import Dropped, Example
+from grpo_recipes.data import formats
+from grpo_recipes.data.discovery import columns_in, first_match
+from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import ANSWERS, REQUESTS, SHARED, has_any
+from grpo_recipes.data.parsing.values import BadRow
+
+KNOWN_COLUMNS = frozenset([*SHARED, *columns_in(formats.__name__)])
+
+
+def read_calls(
+    row_id: str, row: Cells, single_call: bool = False, no_call_turns: bool = False
+) -> Iterator[Example | Dropped]:
+    if not (row_format := first_match(formats.__name__, row)):
+        lacks = "answers" if has_any(row, *REQUESTS) else "query" if has_any(row, *ANSWERS) else None
+        raise BadRow(
+            f"lacks {lacks or 'query and answers, or messages'}; its columns are "
+            f"{', '.join(list(row)[:12]) or 'none'}. With dataset=file, map them, as in dataset.columns.query=NAME"
+        )
+    example = None
+    for example in row_format.examples(row_id, row, no_call_turns):
+        if single_call and len(example.answer) != 1:
+            yield Dropped(example.id, "not exactly one call (dataset.single_call)")
+        else:
+            yield with_listed_tools(example)
+    if not example:
+        yield Dropped(row_id, "no tools, or no reply" if no_call_turns else "no call (dataset.no_call_turns)")
+
+
+def with_listed_tools(example: Example) -> Example | Dropped:
+    unknown = {call["name"] for call in example.answer} - {tool["name"] for tool in example.tools}
+    # Without tools, the messages themselves must say what can be called.
+    if not example.tools:
+        unknown = {name for name in unknown if not any(name in message["content"] for message in example.messages)}
+    if unknown:
+        return Dropped(example.id, "answer calls an unlisted tool", f"{min(unknown)!r} is not in `tools`")
+    return example
