@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.bounded.pool import Exhausted, call
+from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 from grpo_recipes.rewards.replies import after_thinking
 
 NUMBER = re.compile(r"-?(?:\d{1,3}(?:,\d{3}){1,30}(?!\d)|\d{1,100})(?:\.\d{1,100})?")
@@ -41,7 +41,7 @@ class Math:
             else:
                 sides = (text if number is None else str(number) for text, number in ((gold, wanted), (answer, given)))
                 correct = gold == answer or call("maths", "equivalent", *sides, seconds=self.seconds)
-        except Exhausted:
+        except LimitExceeded:
             return Verdict(False, mistake="out_of_time_or_memory")
         return Verdict(True) if correct else Verdict(False, mistake="wrong_answer", credit=0.1)
 

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.bounded.pool import Exhausted, call
+from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, find_json, gold
 
 KINDS = ("json_schema", "xsd")
@@ -26,7 +26,7 @@ class Schema:
             errors = (
                 call("schemas", "count_errors", *kind_and_text(answer), text, seconds=self.seconds) if text else None
             )
-        except Exhausted:
+        except LimitExceeded:
             return Verdict(False, mistake="out_of_time_or_memory")
         if errors is None:
             return Verdict(False, mistake="malformed")

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat
 from grpo_recipes.core.errors import ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.bounded.pool import Exhausted, call
+from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, gold
 
 _STATEMENT = (
@@ -40,7 +40,7 @@ class Sql:
         database = answer.get("file"), answer.get("ddl")
         try:
             found = call("sql", "compare", *database, answer["sql"], query, orders(answer["sql"]), seconds=self.seconds)
-        except Exhausted:
+        except LimitExceeded:
             return Verdict(False, mistake="out_of_time_or_memory")
         if "gold_error" in found:
             raise ServiceError(

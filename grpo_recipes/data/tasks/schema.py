@@ -8,7 +8,7 @@ from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import cell_of, has_any
 from grpo_recipes.data.parsing.values import BadRow, check_storable, first_of, parsed
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
-from grpo_recipes.rewards.bounded.pool import Exhausted, call
+from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 
 COLUMNS, PRIORITY = ("schema", "json_schema", "xsd"), 30
 _INSPECT_SECONDS = 10
@@ -43,5 +43,5 @@ def read(row: Cells, folder: Path) -> Problem:
 def _inspect(kind: str, schema: str) -> dict[str, str | None]:
     try:
         return call("schemas", "inspect", kind, schema, seconds=_INSPECT_SECONDS)
-    except Exhausted:
+    except LimitExceeded:
         return {"error": "it takes too long to read, or refers to itself without end"}

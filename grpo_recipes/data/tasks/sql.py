@@ -7,7 +7,7 @@ from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import has_any
 from grpo_recipes.data.parsing.values import BadRow, as_text, first_of
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
-from grpo_recipes.rewards.bounded.pool import Exhausted, call
+from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 
 _DATABASES = ("database", "db_path", "db_id", "ddl", "sql_context")
 COLUMNS, PRIORITY = ("sql", "query", *_DATABASES), 50
@@ -30,7 +30,7 @@ def read(row: Cells, folder: Path) -> Problem:
     database = _database(row, folder)
     try:
         found = call("sql", "inspect", database.get("file"), database.get("ddl"), query, seconds=_GOLD_SECONDS)
-    except Exhausted:
+    except LimitExceeded:
         found = {"error": f"it takes more than {_GOLD_SECONDS} s, or too much memory"}
     if "error" in found:
         raise BadRow(f"the gold query fails: {found['error']}", "gold query fails")

@@ -18,7 +18,7 @@ _RAN_AWAY = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
 _idle: dict[str, queue.SimpleQueue[subprocess.Popen[str]]] = defaultdict(queue.SimpleQueue)
 
 
-class Exhausted(Exception):
+class LimitExceeded(Exception):
     """The call ran out of time or memory."""
 
 
@@ -32,11 +32,11 @@ def call(module: str, function: str, *arguments: object, seconds: float) -> Any:
         print(json.dumps([function, arguments, seconds]), file=helper.stdin, flush=True)
     if not (line := helper.stdout.readline()):
         if (status := _close(helper)) in _RAN_AWAY:
-            raise Exhausted
+            raise LimitExceeded
         raise ServiceError(f"The helper process for the {module} reward ended with status {status}. See its output.")
     _idle[module].put(helper)
     if not (reply := json.loads(line)):
-        raise Exhausted
+        raise LimitExceeded
     return reply[0]
 
 
