@@ -5,6 +5,7 @@ defaults:
   - model: smollm3
   - dataset: xlam
   - reward: tool_call
+  - method: grpo
   - strategy: lora
   - backend: local
   - tools: none

@@ -1,5 +1,8 @@
 """GRPO with verifiable rewards. The names below are the whole public Python interface."""
 
+from grpo_recipes.backends.job import Job, JobState
+from grpo_recipes.backends.remote.launcher import RemoteBackend
+from grpo_recipes.backends.remote.submission import Submission
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Dropped, Example
@@ -9,6 +12,7 @@ from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.run.compose import compose
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result
+from grpo_recipes.training.stage import Stage
 
 keep_bitsandbytes_offline()
 
@@ -18,9 +22,14 @@ __all__ = [
     "Example",
     "Hardware",
     "InputError",
+    "Job",
+    "JobState",
+    "RemoteBackend",
     "Result",
     "Run",
     "ServiceError",
+    "Stage",
+    "Submission",
     "Verdict",
     "compose",
 ]

@@ -67,9 +67,6 @@ class _Blocking(Backend):
         self._launcher.launch(run)
 
 
-Launcher = Any
-
-
 def backend_of(run: "Run") -> Backend:
     if missing := sorted(getattr(locate(run.backend.target, "backend"), "__abstractmethods__", ())):
         raise InputError(f"backend._target_={run.backend.target} lacks {', '.join(missing)}. See docs/remote-jobs.md.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.run.run import Run
+from grpo_recipes.run.compose import stored_run
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.lock import holder, lock_folder
 
@@ -30,7 +30,7 @@ def refresh_held(folder: RunFolder) -> bool:
     """For the holder of the folder's lock. Returns whether a remote job is still active."""
     if not folder.is_unfinished():
         return False
-    if folder.read_state()["job"]:
+    if folder.read_job():
         return tracker_of(folder).sync()
     folder.update_state(status="failed", reason="its launcher was killed", phase=None)
     return False
@@ -57,7 +57,7 @@ def stop(folder: RunFolder) -> None:
     refresh(folder)
     if not folder.is_unfinished():
         return
-    if folder.read_state()["job"]:
+    if folder.read_job():
         tracker_of(folder).job.stop()
     else:
         terminate_holder(folder.path)
@@ -67,7 +67,7 @@ def stop(folder: RunFolder) -> None:
 
 def fetch(folder: RunFolder, weights: bool) -> None:
     refresh(folder)
-    if not folder.read_state()["job"]:
+    if not folder.read_job():
         return
     if folder.is_unfinished():
         print("The job is still active, so there are only its metrics and its log to fetch.", file=sys.stderr)
@@ -84,7 +84,7 @@ def _wait(folder: RunFolder, on_poll: Callable[[], None]) -> None:
     while folder.is_unfinished() or holder(folder.path):
         if holder(folder.path):
             time.sleep(_POLL_SECONDS)
-        elif folder.read_state()["job"]:
+        elif folder.read_job():
             with lock_folder(folder.path):
                 tracker_of(folder).wait(on_poll)
         else:
@@ -93,10 +93,8 @@ def _wait(folder: RunFolder, on_poll: Callable[[], None]) -> None:
 
 
 def tracker_of(folder: RunFolder) -> Tracker:
-    record = folder.read_state()["job"]
-    sys.path.extend(path for path in record.get("import_path", ()) if path not in sys.path)
-    backend = backend_of(Run.from_folder(folder))
-    return Tracker(folder, backend.job(record), backend.poll_seconds)
+    backend = backend_of(stored_run(folder))
+    return Tracker(folder, backend.job(folder.read_job()), backend.poll_seconds)
 
 
 def terminate_holder(path: Path) -> None:

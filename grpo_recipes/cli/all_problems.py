@@ -2,19 +2,16 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from grpo_recipes.cli.command import Command
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run, problems_of
-
-if TYPE_CHECKING:
-    from grpo_recipes.cli.verbs import Command
 
 # Without a refused setting of these, the run still has the model, the data and the hardware that were meant.
 _SEPARABLE = ("trainer.", "batch.", "guards.", "prompt.", "eval.size", "eval.batch_size", "seed", "share_prompts")
 
 
-def compose_or_report_all(command: "Command") -> Run:
+def compose_or_report_all(command: Command) -> Run:
     try:
         return command.compose()
     except InputError as error:

@@ -8,47 +8,15 @@ import sys
 from collections.abc import Sequence
 
 from grpo_recipes.cli import verbs
+from grpo_recipes.cli.command import Command
+from grpo_recipes.cli.help import general_help, verb_help
 from grpo_recipes.cli.hydra_flags import delegate_to_hydra
 from grpo_recipes.cli.run_verbs import RUN_VERBS
-from grpo_recipes.config.compose import group_options
 from grpo_recipes.core.errors import InputError, ServiceError, suggestion
 from grpo_recipes.core.secrets import redact
 
-_HELP = """\
-Improve a language model with GRPO and verifiable rewards.
-
-usage: grpo-recipes [VERB] [GROUP=NAME ...] [SETTING=VALUE ...] [FLAGS]
-
-verbs:
-  (none)                   check, then train; the same command and output_dir resume
-  check [probe=true]       print the plan and every problem; only the probe loads weights
-  data                     print the usable examples as JSON Lines
-  score completions=FILE   score JSON Lines of id and completion
-  eval [RUN]               evaluate a model, or a run's result, without training
-  report RUN               draw report.html, curves.png and metrics.csv again
-  compare RUN_OR_SWEEP...  print and draw what differs; out=FILE names the page
-  export RUN DEST          write a model that serves without this package
-  status RUN, stop RUN     look at a run or a sweep, or have it save and stop, on any backend
-  logs RUN [follow=true]   print its log; -f follows it too
-  fetch RUN [weights=false]  bring a remote run's results and model into its folder
-  mirror-image             copy backend.image into the account's private ECR
-
-groups:
-{groups}
-
-common settings:
-  output_dir  seed  model.id  dataset.path  dataset.train_size  eval.size  share_prompts
-  eval.dataset  batch.prompts_per_step  backend.processes  trainer.FIELD (any field of TRL's GRPOConfig)
-
-flags:
-  --cfg job [--resolve]    print every setting
-  --config-dir DIR         add your own groups and _target_s
-  -m                       sweep over comma-separated values, or search with sweep=optuna
-  --hydra-help, --version
-
-example: grpo-recipes experiment=quickstart"""
 # How many folders a verb takes. The other verbs on runs take one.
-_PATHS = {"eval": 1, "export": 2, "compare": sys.maxsize}
+_PATHS = {"eval": 1, "resume": 1, "export": 2, "compare": sys.maxsize}
 
 
 def main() -> None:
@@ -81,10 +49,6 @@ def run_command(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> int:
     options, hydra_flags = _parse(arguments)
-    if options.help:
-        groups = group_options(options.config_dir)
-        print(_HELP.format(groups="\n".join(f"  {name:<12} {' '.join(found)}" for name, found in groups.items())))
-        return 0
     if options.version:
         print(f"grpo-recipes {importlib.metadata.version('grpo-recipes')}")
         return 0
@@ -94,9 +58,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
     known = verbs.VERBS | RUN_VERBS
     if verb not in known:
         raise InputError(f"{verb}: neither a verb nor KEY=VALUE. {suggestion(verb, known)}")
+    if options.help:
+        print(general_help(options.config_dir) if verb == "train" else verb_help(verb))
+        return 0
     if extra := words[_PATHS.get(verb, int(verb in RUN_VERBS)) :]:
         raise InputError(f"{extra[0]}: not KEY=VALUE. Leave out any space around the = sign.")
-    command = verbs.Command(overrides, options.config_dir, options.config_name, tuple(words))
+    command = Command(overrides, options.config_dir, options.config_name, tuple(words))
     if hydra_flags:
         return delegate_to_hydra(command, hydra_flags)
     if options.multirun or (verb == "train" and command.take("sweep")[0]):

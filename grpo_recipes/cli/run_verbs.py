@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.backends import control
-from grpo_recipes.cli.verbs import Command, exit_status
+from grpo_recipes.cli.command import Command, exit_status
+from grpo_recipes.cli.help import usage
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.reports.compare_report import write_comparison
 from grpo_recipes.reports.comparison import Comparison
@@ -17,13 +18,13 @@ from grpo_recipes.store.sweep import SweepFolder, runs_in
 
 
 def status(command: Command) -> int:
-    paths, _ = _arguments(command, "status RUN")
+    paths, _ = _arguments(command, "status")
     statuses = {exit_status(folder.result()) for folder in _shown_after(control.refresh, paths[0])}
     return 1 if 1 in statuses else max(statuses)
 
 
 def logs(command: Command) -> int:
-    paths, options = _arguments(command, "logs RUN [follow=true]", follow=False)
+    paths, options = _arguments(command, "logs", follow=False)
     folder = _one_run(paths[0], "logs")
     control.print_logs(folder, options["follow"])
     update_report(folder)
@@ -31,7 +32,7 @@ def logs(command: Command) -> int:
 
 
 def stop(command: Command) -> int:
-    paths, _ = _arguments(command, "stop RUN")
+    paths, _ = _arguments(command, "stop")
     if (sweep := SweepFolder(Path(paths[0]).expanduser())).points:
         control.terminate_holder(sweep.path)  # It would start the next point otherwise.
     _shown_after(control.stop, paths[0])
@@ -39,13 +40,13 @@ def stop(command: Command) -> int:
 
 
 def fetch(command: Command) -> int:
-    paths, options = _arguments(command, "fetch RUN [weights=false]", weights=True)
+    paths, options = _arguments(command, "fetch", weights=True)
     folders = _shown_after(lambda folder: control.fetch(folder, options["weights"]), paths[0])
     return int(any(folder.result().status == "failed" for folder in folders))
 
 
 def report(command: Command) -> int:
-    paths, _ = _arguments(command, "report RUN")
+    paths, _ = _arguments(command, "report")
     for folder in runs_in(paths[0]):
         write_report(folder)
         print(folder.report)
@@ -53,7 +54,7 @@ def report(command: Command) -> int:
 
 
 def compare(command: Command) -> int:
-    paths, options = _arguments(command, "compare RUN_OR_SWEEP... [out=FILE.html]", out=None)
+    paths, options = _arguments(command, "compare", out=None)
     comparison = Comparison([folder for path in paths for folder in runs_in(path)])
     one_sweep = len(paths) == 1 and SweepFolder(Path(paths[0]).expanduser()).points
     page = Path(options["out"] or Path(paths[0] if one_sweep else ".", "compare.html")).expanduser()
@@ -65,10 +66,9 @@ def compare(command: Command) -> int:
 
 
 def export(command: Command) -> int:
-    usage = "export RUN DEST [merge=false] [dtype=bfloat16] [push=OWNER/NAME] [private=false]"
-    paths, options = _arguments(command, usage, merge=True, dtype=None, push=None, private=True)
+    paths, options = _arguments(command, "export", merge=True, dtype=None, push=None, private=True)
     if len(paths) != 2:
-        raise InputError(f"`export` needs a run's folder and a new one. Write: {usage}")
+        raise InputError(f"`export` needs a run's folder and a new one. Write: {usage('export')}")
     folder = _one_run(paths[0], "export")
     from grpo_recipes.reports.export.model import export_model
 
@@ -101,16 +101,15 @@ def _one_run(path: str, verb: str) -> RunFolder:
     return first
 
 
-def _arguments(command: Command, usage: str, **options: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
+def _arguments(command: Command, verb: str, **options: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
     """An option whose default is a bool takes true or false, and any other takes text."""
-    verb = usage.split()[0]
     output_dir, command = (None, command) if command.paths else command.take("output_dir")
     for text in command.overrides:
         name, _, value = text.partition("=")
         is_switch = isinstance(options.get(name), bool)
         if name not in options or not value or (is_switch and value.lower() not in ("true", "false")):
-            raise InputError(f"{name}: `{verb}` takes its settings from the run. Write: {usage}")
+            raise InputError(f"{name}: `{verb}` takes its settings from the run. Write: {usage(verb)}")
         options[name] = value.lower() == "true" if is_switch else value
     if not (command.paths or output_dir):
-        raise InputError(f"`{verb}` needs a run's folder. Write: {usage}")
+        raise InputError(f"`{verb}` needs a run's folder. Write: {usage(verb)}")
     return command.paths or (str(output_dir),), options

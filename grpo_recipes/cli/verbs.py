@@ -1,45 +1,18 @@
 """What each verb does. Only those that launch or check import torch, and only when they run."""
 
-import datetime
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from grpo_recipes.cli.all_problems import compose_or_report_all
-from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides
+from grpo_recipes.cli.command import Command, exit_status
+from grpo_recipes.cli.stored_verbs import evaluate, resume
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.run.compose import compose_run
-from grpo_recipes.run.run import Run
-from grpo_recipes.store.folder import Result, RunFolder
-
-
-@dataclass(frozen=True)
-class Command:
-    overrides: list[str]
-    config_dir: str | None = None
-    config_name: str = "config"
-    paths: tuple[str, ...] = ()
-
-    def compose(self) -> Run:
-        return compose_run(self.overrides, self.config_dir, self.config_name)
-
-    def take(self, key: str) -> tuple[str | None, "Command"]:
-        """An override's text, and the command without it."""
-        given = [text for text in self.overrides if text.lstrip("+").startswith(f"{key}=")]
-        rest = replace(self, overrides=[text for text in self.overrides if text not in given])
-        return given[-1].partition("=")[2].strip("'\"") if given else None, rest
-
-
-def exit_status(result: Result) -> int:
-    return {"stopped": 3, "failed": 1}.get(result.status, 0)
 
 
 def train(command: Command) -> int:
@@ -92,25 +65,13 @@ def score(command: Command) -> int:
     return 0
 
 
-def evaluate(command: Command) -> int:
-    output_dir, rest = command.take("output_dir")
-    if command.paths:
-        run = _stored_run(RunFolder(Path(command.paths[0]).expanduser().absolute()), command)
-    elif output_dir and _holds_training(folder := RunFolder(Path(output_dir).expanduser().absolute())):
-        run = _stored_run(folder, rest, keep_groups=True)
-    else:
-        run = command.compose()
-    from grpo_recipes.launch import execute as launch
-
-    return exit_status(launch.launch(run, "eval"))
-
-
 def mirror_image(command: Command) -> int:
+    from grpo_recipes.backends.base import backend_of
     from grpo_recipes.backends.sagemaker import images
     from grpo_recipes.backends.sagemaker.launcher import SageMaker
 
     _, command = command.take("backend")
-    launcher = replace(command, overrides=["backend=sagemaker", *command.overrides]).compose().build_launcher()
+    launcher = backend_of(replace(command, overrides=["backend=sagemaker", *command.overrides]).compose())
     assert isinstance(launcher, SageMaker)
     copy, made = images.mirror(launcher.image, launcher.region)
     print("Copied." if made else "The copy is up to date.", file=sys.stderr)
@@ -124,47 +85,9 @@ VERBS: dict[str, Callable[[Command], int]] = {
     "data": data,
     "score": score,
     "eval": evaluate,
+    "resume": resume,
     "mirror-image": mirror_image,
 }
-
-
-def _holds_training(folder: RunFolder) -> bool:
-    return folder.state.exists() and folder.read_state()["task"] == "train"
-
-
-def _stored_run(folder: RunFolder, command: Command, keep_groups: bool = False) -> Run:
-    """A run's own settings, so its own held-out rows, pointed at its result. The command's settings go on top."""
-    if not _holds_training(folder):
-        raise InputError(f"{folder.path} is not a training run's folder. For any other model, use eval model.id=NAME.")
-    hydra_overrides(command.overrides, command.config_dir)
-    groups = [text for text in command.overrides if text.partition("=")[0].lstrip("+") in group_options()]
-    backend, _ = command.take("backend")
-    if (
-        others := [text for text in groups if not text.lstrip("+").startswith(("backend=", "tools="))]
-    ) and not keep_groups:
-        raise InputError(
-            f"{others[0]}: a run brings its own groups. To choose others, use eval model.id={folder.path}."
-        )
-    settings = Run.from_folder(folder).to_settings()
-    # A remote run is evaluated here, unless the command asks for a job.
-    if backend or folder.read_state()["job"]:
-        settings["backend"] = (
-            replace(command, overrides=[f"backend={backend or 'local'}"]).compose().to_settings()["backend"]
-        )
-    if tools := command.take("tools")[0]:
-        settings["tools"]["use"] = (
-            replace(command, overrides=[f"tools={tools}"]).compose().to_settings()["tools"]["use"]
-        )
-    if test_set := [text for text in command.overrides if text.lstrip("+").startswith("eval.dataset=")]:
-        settings["eval"]["dataset"] = replace(command, overrides=test_set).compose().to_settings()["eval"]["dataset"]
-        groups += test_set
-    settings["output_dir"] = str(folder.path / "evals" / f"{datetime.datetime.now():%Y-%m-%d_%H-%M-%S}")
-    with hydra_errors():
-        given = OmegaConf.from_dotlist([text.lstrip("+") for text in command.overrides if text not in groups])
-        merged: Any = OmegaConf.to_container(OmegaConf.merge(settings, given))
-    merged["model"] |= {"id": str(folder.path), "revision": None}
-    merged["origin"]["overrides"] = [str(folder.path), *command.take("output_dir")[1].overrides]
-    return Run.from_settings(merged)
 
 
 def _read_completions(path: str) -> list[tuple[str, str]]:

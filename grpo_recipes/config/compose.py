@@ -11,13 +11,16 @@ from typing import Any
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from grpo_recipes.config.schema import defaults
 from grpo_recipes.core.errors import InputError, first_line, missing_extra, refuse, suggestion
+from grpo_recipes.core.secrets import flatten
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -32,6 +35,24 @@ def compose_config(
     arguments = hydra_overrides(overrides, config_dir)
     with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3", job_name="grpo_recipes"):
         return hydra.compose(config_name, arguments, return_hydra_config=True)
+
+
+def keys_in_own_files(overrides: Sequence[str], config_dir: str | None, config_name: str) -> set[str]:
+    """The settings that the person's own files set, among the files that this composition reads."""
+    if not config_dir:
+        return set()
+    arguments = hydra_overrides(overrides, config_dir)
+    with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3", job_name="grpo_recipes"):
+        loader = GlobalHydra.instance().config_loader()
+        used = loader.compute_defaults_list(config_name, arguments, RunMode.RUN).defaults
+    keys = set()
+    for default in used:
+        name = f"{str(default.config_path).removesuffix('.yaml')}.yaml"
+        file = Path(config_dir).expanduser() / name
+        if file.is_file() and not (CONF / name).exists():
+            content = flatten(OmegaConf.to_container(OmegaConf.load(file)))
+            keys |= {f"{default.package}.{key}".lstrip(".") for key in content}
+    return keys
 
 
 def group_options(config_dir: str | os.PathLike[str] | None = None) -> dict[str, list[str]]:
@@ -85,12 +106,16 @@ def _unknown(key: str, names: list[Any], group: str, groups: dict[str, list[str]
 _OTHER_WAY = {"model": " For any other model, set model.id.", "dataset": " For a file, set dataset.path."}
 
 
+def make_importable(*folders: Path) -> None:
+    sys.path.extend(str(folder) for folder in folders if folder.is_dir() and str(folder) not in sys.path)
+
+
 def _open_config_dir(config_dir: str | os.PathLike[str] | None) -> list[str]:
     """Makes the person's modules importable, as `python -m` does and a console script does not."""
     folders = [Path.cwd(), *([Path(config_dir).expanduser().resolve()] if config_dir else [])]
     if not folders[-1].is_dir():
         raise InputError(f"--config-dir {config_dir}: no such folder.")
-    sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
+    make_importable(*folders)
     quoted = str(folders[-1]).replace("'", "\\'")
     return [f"hydra.searchpath=['file://{quoted}']"] if config_dir else []
 

@@ -1,15 +1,14 @@
 """Checks `trainer.*` against the installed `GRPOConfig`. This imports torch."""
 
 import dataclasses
-import os
 import typing
 from typing import Any
-from unittest.mock import patch
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, first_line, refuse, suggestion
+from grpo_recipes.core.host import temporary_environment
 
 # These ask for the target's devices, which the launching machine may lack.
 _DEVICE_BOUND = ("tf32", "ddp_backend", "bf16_full_eval", "fp16_full_eval")
@@ -18,7 +17,6 @@ _DEVICE_BOUND = ("tf32", "ddp_backend", "bf16_full_eval", "fp16_full_eval")
 def checked_trainer_fields(trainer: dict[str, Any]) -> dict[str, Any]:
     """The values in their fields' types: TRL takes a whole number where a float is meant, and fails later."""
     from accelerate.state import AcceleratorState
-    from transformers import GenerationConfig
     from trl import GRPOConfig
 
     fields = {field.name: field for field in dataclasses.fields(GRPOConfig) if field.init}
@@ -31,18 +29,11 @@ def checked_trainer_fields(trainer: dict[str, Any]) -> dict[str, Any]:
             values[key] = _typed(value, fields[key].type)
         except ValidationError as error:
             problems += describe(error, ("trainer", key))[:1]
-    if isinstance(sampling := values.get("generation_kwargs"), dict) and not values.get("use_vllm"):
-        known = vars(GenerationConfig())
-        problems += [
-            f"trainer.generation_kwargs.{key}: GenerationConfig has no such field. {suggestion(key, known)}"
-            for key in sampling
-            if key not in known
-        ]
     refuse(problems)
     trial = {key: value for key, value in values.items() if key not in _DEVICE_BOUND}
     try:
         # Building the config sets process-wide state, which must reach neither workers nor a person's notebook.
-        with patch.dict(os.environ):
+        with temporary_environment():
             GRPOConfig(**trial, use_cpu=True, bf16=False, generation_batch_size=8 * values.get("num_generations", 8))
     except (ValueError, TypeError, ImportError) as error:
         raise InputError(f"trainer: GRPOConfig refuses these settings: {_with_hint(error, trial)}") from error

@@ -114,6 +114,15 @@ class Strategy(Section):
     reference_8bit: bool = Field(False, description="With `strategy=full`, load the reference model in 8 bits.")
 
 
+class Method(Section):
+    stages: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Target] = Field(
+        # Hydra would merge a default into every method, so only a stored config that names no method gets this one.
+        default_factory=lambda: {"grpo": Target(_target_="grpo_recipes.training.grpo.Grpo")},
+        min_length=1,
+        description="The stages of training, by name. Each starts from the model of the one before.",
+    )
+
+
 class Backend(Target):
     processes: Positive | None = Field(None, description="Processes per node; null is one per GPU, or 1 on a CPU.")
     nodes: Positive = Field(1, description="Machines.")
@@ -187,6 +196,7 @@ class Origin(Section):
     choices: dict[str, str] = {}
     config_dir: str | None = None
     config_name: str = "config"
+    working_dir: str | None = None
     sweep: str | None = None
 
 
@@ -200,6 +210,7 @@ class Settings(Section):
     dataset: Dataset
     reward: Reward
     backend: Backend
+    method: Method = Method()
     strategy: Strategy = Strategy()
     prompt: Prompt = Prompt()
     batch: Batch = Batch()
@@ -221,6 +232,6 @@ def defaults(section: type[Section] = Settings) -> dict[str, Any]:
             continue
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             values[name] = defaults(field.annotation)
-        elif not field.is_required():
+        elif not field.is_required() and not field.default_factory:
             values[name] = str(field.default) if isinstance(field.default, datetime.date) else field.default
     return values

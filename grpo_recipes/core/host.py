@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 
 def usable_cores() -> int:
@@ -11,3 +13,22 @@ def usable_cores() -> int:
 def import_path() -> str:
     """As PYTHONPATH, it lets a child import what this process can, from any working folder."""
     return os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+
+
+@contextmanager
+def temporary_environment(**variables: str | None) -> Iterator[None]:
+    """None unsets a variable. Whatever the block itself sets is undone too."""
+    before = dict(os.environ)
+    try:
+        _set_environment(before | variables)
+        yield
+    finally:
+        _set_environment(before)
+
+
+def _set_environment(wanted: Mapping[str, str | None]) -> None:
+    for name in os.environ.keys() | wanted.keys():
+        if (value := wanted.get(name)) is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -13,6 +13,8 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, placeless_answer
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.data.splits import family, split_examples
+from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import DataSummary
 
 TOO_LONG = "prompt too long (prompt.max_tokens)"
 _DEFAULT_TEST_ROWS = 256
@@ -29,6 +31,10 @@ class PreparedData:
     fingerprint: str
 
     @property
+    def examples(self) -> list[Example]:
+        return [row.example for rows in self.splits.values() for row in rows]
+
+    @property
     def mean_prompt_tokens(self) -> int:
         return round(statistics.fmean(self.prompt_tokens))
 
@@ -36,7 +42,7 @@ class PreparedData:
     def longest_prompt_tokens(self) -> int:
         return self.prompt_tokens[-1]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> DataSummary:
         return {
             "fingerprint": self.fingerprint,
             "rows": {name: len(rows) for name, rows in self.splits.items()},
@@ -54,10 +60,14 @@ def prepare_data(
     seen_before: Sequence[Example],
     for_training: bool,
     test_source: Collection | None = None,
+    text: str | None = None,
 ) -> PreparedData:
-    """With a `test_source`, the test rows come from it, and the other splits from `collection`."""
+    """With a `test_source`, the test rows come from it, and the other splits from `collection`.
+
+    `text` is the tools' text that a run stored.
+    """
     sources = [collection, test_source] if test_source else [collection]
-    text = tools_text(settings, [example for source in sources for example in source.examples])
+    text = text or tools_text(settings, [example for source in sources for example in source.examples])
     renderer = PromptRenderer(tokenizer, settings, text)
     # By identity, since two sources may use the same ids.
     rendered: dict[int, tuple[str, int]] = {}
@@ -103,6 +113,18 @@ def prepare_data(
         tools_text=text,
         fingerprint=_fingerprint(named),
     )
+
+
+def stored_data(folder: RunFolder, tokenizer: Any, for_training: bool) -> PreparedData:
+    summary = folder.read_state()["data"]
+    splits = {name: folder.read_split(name) for name in summary["rows"]}
+    if _fingerprint(splits) != summary["fingerprint"]:
+        raise InputError(f"{folder.data} does not hold the rows that the run stored there. Restore its files.")
+    splits["train"] = splits["train"] if for_training else []
+    prompts = [row.prompt for rows in splits.values() for row in rows]
+    lengths = sorted(map(len, encode_prompts(tokenizer, prompts))) if prompts else [0]
+    dropped = [Dropped("", reason) for reason, count in summary["dropped"].items() for _ in range(count)]
+    return PreparedData(splits, Collection([], dropped), lengths, summary["tools_text"], _fingerprint(splits))
 
 
 def _shortage(settings: Settings, rows: int, too_long: int, held_out: int, train: int, for_training: bool) -> str:

@@ -10,6 +10,7 @@ from grpo_recipes.core import ranks
 from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.core.episode import Ending, Episode, ToolUse
 from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.messages import Message
 from grpo_recipes.data.prompts import PromptRenderer, decode_completion
 from grpo_recipes.rewards.calls import parse_reply
 from grpo_recipes.rewards.scorer import in_parallel
@@ -22,7 +23,7 @@ _MALFORMED = "the call is not a JSON object with a name and arguments"
 
 @dataclass(frozen=True)
 class Turn:
-    """One reply for each context. vLLM also gives the tokens' log-probabilities, and may give their candidate sets."""
+    """One reply for each context. Some engines also give the tokens' log-probabilities and candidate sets."""
 
     tokens: list[list[int]]
     log_probs: list[list[float]] | None
@@ -50,7 +51,7 @@ class Rollout:
     mask: list[int] = field(default_factory=list)
     log_probs: list[float] = field(default_factory=list)
     candidates: list[list[int]] = field(default_factory=list)
-    messages: list[dict[str, str]] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
     calls: list[ToolUse] = field(default_factory=list)
     answer: str = ""
     seconds: float = 0.0

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
@@ -56,6 +56,19 @@ def load_model(run: Run, source: ModelSource, tokenizer: Any, trainable: bool) -
     # ZeRO-3 cannot gather mixed dtypes; it keeps float32 master weights of its own.
     upcast = not (trainable and run.strategy.deepspeed)
     return PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable, autocast_adapter_dtype=upcast)
+
+
+def lora_config(run: Run, source: ModelSource) -> LoraConfig | None:
+    """None if there is no new adapter to make."""
+    if source.adapter or not (lora := run.strategy.lora):
+        return None
+    return LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.r,
+        lora_alpha=lora.alpha,
+        target_modules=lora.target_modules,
+        revision=source.revision,
+    )
 
 
 def load_for_answering(run: Run, source: ModelSource, tokenizer: Any, device: torch.device) -> Any:

@@ -1,43 +1,33 @@
-"""Greedy answers to the held-out prompts, shared among the ranks and judged by the run's scorer."""
+"""Answers to the held-out prompts, shared among the ranks and judged by the run's scorer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.signals import raise_if_interrupted
-from grpo_recipes.data.prompts import encode_prompts
-from grpo_recipes.engine.sharing.tree import MicroBatchLimit
-from grpo_recipes.evaluation.completions import complete
-from grpo_recipes.evaluation.results import Answer
-from grpo_recipes.rewards.scorer import Scorer
+from grpo_recipes.evaluation.answerer import Answerer
+from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.run.run import Run
-
-# Everything that could bend a greedy answer is set, or the model's own defaults would fill it in.
-_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+from grpo_recipes.store.results import Answer
 
 
 class Evaluator:
     def __init__(self, run: Run, scorer: Scorer) -> None:
-        self._run, self._scorer = run, scorer
+        self._run, self.scorer = run, scorer
         splits = {name: run.folder.read_split(name) for name in ("test", "validation")}
         self.held_out = {name: rows for name, rows in splits.items() if rows}
         self.rows = [row for rows in self.held_out.values() for row in rows]
         # What is watched during training may guide a choice, so it is the test split only where there is no other.
         self.watched = splits["validation"] or splits["test"]
 
-    def answer(
-        self, model: Any, tokenizer: Any, limit: MicroBatchLimit | None, rows: Sequence[RenderedExample] | None = None
-    ) -> list[Answer]:
-        rows = rows or self.rows
-        prompts = encode_prompts(tokenizer, [row.prompt for row in rows])
+    def answer(self, answerer: Answerer, rows: Sequence[RenderedExample]) -> list[Answer]:
         answers: dict[int, Answer] = {}
-        for batch in _my_batches([len(prompt) for prompt in prompts], self._run.eval.batch_size):
+        for batch in _my_batches(answerer.prompt_lengths(rows), self._run.eval.batch_size):
             raise_if_interrupted()
             chosen = [rows[index] for index in batch]
-            texts = complete(self._run, model, tokenizer, chosen, _GREEDY, limit)
-            answers.update(zip(batch, self._judge([text for text, _ in texts], chosen), strict=True))
+            texts = [completion.text for completion in answerer.complete(chosen)]
+            answers.update(zip(batch, self._judge(texts, chosen), strict=True))
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
         return [answers[index] for index in range(len(rows))]
@@ -48,18 +38,22 @@ class Evaluator:
         return self._judge(texts, self.rows)
 
     def _judge(self, completions: Sequence[str], rows: Sequence[RenderedExample]) -> list[Answer]:
-        scores = self._scorer.score_all(completions, [row.example for row in rows])
-        return [
-            {
-                "completion": str(completion),
-                "correct": bool(score.verdict.correct),
-                "lenient": bool(score.verdict.correct or score.verdict.lenient),
-                "mistake": score.verdict.mistake,
-                "reward": score.total,
-                **({"episode": completion.details()} if isinstance(completion, Episode) else {}),
-            }
-            for completion, score in zip(completions, scores, strict=True)
-        ]
+        scores = self.scorer.score_all(completions, [row.example for row in rows])
+        return [_answer(completion, score) for completion, score in zip(completions, scores, strict=True)]
+
+
+def _answer(completion: str, score: Score) -> Answer:
+    verdict = score.verdict
+    answer = Answer(
+        completion=str(completion),
+        correct=bool(verdict.correct),
+        lenient=bool(verdict.correct or verdict.lenient),
+        mistake=verdict.mistake,
+        reward=score.total,
+    )
+    if isinstance(completion, Episode):
+        answer["episode"] = completion.details()
+    return answer
 
 
 def _my_batches(lengths: Sequence[int], batch_size: int) -> list[list[int]]:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from statistics import NormalDist, stdev
 
+from grpo_recipes.store.results import Gain
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -21,7 +23,7 @@ def mcnemar_p(fixed: int, broken: int) -> float:
     return min(1.0, 2 * sum(math.comb(changed, k) for k in range(min(fixed, broken) + 1)) / 2**changed)
 
 
-def paired_gain(before: Sequence[bool], after: Sequence[bool]) -> dict[str, float]:
+def paired_gain(before: Sequence[bool], after: Sequence[bool]) -> Gain:
     """The 95% interval is Newcombe's (1998, method 10), which stays honest near 0% and 100%."""
     pairs = list(zip(before, after, strict=True))
     n = len(pairs)
@@ -45,7 +47,7 @@ def paired_gain(before: Sequence[bool], after: Sequence[bool]) -> dict[str, floa
     }
 
 
-def pooled_gain(before: Sequence[Fraction], after: Sequence[Fraction]) -> dict[str, float]:
+def pooled_gain(before: Sequence[Fraction], after: Sequence[Fraction]) -> Gain:
     """For each row's share of seeds that got it right. With one seed, the sign-flip test is McNemar's."""
     if all(share in (0, 1) for share in (*before, *after)):
         return paired_gain([share == 1 for share in before], [share == 1 for share in after])

@@ -1,17 +1,14 @@
 """The plan before a run, in words."""
 
 import math
-from typing import TYPE_CHECKING
 
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.core.text import visible
+from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.sandbox.runner import working_kind
-
-if TYPE_CHECKING:
-    from grpo_recipes.launch.checks.probe import Probe
 
 
 def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
@@ -28,9 +25,10 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         "Reward": " + ".join(f"{term.weight:g} × {name}" for name, term in run.reward.terms.items()),
         "Tools": run.tools.use and f"{', '.join(run.tools.use)}; up to {run.tools.max_turns} turns",
         "Sandbox": run.runs_code and f"{working_kind(run.sandbox.kind)} on this machine",
-        "Rollout": plan.batch and run.vllm_mode and f"vLLM, {run.vllm_mode}",
+        "Rollout": plan.batch and engine_of(run).label,
         "Hardware": f"{hardware.world_size} × {hardware.gpu or 'CPU process'}"
         + (f", on {hardware.nodes} nodes" if hardware.nodes > 1 else ""),
+        "Stages": plan.batch and len(run.method.stages) > 1 and ", ".join(run.method.stages),
         **_training(plan),
         "Memory": _against(plan.estimate.peak, hardware.memory_gb)
         + " for each process"
@@ -43,24 +41,11 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
     shown += [f"Warning: {warning}" for warning in plan.warnings]
     if in_full:
         row = next(row for split in reversed(plan.data.splits.values()) for row in split)
-        shown = [f"The prompt of the example {row.example.id}:", _quoted(row.prompt), "", *shown]
+        shown = [f"The prompt of the example {row.example.id}:", quoted(row.prompt), "", *shown]
     return "\n".join(shown) + "\n"
 
 
-def describe_probe(probe: "Probe") -> str:
-    lines = [
-        f"Probe: {probe.with_signal} of {probe.groups} groups have signal; {probe.truncated:.0%} of completions are "
-        f"truncated, and {probe.correct:.0%} are correct. The first one:",
-        _quoted(probe.sample),
-    ]
-    if probe.truncated > 0.5:
-        lines.append("Warning: most completions are truncated. Raise trainer.max_completion_length.")
-    if not probe.with_signal:
-        lines.append("Warning: no group's rewards differ. Use a graded reward, a higher temperature or other rows.")
-    return "\n".join(lines)
-
-
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return "\n".join(f"  {line}" for line in visible(text).split("\n"))
 
 

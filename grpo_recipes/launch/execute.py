@@ -11,23 +11,30 @@ from typing import Any
 import yaml
 
 from grpo_recipes.backends import control
-from grpo_recipes.backends.remote.launcher import Remote
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.noise import captured_noise
-from grpo_recipes.launch.describe import describe_plan, describe_probe
-from grpo_recipes.launch.plan import Plan, Task, check_settings, make_plan
+from grpo_recipes.launch.describe import describe_plan
+from grpo_recipes.launch.plan import Plan, check_settings, make_plan
 from grpo_recipes.launch.resume import Start, find_start
+from grpo_recipes.launch.stored import Stored
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import write_json, write_text
 from grpo_recipes.store.folder import FORMAT, Result
 from grpo_recipes.store.lock import lock_folder
+from grpo_recipes.store.state import RunState, Task
 from grpo_recipes.store.versions import installed_versions
 
 
-def checked_plan(run: Run, task: Task = "train", known: dict[str, Any] | None = None) -> Plan:
+def checked_plan(
+    run: Run, task: Task = "train", known: dict[str, Any] | None = None, stored: Stored | None = None
+) -> Plan:
+    """`stored` is the run whose rows are meant. A training run finds that in its own folder."""
+    if task == "train" and (stored := stored or Stored.of(run.folder)):
+        run = stored.settings_for(run)
     with captured_noise() as noise, _without_collections():
-        plan = make_plan(run, task, known)
+        plan = make_plan(run, task, {} if known is None else known, stored)
     return dataclasses.replace(plan, library_output=noise.getvalue())
 
 
@@ -36,50 +43,47 @@ def check(run: Run, with_probe: bool = False) -> None:
     print(describe_plan(plan, find_start(plan), in_full=True), flush=True)
     if with_probe:
         with captured_noise():
-            from grpo_recipes.launch.checks.probe import probe
+            from grpo_recipes.launch.probe import probe
 
             found = probe(plan)
-        print(describe_probe(found))
+        print(found)
     print("No problem found." if not plan.warnings else "Nothing that would ruin the run was found.")
 
 
-def launch(run: Run, task: Task = "train") -> Result:
+def launch(run: Run, task: Task = "train", stored: Stored | None = None) -> Result:
     if run.backend.dry_run:
         # It may not use the network, so the model and the data are left to the verb `check`.
         with captured_noise():
             check_settings(run, task)
-        print(run.build_launcher().describe(run))
+        print(backend_of(run).describe(run))
         return Result("dry_run", None, run.folder.path, None)
-    result = execute(checked_plan(run, task))
+    result = execute(checked_plan(run, task, stored=stored))
     print(describe_result(result), flush=True)
     return result
 
 
 def execute(plan: Plan, detach: bool = False, baseline: Path | None = None) -> Result:
     """`baseline` holds the answers that another run got from the same model on the same rows."""
-    launcher, folder = plan.run.build_launcher(), plan.run.folder
-    remote = launcher if isinstance(launcher, Remote) else None
-    if remote and detach:
-        remote.wait = False
+    run, backend, folder = plan.run, backend_of(plan.run), plan.run.folder
     is_new = not folder.state.exists()
     if is_new:
         # Both refuse before the folder or its lock is made.
         find_start(plan)
-        if remote:
-            remote.preflight(plan.run, plan.estimate.disk)
+        backend.preflight(run, plan.estimate.disk)
     with lock_folder(folder.path):
-        active = folder.state.exists() and bool(folder.read_state()["job"]) and control.refresh_held(folder)
+        active = folder.state.exists() and bool(folder.read_job()) and control.refresh_held(folder)
         start = find_start(plan, active)
         print(describe_plan(plan, start), flush=True)
         try:
-            if remote and active:
-                print(f"Still active: {folder.read_state()['job']['where']}", flush=True)
-                remote.attach(plan.run)
+            if active:
+                print(f"Still active: {folder.read_job()['where']}", flush=True)
             elif not start.finished:
-                if remote and not is_new:
-                    remote.preflight(plan.run, plan.estimate.disk)
+                if not is_new:
+                    backend.preflight(run, plan.estimate.disk)
                 _prepare_folder(plan, start, baseline)
-                launcher.launch(plan.run)
+                backend.start(run)
+            if (active or not start.finished) and not detach:
+                backend.follow(run)
         finally:
             update_report(folder)
         return folder.result()
@@ -99,14 +103,16 @@ def _without_collections() -> Iterator[None]:
 
 def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     folder = plan.run.folder
-    lasting = {"remote_folder": None, "wandb_id": secrets.token_hex(6)}
-    if not start.fresh:
-        lasting = {key: folder.read_state()[key] for key in lasting}
+    state = _initial_state(plan, start)
     if start.fresh:
         folder.baseline.unlink(missing_ok=True)
+    else:
+        before = folder.read_state()
+        state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
+        state["finished_stages"] = before.get("finished_stages", [])
     folder.set_result_aside()
     # The state comes first: it is what marks the folder as a run's.
-    write_json(folder.state, _initial_state(plan, start) | lasting)
+    write_json(folder.state, state)
     write_text(folder.config, yaml.safe_dump(plan.run.to_settings(), sort_keys=False, allow_unicode=True))
     for name, rows in plan.data.splits.items():
         folder.write_split(name, rows)
@@ -120,7 +126,7 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
         folder.rewind_metrics(start.step)
 
 
-def _initial_state(plan: Plan, start: Start) -> dict[str, object]:
+def _initial_state(plan: Plan, start: Start) -> RunState:
     return {
         "format": FORMAT,
         "task": plan.task,
@@ -133,12 +139,14 @@ def _initial_state(plan: Plan, start: Start) -> dict[str, object]:
         "max_steps": plan.steps,
         "warnings": [],
         "versions": installed_versions(),
-        "model": dataclasses.asdict(plan.model),
-        "baseline": dataclasses.asdict(plan.baseline) if plan.baseline else None,
+        "model": plan.model.to_state(),
+        "baseline": plan.baseline.to_state() if plan.baseline else None,
         "data": plan.data.summary(),
         "estimated_memory_bytes": round(plan.estimate.peak),
         "processes": plan.hardware.world_size,
         "distributed": None,
         "share_prompts": None,
         "job": None,
+        "remote_folder": None,
+        "wandb_id": secrets.token_hex(6),
     }

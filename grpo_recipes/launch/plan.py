@@ -4,25 +4,28 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.batch import BatchLayout, derive_batch
 from grpo_recipes.config.grpo_fields import checked_trainer_fields
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import Hardware
-from grpo_recipes.data.prepare import PreparedData, prepare_data
+from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
+from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings
 from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate
 from grpo_recipes.launch.checks.resources import check_resources
+from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import Task
 
-Task = Literal["train", "eval"]
 T = TypeVar("T")
 
 
@@ -81,44 +84,28 @@ def check_settings(run: Run, task: Task) -> None:
     found.refuse()
 
 
-def make_plan(run: Run, task: Task = "train", known: dict[str, Any] | None = None) -> Plan:
+def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None) -> Plan:
     """`known` keeps rows and prepared data from one plan of a sweep to the next."""
     found, trains = Findings(run), task == "train"
     attempt, check = found.attempt, found.check
     run, hardware, batch = _from_settings(run, task, found)
-    known = {} if known is None else known
-
-    def once(step: Callable[..., T], *inputs: Any) -> Callable[..., T]:
-        key = repr(inputs)
-        return lambda *given: known[key] if key in known else known.setdefault(key, step(*given))
-
-    model = attempt(lambda: find_model(run.model.id, run.model.revision))
+    model = attempt(stored.model_for if stored and trains else _find_model, run)
     baseline = None if trains else attempt(_find_baseline, run, model)
     config = attempt(_model_config, model, run)
     shape = attempt(model_shape, run, config)
     tokenizer = attempt(ModelSource.load_tokenizer, model, run.trusts_remote_code)
-
-    # With a test set of its own, evaluation needs no other data.
-    tests = attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools))
-    needs_rows = trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best
-    collection = attempt(once(run.load_examples, run.dataset, run.tools)) if needs_rows else Collection([], [])
-    for source in filter(None, (collection, tests)):
-        found.warnings += source.warnings
-        check(answers.check_rewards, run, source.examples or None)
-    earlier = [path for source in filter(None, (model, baseline)) for path in source.earlier_runs]
-    seen_before = [row.example for path in earlier for row in RunFolder(Path(path)).read_split("train")]
-    ready = None if run.eval.dataset and not tests else collection
-    prepare = once(
-        lambda rows, words: prepare_data(run, rows, words, seen_before, trains, tests),
-        *(run.model, run.dataset, run.eval, run.prompt, run.reward.call_syntax, run.batch.prompts_per_step),
-        *(run.tools, run.trainer.get("chat_template_kwargs")),
-    )
-    data = attempt(prepare, ready, tokenizer)
+    if stored and stored.has_rows_for(run):
+        data = attempt(stored_data, stored.folder, tokenizer, trains)
+        check(answers.check_rewards, run, data and (data.examples or None))
+    else:
+        earlier = [path for source in filter(None, (model, baseline)) for path in source.earlier_runs]
+        same_rows = stored and rows_settings(run) == rows_settings(stored.run)
+        text = stored.state["data"]["tools_text"] if stored and same_rows else None
+        data = _prepare(run, trains, tokenizer, earlier, text, known, found)
     if data is None:
         found.refuse()
 
-    used = [row.example for rows in data.splits.values() for row in rows]
-    gold_tokens, test_rows = attempt(answers.gold_lengths, run, used, tokenizer), len(data.splits["test"])
+    gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.examples, tokenizer), len(data.splits["test"])
     check(answers.check_gold_lengths, run, gold_tokens)
     check(answers.check_test_size, test_rows)
     if not trains and not test_rows:
@@ -136,6 +123,28 @@ def make_plan(run: Run, task: Task = "train", known: dict[str, Any] | None = Non
     )
 
 
+def _prepare(
+    run: Run, trains: bool, tokenizer: Any, earlier: list[str], text: str | None, known: dict[str, Any], found: Findings
+) -> PreparedData:
+    def once(step: Callable[..., T], *inputs: object) -> Callable[..., T]:
+        key = repr(inputs)
+        return lambda *given: known[key] if key in known else known.setdefault(key, step(*given))
+
+    # With a test set of its own, evaluation needs no other data.
+    tests = found.attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools))
+    needs_rows = trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best
+    collection = found.attempt(once(run.load_examples, run.dataset, run.tools)) if needs_rows else Collection([], [])
+    for source in filter(None, (collection, tests)):
+        found.warnings += source.warnings
+        found.check(answers.check_rewards, run, source.examples or None)
+    seen_before = [row.example for path in earlier for row in RunFolder(Path(path)).read_split("train")]
+    prepare = once(
+        lambda rows, words: prepare_data(run, rows, words, seen_before, trains, tests, text),
+        *(run.model, run.batch.prompts_per_step, rows_settings(run), text),
+    )
+    return found.attempt(prepare, None if run.eval.dataset and not tests else collection, tokenizer)
+
+
 def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware, BatchLayout | None]:
     if trainer := found.attempt(checked_trainer_fields, run.trainer):
         run = Run.from_settings(run.to_settings() | {"trainer": trainer})
@@ -144,17 +153,22 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     found.check(features.check_low_bits, run, task == "train")
     if task == "eval":
         return run, hardware, None
-    found.check(features.check_vllm, run, hardware)
+    found.check(engine_of(run).check, hardware, backend_of(run).runs_here)
+    found.check(features.check_stages, run)
     found.check(settings.check_combinations, run)
     found.check(settings.check_hardware, run, hardware)
     return run, hardware, found.attempt(derive_batch, run.batch, run.group_size, hardware and hardware.world_size)
 
 
 def _hardware(run: Run) -> Hardware:
-    hardware = run.build_launcher().hardware(run)
+    hardware = backend_of(run).hardware(run)
     return (
         replace(hardware, memory_gb=run.backend.gpu_memory_gb) if hardware.gpu and not hardware.memory_gb else hardware
     )
+
+
+def _find_model(run: Run) -> ModelSource:
+    return find_model(run.model.id, run.model.revision)
 
 
 def _find_baseline(run: Run, model: ModelSource) -> ModelSource | None:

@@ -59,7 +59,7 @@ def find_start(plan: Plan, job_is_active: bool = False) -> Start:
         state["checkpoint"] if state["remote_folder"] else max(checkpoints.whole_steps(folder.checkpoints), default=0)
     )
     finished = state["status"] == "finished"
-    if not (finished or step or job_is_active or folder.read_metrics()):
+    if not (job_is_active or folder.has_progress()):
         # It never trained, so there is nothing to lose.
         return Start(fresh=not folder.config.exists() or any(_changes(plan, folder)))
     if changes := list(_changes(plan, folder)):
@@ -68,6 +68,8 @@ def find_start(plan: Plan, job_is_active: bool = False) -> Start:
         raise InputError(f"trainer.max_steps: the job of {folder.path} is still active. Wait for it, or `stop` it.")
     if finished and plan.steps == state["max_steps"]:
         return Start(step, finished=True)
+    if plan.steps != state["max_steps"] and list(plan.run.method.stages)[-1] != "grpo":
+        raise InputError(f"trainer.max_steps: {folder.path} does not end with GRPO. Undo it, or use a new folder.")
     reached = state["max_steps"] if finished else step
     if plan.steps < reached:
         raise InputError(
@@ -98,4 +100,6 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
         yield changed.get("model.id", f"model.id: {moved}.")
     elif state["data"]["fingerprint"] != plan.data.fingerprint:
         causes = [sentence for key, sentence in changed.items() if key.startswith(("dataset.", "prompt.", "eval."))]
-        yield from causes or ["dataset: the rows have changed since the run began."]
+        yield from causes or [
+            f"dataset: the rows have changed since the run began. `resume {folder.path}` goes on with the stored ones."
+        ]

@@ -12,6 +12,7 @@ from grpo_recipes.evaluation import wording
 from grpo_recipes.evaluation.statistics import holm, pooled_gain, wilson_interval
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.results import Gain, Interval
 
 _NOT_A_DIFFERENCE = (
     *("seed", "output_dir", "origin.", "wandb.", "check."),
@@ -25,7 +26,7 @@ class Candidate:
 
     settings: dict[str, str]
     records: list[Record] = field(default_factory=list)
-    against_best: dict[str, float] | None = None
+    against_best: Gain | None = None
 
     @property
     def label(self) -> str:
@@ -45,7 +46,7 @@ class Candidate:
         rows = [row for row in (verdicts[0] if verdicts else ()) if all(row in found for found in verdicts)]
         return {row: Fraction(sum(found[row] for found in verdicts), len(verdicts)) for row in rows}
 
-    def accuracy(self, split: str) -> dict[str, float] | None:
+    def accuracy(self, split: str) -> Interval | None:
         if not (shares := self.shares(split)):
             return None
         low, high = wilson_interval(correct := float(sum(shares.values())), len(shares))
@@ -61,7 +62,7 @@ class Comparison:
         scored = [candidate for candidate in by_settings.values() if candidate.shares("test")]
         self.chosen_on_validation = bool(scored) and all(candidate.shares("validation") for candidate in scored)
         split = "validation" if self.chosen_on_validation else "test"
-        self.candidates = sorted(by_settings.values(), key=lambda c: -(c.accuracy(split) or {}).get("accuracy", -1))
+        self.candidates = sorted(by_settings.values(), key=lambda candidate: _rank(candidate.accuracy(split)))
         self.best = self.candidates[0] if scored else None
         self._test_against_best()
         self.warnings = self._warnings(records, scored)
@@ -170,3 +171,7 @@ def _shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _rank(found: Interval | None) -> float:
+    return -found["accuracy"] if found else 1

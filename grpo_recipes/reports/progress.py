@@ -1,13 +1,14 @@
 """Shows a run's progress by following its folder: a bar on a terminal, a line per step anywhere else."""
 
 import datetime
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.results import Metrics
 
 _RECENT_STEPS = 10
 
@@ -55,7 +56,7 @@ class Progress:
             self._say_once(f"{state['phase'][0].upper()}{state['phase'][1:]}.")
         self._bar.update(self._task, description=state["phase"] or "", refresh=True)
 
-    def _show_step(self, metrics: dict[str, Any]) -> None:
+    def _show_step(self, metrics: Metrics) -> None:
         self._step_times = [*self._step_times, metrics["step_time"]][-_RECENT_STEPS:]
         seconds_left = (self._steps - metrics["step"]) * sum(self._step_times) / len(self._step_times)
         reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
@@ -69,7 +70,7 @@ class Progress:
         if not self._live:
             self._console.print(f"step {metrics['step']}/{self._steps}  {figures}")
 
-    def _new_metrics(self) -> list[dict[str, Any]]:
+    def _new_metrics(self) -> list[Metrics]:
         size = self._folder.metrics.stat().st_size if self._folder.metrics.exists() else 0
         if size == self._read_size:
             return []

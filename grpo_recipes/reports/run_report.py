@@ -34,7 +34,7 @@ def update_report(folder: RunFolder) -> None:
 
 def write_report(folder: RunFolder) -> None:
     record = Record(folder)
-    charts, gain = run_charts(record), (record.evaluation or {}).get("gain")
+    charts, gain = run_charts(record), record.evaluation and record.evaluation.get("gain")
     tested = [sample for sample in record.samples if sample["split"] == "test"]
     columns = list(dict.fromkeys(["step", *(name for line in record.metrics for name in line)]))
     settings = {key: value for key, value in record.run.to_settings().items() if key != "origin"}

@@ -1,10 +1,10 @@
 """How a run stands or how it ended, in words."""
 
 import shlex
-from typing import Any
 
 from grpo_recipes.evaluation.wording import accuracy, conclusion, notes
 from grpo_recipes.store.folder import Result, RunFolder
+from grpo_recipes.store.results import Evaluation
 
 _LOG_LINES = 15
 
@@ -29,7 +29,7 @@ def describe_result(result: Result) -> str:
     path, lines = shlex.quote(str(folder.path)), [""]
     if folder.is_unfinished():
         return f"\nFollow it with `grpo-recipes logs {path} follow=true`. The verbs status, stop and fetch work alike."
-    if result.status == "failed" and folder.read_state()["job"]:
+    if result.status == "failed" and folder.read_job():
         lines += ["The job's last lines:", *(f"  {line}" for line in folder.read_log().splitlines()[-_LOG_LINES:]), ""]
     if result.status != "finished":
         lines.append(f"{result.status.capitalize()}" + (f": {result.reason}" if result.reason else ""))
@@ -40,7 +40,7 @@ def describe_result(result: Result) -> str:
     elif folder.has_remote_model():
         lines.append(f"Get the model with: grpo-recipes fetch {path}")
     elif result.status in ("stopped", "failed"):
-        lines.append(f"Repeat the command with output_dir={path} to resume.")
+        lines.append(f"Go on with: grpo-recipes resume {path}")
     if folder.report.exists():
         lines.append(f"Report: {folder.report}")
     if url := folder.read_state().get("wandb_url"):
@@ -50,10 +50,10 @@ def describe_result(result: Result) -> str:
     return "\n".join(lines)
 
 
-def _evaluation(evaluation: dict[str, Any]) -> list[str]:
-    before, after, gain = (evaluation[key] for key in ("before", "after", "gain"))
+def _evaluation(evaluation: Evaluation) -> list[str]:
+    before, after, gain = evaluation["before"], evaluation["after"], evaluation["gain"]
     lines = [conclusion(evaluation)]
-    if gain:
+    if before and gain:
         lines += [
             f"  before  {accuracy(before)}",
             f"  after   {accuracy(after)}; {gain['fixed']} fixed, {gain['broken']} broken",

@@ -2,6 +2,8 @@
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
+from grpo_recipes.config.schema import Settings
+from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import Example
 
@@ -20,3 +22,11 @@ def energy(completion: str, example: Example, budget: PositiveFloat) -> float | 
     if not isinstance(completion, Episode) or completion.joules is None:
         return None
     return min(completion.joules / budget, 1)
+
+
+def _why_energy_is_off(settings: Settings) -> str | None:
+    unmeasured = settings.tools.use and not energy_counter()
+    return "the energy cost is off: this device does not report its energy to this user." if unmeasured else None
+
+
+energy.why_off = _why_energy_is_off  # type: ignore[attr-defined]

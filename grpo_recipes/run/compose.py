@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from grpo_recipes.config.compose import compose_config, group_options, hydra_errors
+from grpo_recipes.config.compose import compose_config, group_options, hydra_errors, make_importable
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import RunFolder
 
 
 def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Run:
@@ -38,9 +40,19 @@ def compose_run(
         "choices": {group: name for group, name in choices.items() if not group.startswith(("hydra", "sweep"))},
         "config_dir": config_dir and str(config_dir),
         "config_name": config_name,
+        "working_dir": str(Path.cwd()),
         "sweep": sweep,
     }
     return Run.from_settings(settings | {"origin": origin})
+
+
+def stored_run(folder: RunFolder, config_dir: str | None = None) -> Run:
+    """The run as it was stored, with the person's own modules importable from where they were at its launch."""
+    run = Run.from_folder(folder)
+    launched_in = Path(run.origin.working_dir or ".").absolute()
+    own = [Path(config_dir).expanduser().resolve()] if config_dir else []
+    make_importable(*own, Path.cwd(), launched_in, launched_in / Path(run.origin.config_dir or ".").expanduser())
+    return run
 
 
 def _is_about_the_launch(override: str) -> bool:

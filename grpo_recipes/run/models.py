@@ -1,13 +1,14 @@
 """Finds the model behind `model.id` and reads what is known of it without its weights."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.store.files import read_json, sampled_digest
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import StoredModel
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class ModelSource:
     adapter: str | None
     fingerprint: str
     earlier_runs: list[str]
+
+    def to_state(self) -> StoredModel:
+        return cast(StoredModel, asdict(self))
 
     def load_config(self, trust_remote_code: bool) -> Any:
         from transformers import AutoConfig

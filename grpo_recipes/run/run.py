@@ -1,4 +1,4 @@
-"""The one resolved object: checked settings that build the dataset mapper, the rewards and the launcher."""
+"""The one resolved object: checked settings that build the dataset mapper and the rewards."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,6 @@ from typing import Any, Self
 import yaml
 from pydantic import ValidationError, field_validator
 
-from grpo_recipes.backends.base import Launcher
 from grpo_recipes.config import trainer_rules
 from grpo_recipes.config.schema import Dataset, Settings
 from grpo_recipes.config.targets import bind, bind_scoring
@@ -112,10 +111,6 @@ class Run(Settings):
         paged = "paged" in str(self.trainer.get("optim", ""))
         return self.model.quantization != "none" or self.has_8bit_reference or self.has_8bit_optimizer or paged
 
-    @property
-    def vllm_mode(self) -> str | None:
-        return self.trainer.get("vllm_mode", "colocate") if self.trainer.get("use_vllm") else None
-
     def in_bfloat16(self, device_has_it: bool) -> bool:
         if self.model.dtype != "auto":
             return self.model.dtype == "bfloat16"
@@ -136,9 +131,6 @@ class Run(Settings):
         ]
         judge = bind_scoring(self.reward.judge, "reward.judge") if self.reward.judge else None
         return Scorer(terms, judge, self.reward.workers)
-
-    def build_launcher(self) -> Launcher:
-        return bind(self.backend, "backend")()
 
     def _with_live_tools(self, collection: Collection) -> Collection:
         if not (schemas := [tool.schema for tool in tool_definitions(self.tools).values()]):

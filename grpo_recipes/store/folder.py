@@ -5,13 +5,19 @@ import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, Unpack
+
+from pydantic import TypeAdapter, ValidationError
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.store.files import read_json, read_lines, write_json, write_lines, write_text
+from grpo_recipes.store.results import Evaluation, Metrics
+from grpo_recipes.store.state import RunState, StateChanges
 
 FORMAT = 1
+T = TypeVar("T")
+_STATE, _EVALUATION = TypeAdapter(RunState), TypeAdapter(Evaluation)
 
 
 @dataclass(frozen=True)
@@ -21,16 +27,16 @@ class Result:
     status: str
     reason: str | None
     folder: Path
-    evaluation: dict[str, Any] | None
+    evaluation: Evaluation | None
 
     @property
     def objective(self) -> float | None:
         """The trained model's accuracy on the validation rows, by which a sweep chooses."""
-        validation = (self.evaluation or {}).get("validation")
+        validation = self.evaluation and self.evaluation.get("validation")
         return validation["after"]["accuracy"] if validation else None
 
 
-def as_json_numbers(metrics: dict[str, Any]) -> dict[str, Any]:
+def as_json_numbers(metrics: Metrics) -> Metrics:
     return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in metrics.items()}
 
 
@@ -54,17 +60,14 @@ class RunFolder:
         self.log = path / "run.log"
         self.failure = path / ".failure"
 
-    def read_state(self) -> dict[str, Any]:
-        try:
-            state = read_json(self.state)
-            newer = state["format"] > FORMAT
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.state} cannot be read as a run's state ({error}). Check the folder.") from error
-        if newer:
-            raise InputError(f"{self.path} has format {state['format']}, which is newer. Upgrade grpo-recipes.")
-        return state
+    def read_state(self) -> RunState:
+        return _read_checked(self.state, _STATE)
 
-    def update_state(self, **changes: Any) -> None:
+    def read_job(self) -> dict[str, Any]:
+        """The newest remote job's record, which is empty for a local run."""
+        return self.read_state()["job"] or {}
+
+    def update_state(self, **changes: Unpack[StateChanges]) -> None:
         write_json(self.state, self.read_state() | changes)
 
     def result(self) -> Result:
@@ -74,6 +77,12 @@ class RunFolder:
     def is_unfinished(self) -> bool:
         return self.read_state()["status"] in ("submitted", "running")
 
+    def has_progress(self) -> bool:
+        """Without any, a launch may start the folder afresh with other settings."""
+        state = self.read_state()
+        saved = state["checkpoint"] or state.get("finished_stages") or any(self.checkpoints.glob("*/*"))
+        return bool(state["status"] == "finished" or saved or self.read_metrics())
+
     def has_remote_model(self) -> bool:
         """Whether a job has saved a model that is not here yet."""
         state = self.read_state()
@@ -82,8 +91,8 @@ class RunFolder:
     def read_log(self) -> str:
         return self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
 
-    def read_evaluation(self) -> dict[str, Any] | None:
-        return read_json(self.evaluation) if self.evaluation.exists() else None
+    def read_evaluation(self) -> Evaluation | None:
+        return _read_checked(self.evaluation, _EVALUATION) if self.evaluation.exists() else None
 
     def write_split(self, name: str, rows: list[RenderedExample]) -> None:
         write_lines(self._split(name), ({**vars(row.example), "prompt": row.prompt} for row in rows))
@@ -92,10 +101,10 @@ class RunFolder:
         rows = read_lines(self._split(name))
         return [RenderedExample(prompt=row.pop("prompt"), example=Example(**row)) for row in rows]
 
-    def read_metrics(self) -> list[dict[str, Any]]:
+    def read_metrics(self) -> list[Metrics]:
         return read_lines(self.metrics)
 
-    def append_metrics(self, metrics: dict[str, Any]) -> None:
+    def append_metrics(self, metrics: Metrics) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(as_json_numbers(metrics)) + "\n")
 
@@ -147,3 +156,20 @@ class RunFolder:
 
     def _split(self, name: str) -> Path:
         return self.data / f"{name}.jsonl"
+
+
+def _read_checked(path: Path, kind: TypeAdapter[T]) -> T:
+    """Keys that the type does not know are kept, since a later release of the same format may have added them."""
+    try:
+        content = read_json(path)
+        if isinstance(content, dict) and content.get("format", FORMAT) > FORMAT:
+            raise InputError(f"{path.parent} has format {content['format']}, which is newer. Upgrade grpo-recipes.")
+        kind.validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc'])) or 'its content'}: {first['msg']}"
+    except (OSError, ValueError, TypeError) as error:
+        cause = str(error)
+    else:
+        return content
+    raise InputError(f"{path} cannot be read ({cause}). Check the folder, or restore the file.")

@@ -9,6 +9,7 @@ from transformers import TrainerCallback
 
 from grpo_recipes.core.signals import interruption
 from grpo_recipes.run.run import Run
+from grpo_recipes.store.results import Metrics
 from grpo_recipes.store.status import Status
 from grpo_recipes.training import guards
 from grpo_recipes.training.trainer import NonFinite
@@ -30,7 +31,7 @@ class StepCallback(TrainerCallback):
         self.guard_reason: str | None = None
         self.interrupted_by: str | None = None
         self._run, self._status, self._before_first_step = run, status, before_first_step
-        self._history: list[guards.Metrics] = []
+        self._history: list[Metrics] = []
         self._save_due = False
 
     def best_step(self) -> int | None:
@@ -82,7 +83,7 @@ class StepCallback(TrainerCallback):
         if self.guard_reason or self.interrupted_by:
             control.should_save = control.should_training_stop = True
 
-    def _remember(self, metrics: guards.Metrics, max_steps: int) -> None:
+    def _remember(self, metrics: Metrics, max_steps: int) -> None:
         if "signal_rate" in metrics:
             self._history.append(metrics)
             self._status.warn(guards.format_only_warning(self._history, max_steps))

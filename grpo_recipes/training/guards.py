@@ -3,11 +3,9 @@
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from grpo_recipes.config.schema import CollapseGuard, Guards, NoSignalGuard
-
-Metrics = dict[str, Any]
+from grpo_recipes.store.results import Metrics
 
 _FORMAT_ONLY_STEPS = 5
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from trl.models import unwrap_model_for_generation
 from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.engine.base import Engine
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
@@ -178,7 +178,8 @@ class _MicroBatch(dict[str, Any]):
 class SharingTrainer(RecipeTrainer):
     """Computes each prompt once while `micro_batch_limit` is set, and is its parent otherwise."""
 
-    limit: MicroBatchLimit | None = None
+    engine: Engine
+    micro_batch_limit: MicroBatchLimit | None = None
 
     @property
     def generation_limit(self) -> MicroBatchLimit | None:
@@ -195,7 +196,7 @@ class SharingTrainer(RecipeTrainer):
         return loss
 
     def _complete(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
-        other_engine = self.use_vllm or self.use_transformers_continuous_batching
+        other_engine = not self.engine.uses_trained_model or self.use_transformers_continuous_batching
         if not self.generation_limit or other_engine or needs_own_loop(self.generation_config):
             return super()._complete(prompt_ids, *arguments, **options)
         with self.model_for_generation() as model:
@@ -302,6 +303,6 @@ class EpisodeTrainer(SharingTrainer):
         )
 
     def _next_turn(self, contexts: list[list[int]], room: int) -> Turn:
-        with nullcontext() if self.use_vllm else patch.object(self.generation_config, "max_new_tokens", room):
+        with self.engine.shortened(self, room):
             self._generate_single_turn(contexts, None, {}, num_generations=1)
         return self._turn

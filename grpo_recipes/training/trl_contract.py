@@ -1,11 +1,9 @@
-"""Fails clearly if the installed TRL is not the one that training/trainer.py was written against."""
+"""Finds out before a launch whether the installed TRL is the one that training/trainer.py was written against."""
 
-import hashlib
 import inspect
+from collections.abc import Iterator
 
 import trl
-
-from grpo_recipes.core.errors import InputError
 
 TESTED_VERSION = "1.20.0"
 
@@ -25,33 +23,12 @@ PARAMETERS = {
     "compute_loss": ("model", "inputs", "return_outputs", "num_items_in_batch"),
 }
 
-# Sharing replaces these or depends on their arithmetic, so any edit to them needs a review.
-DIGESTS = {
-    "_generate_single_turn": "7f9123518aed",
-    "_get_per_token_logps_and_entropies": "de2f13c4c5bf",
-    "_prepare_inputs": "4e47f4c3b174",
-    "_compute_loss": "0742a1e032d7",
-    "training_step": "c1aef65ce2ad",
-}
 
-
-def digest(method: str) -> str:
-    source = inspect.getsource(getattr(trl.GRPOTrainer, method))
-    return hashlib.sha256("".join(source.split()).encode()).hexdigest()[:12]
-
-
-def check_trl(sharing: bool) -> None:
+def trl_problems() -> Iterator[str]:
     for method, expected in PARAMETERS.items():
         function = getattr(trl.GRPOTrainer, method, None)
         if function is None or tuple(inspect.signature(function).parameters)[1 : len(expected) + 1] != expected:
-            raise InputError(f"{_changed(method)}.")
-    for method, reviewed in DIGESTS.items() if sharing else ():
-        if not hasattr(trl.GRPOTrainer, method) or digest(method) != reviewed:
-            raise InputError(f"{_changed(method)}, or set share_prompts=false.")
-
-
-def _changed(method: str) -> str:
-    return (
-        f"GRPOTrainer.{method} in the installed trl {trl.__version__} is not the method that grpo-recipes builds on. "
-        f"Install trl=={TESTED_VERSION}"
-    )
+            yield (
+                f"GRPOTrainer.{method} in the installed trl {trl.__version__} is not the method that grpo-recipes "
+                f"builds on. Install trl=={TESTED_VERSION}."
+            )

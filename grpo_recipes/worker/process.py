@@ -10,18 +10,19 @@ from contextlib import contextmanager
 
 import torch
 
+from grpo_recipes.config.targets import locate
 from grpo_recipes.core import ranks
-from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
+from grpo_recipes.store.state import Task
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.versions import installed_versions
 from grpo_recipes.worker.tracking import tracking
 
 
 @contextmanager
-def process_group(run: Run, task: str) -> Iterator[None]:
+def process_group(run: Run, task: Task) -> Iterator[None]:
     gc.disable()  # Until `work` has imported the libraries.
     zero3 = task == "train" and run.strategy.deepspeed is not None
     join_ranks(zero3, datetime.timedelta(seconds=run.trainer.get("ddp_timeout", 1800)))
@@ -48,9 +49,10 @@ def work(run: Run) -> None:
         device=_device_name(),
         versions=state["versions"] | installed_versions(),
     )
-    counts_energy = any(term.target.endswith("costs.energy") and term.weight for term in run.reward.terms.values())
-    if run.tools.use and counts_energy and not energy_counter():
-        status.warn("the energy cost is off: this device does not report its energy to this user.")
+    for name, term in run.reward.terms.items():
+        # A reward can say why it will give no value on this machine.
+        why_off = getattr(locate(term.target, f"reward.terms.{name}"), "why_off", None)
+        status.warn(why_off(run) if why_off and term.weight else None)
     status.update(sandbox=working_kind(run.sandbox.kind) if run.runs_code else None)
     with tracking(run, status):
         try:
@@ -58,8 +60,9 @@ def work(run: Run) -> None:
         except Interrupted as interruption:
             stopped_by = f"interrupted by {interruption}"
         peak = max(ranks.gather(_peak_memory_bytes()))
-        outcome = "stopped" if stopped_by else "finished"
-        status.update(status=outcome, reason=stopped_by, phase=None, peak_memory_bytes=peak)
+        status.update(
+            status="stopped" if stopped_by else "finished", reason=stopped_by, phase=None, peak_memory_bytes=peak
+        )
 
 
 def join_ranks(zero3: bool, timeout: datetime.timedelta) -> None:

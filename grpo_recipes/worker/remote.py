@@ -12,6 +12,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, write_json, write_text
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import RunState
 from grpo_recipes.worker.ending import exit_afterwards
 
 
@@ -78,11 +79,13 @@ def _work(node: Node) -> None:
             node.deliver()
 
 
-def _install(run: Run, sent: RunFolder, state: dict[str, Any]) -> None:
+def _install(run: Run, sent: RunFolder, state: RunState) -> None:
     folder = run.folder
     folder.set_result_aside()
-    for weights in sent.path.parent.glob("model/*/*"):
-        state[weights.parent.name][weights.name] = str(weights)
+    for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
+        for part in ("base", "adapter"):
+            if model and (weights := sent.path.parent / "model" / role / part).is_dir():
+                model[part] = str(weights)
     write_json(folder.state, state)
     write_text(folder.config, sent.config.read_text(encoding="utf-8"))
     if sent.data.exists():
@@ -91,7 +94,7 @@ def _install(run: Run, sent: RunFolder, state: dict[str, Any]) -> None:
         _prepare_data_again(run, state)
 
 
-def _prepare_data_again(run: Run, state: dict[str, Any]) -> None:
+def _prepare_data_again(run: Run, state: RunState) -> None:
     from grpo_recipes.data.prepare import prepare_data
     from grpo_recipes.run.models import ModelSource
 

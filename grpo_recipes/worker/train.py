@@ -1,131 +1,129 @@
-"""The task `train`: evaluate, train, save, evaluate."""
+"""The task `train`: evaluate the model, then for each stage train, save and evaluate."""
 
+import gc
 import shutil
-from typing import Any
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from accelerate.state import AcceleratorState
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from grpo_recipes.core import ranks
-from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.core.signals import Interrupted, defer_signals
-from grpo_recipes.data.prompts import encode_prompts
-from grpo_recipes.engine.sharing.start_up import settle_sharing
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.host import temporary_environment
 from grpo_recipes.evaluation.evaluator import Evaluator
-from grpo_recipes.evaluation.results import Answer, accuracy_of, write_results
+from grpo_recipes.evaluation.results import accuracy_of, write_results
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
-from grpo_recipes.store.files import read_lines, sync
-from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.files import read_json, read_lines, sync, write_json
+from grpo_recipes.store.results import Answer, StageResult
+from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
-from grpo_recipes.training.build import build_trainer
-from grpo_recipes.training.callback import NothingToTrain, StepCallback, WeightsSpoiled
-from grpo_recipes.training.checkpointing import rewind_to_checkpoint
-from grpo_recipes.training.trainer import NonFinite, SharingTrainer
-from grpo_recipes.training.trl_contract import check_trl
+from grpo_recipes.training.context import StageContext
+from grpo_recipes.training.stage import Stage, build_stages
 
-_NON_FINITE_ADVICE = "Lower trainer.learning_rate, or check the rewards' scale."
+_OUTCOME = "outcome.json"
 
 
-def train(run: Run, state: dict[str, Any], status: Status) -> str | None:
-    """Returns the reason if a guard stopped the run."""
-    folder, scorer = run.folder, run.build_scorer()
-    check_trl(sharing=run.share_prompts is not False)
-    checkpoint = rewind_to_checkpoint(folder, status)
-    rows, evaluator = folder.read_split("train"), Evaluator(run, scorer)
-    trainer = build_trainer(run, ModelSource(**state["model"]), rows, scorer, state["max_steps"])
-    tokenizer = trainer.processing_class
-
-    def answers(phase: str, chosen: list[RenderedExample] | None = None) -> list[Answer]:
-        status.update(phase=phase)
-        with trainer.model_for_generation() as model:
-            return evaluator.answer(model.eval(), tokenizer, trainer.generation_limit, chosen)
-
-    def held_out_metrics() -> dict[str, float]:
-        try:
-            figures = accuracy_of(answers("evaluating", evaluator.watched))
-        except Interrupted:
-            return {}  # The step is saved first, and the signal heeded then.
-        finally:
-            trainer.model.train()
-            status.update(phase="training")
-        return {f"eval/{name}": figures[name] for name in ("accuracy", "low", "high")}
-
-    def before_first_step() -> None:
-        # Only now has the trainer wrapped and sharded the model.
-        status.update(**_how_it_runs(trainer))
-        prompt = encode_prompts(tokenizer, [rows[0].prompt])[0]
-        unwrapped = trainer.transformers_model(trainer.model)
-        with trainer.accelerator.autocast():
-            trainer.micro_batch_limit = settle_sharing(run, state["data"], status, trainer.model, unwrapped, prompt)
-        if evaluator.rows and not ranks.gather(folder.baseline.exists())[0]:
-            shared = ranks.gather(read_lines(folder.shared_baseline))[0]
-            status.save_baseline(evaluator.judge_again(shared) if shared else answers("evaluating before training"))
-        defer_signals()
-
-    callback = StepCallback(run, status, before_first_step, held_out_metrics)
-    trainer.add_callback(callback)
-    trainer.best_step = callback.best_step
-    trainer.on_sealed = status.note_checkpoint
-    try:
-        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    except NothingToTrain:
-        pass
-    except NonFinite as error:
-        step = trainer.state.global_step
-        callback.guard_reason = f"non-finite {error}; the weights are those of step {step}. {_NON_FINITE_ADVICE}"
-    except WeightsSpoiled:
-        step = trainer.state.global_step
-        return f"non-finite gradient at step {step}. Its weights were not saved over earlier ones. {_NON_FINITE_ADVICE}"
-    if callback.interrupted_by:
-        raise Interrupted(callback.interrupted_by)
-
-    status.update(phase="saving")
-    if trainer.state.global_step and (callback.guard_reason or trainer.args.save_strategy != "no"):
-        trainer.save_checkpoint()
-    best_step = _go_back_to(callback.best_step(), trainer, folder, status)
-    _save_model(trainer, folder)
-    status.update(model_saved=True)
-    if evaluator.rows:
-        after = answers("evaluating after training")
-        if status.writes:
-            write_results(folder, evaluator.held_out, read_lines(folder.baseline), after, best_step)
-    return callback.guard_reason
+@dataclass
+class Outcome:
+    answers: list[Answer]
+    seconds: float
+    best_step: int | None = None
 
 
-def _go_back_to(step: int | None, trainer: SharingTrainer, folder: RunFolder, status: Status) -> int | None:
-    if step and step != trainer.state.global_step:
-        if not all(ranks.gather(checkpoints.is_sealed(checkpoints.at_step(folder.checkpoints, step)))):
-            status.warn(f"the checkpoint of the best step, {step}, is lost, so the model is that of the last step.")
-            return None
-        trainer.load_weights(step)
-    return step
+def train(run: Run, state: RunState, status: Status) -> str | None:
+    """Returns the reason if a stage stopped the run."""
+    folder, stages, evaluator = run.folder, build_stages(run), Evaluator(run, run.build_scorer())
+    source, outcomes, reason = ModelSource(**state["model"]), dict[str, Outcome](), None
+    for name, stage in stages.items():
+        own, is_last = folder.checkpoints / name, len(outcomes) == len(stages) - 1
+        context = StageContext(run, state, status, evaluator, source, own, folder.path / ".model.partial")
+        if outcomes or not stage.answers_live:
+            context.evaluate_baseline()
+        result = own / "result"
+        if not is_last and all(ranks.gather(checkpoints.is_whole(result))):
+            outcomes[name] = Outcome(**read_json(result / _OUTCOME))
+        else:
+            # transformers and accelerate keep a trainer's settings in the environment and in globals.
+            with temporary_environment():
+                reason, seconds = _train_stage(name, stage, context)
+                if not any(ranks.gather(context.output.exists())):
+                    return reason
+                result = folder.model if is_last or reason else result
+                outcomes[name] = _conclude_stage(context, result, seconds)
+            if result == folder.model:
+                break
+            del context
+            _forget_trainers()
+        source = _source_in(result, source)
+        status.update(finished_stages=list(outcomes))
+    if evaluator.rows and status.writes:
+        last, before = [*outcomes.values()][-1], read_lines(folder.baseline)
+        each = {"untrained": Outcome(before, 0), **outcomes} if len(stages) > 1 else {}
+        figures = [_figures(name, outcome, len(evaluator.held_out["test"])) for name, outcome in each.items()]
+        write_results(folder, evaluator.held_out, before, last.answers, last.best_step, figures)
+    return reason
 
 
-def _how_it_runs(trainer: SharingTrainer) -> dict[str, Any]:
-    """Read off the live model, not off the settings."""
-    weights = list(trainer.model.parameters())
-    sharded = all(hasattr(weight, "ds_tensor") for weight in weights)
-    return {
-        "distributed": "zero3" if sharded else "ddp" if ranks.world_size() > 1 else "none",
-        "dtype": str(trainer.model.dtype).removeprefix("torch."),
-        "weights": {
-            "total": sum(getattr(weight, "ds_numel", weight.numel()) for weight in weights),
-            "trainable": sum(getattr(w, "ds_numel", w.numel()) for w in weights if w.requires_grad),
-            "per_process": sum(getattr(weight, "ds_tensor", weight).numel() for weight in weights),
-        },
-    }
-
-
-def _save_model(trainer: SharingTrainer, folder: RunFolder) -> None:
-    partial = folder.path / ".model.partial"
-    if ranks.rank() == 0:
-        shutil.rmtree(partial, ignore_errors=True)
-    trainer.save_model(str(partial))
-    if ranks.rank() == 0:
-        # TRL's frozen copy of a continued adapter, and a pickle of the arguments, are no part of the model.
-        shutil.rmtree(partial / "ref", ignore_errors=True)
-        (partial / "training_args.bin").unlink(missing_ok=True)
-        for file in partial.iterdir():
-            sync(file)
-        shutil.rmtree(folder.model, ignore_errors=True)
-        partial.rename(folder.model)
+def _train_stage(name: str, stage: Stage, context: StageContext) -> tuple[str | None, float]:
+    if ranks.keeps_disk():
+        shutil.rmtree(context.output, ignore_errors=True)
+    if not stage.answers_live:
+        context.checkpoints.mkdir(parents=True, exist_ok=True)
+        context.status.update(phase=f"training the stage {name}")
     ranks.barrier()
+    started = time.perf_counter()
+    reason = stage.train(context)
+    ranks.barrier()
+    saved = any((context.output / file).exists() for file in ("config.json", "adapter_config.json"))
+    if not (reason or any(ranks.gather(saved))):
+        raise InputError(f"method.stages.{name} saved no model. End its `train` with context.save_model(model).")
+    return reason, context.seconds or time.perf_counter() - started
+
+
+def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outcome:
+    """The model is in its place before it is evaluated, so that a stop during the evaluation leaves it."""
+    is_final = result == context.run.folder.model
+    if ranks.keeps_disk() and context.output.exists():
+        for file in context.output.iterdir():
+            sync(file)
+        shutil.rmtree(result, ignore_errors=True)
+        result.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(context.output, result)
+    ranks.barrier()
+    if is_final:
+        context.status.update(model_saved=True)
+    if not (is_final and context.answerer) and not all(ranks.gather(result.exists())):
+        raise InputError(f"{result} was saved on one node only. Give the nodes a shared disk, or use one node.")
+    if not context.answerer:
+        _forget_trainers()
+    trained = _source_in(result, context.source)
+    answers = context.answer("evaluating after training", trained) if context.evaluator.rows else []
+    outcome = Outcome(answers, seconds, context.best_step)
+    if not is_final and ranks.keeps_disk():
+        write_json(result / _OUTCOME, asdict(outcome))
+        checkpoints.seal(result, [checkpoints.list_files(result)])
+    ranks.barrier()
+    return outcome
+
+
+def _source_in(result: Path, before: ModelSource) -> ModelSource:
+    if (result / "adapter_config.json").exists():
+        return replace(before, adapter=str(result))
+    return replace(before, base=str(result), revision=None, adapter=None)
+
+
+def _forget_trainers() -> None:
+    unset_hf_deepspeed_config()
+    AcceleratorState._reset_state(reset_partial_state=True)
+    gc.collect()
+
+
+def _figures(name: str, outcome: Outcome, test_rows: int) -> StageResult:
+    test = accuracy_of(outcome.answers[:test_rows])
+    return StageResult(
+        name=name, accuracy=test["accuracy"], low=test["low"], high=test["high"], seconds=outcome.seconds
+    )

@@ -42,6 +42,7 @@ def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, u
         (["trainer.top_k=1"], "nothing is learned"),
         (["trainer.generation_kwargs.do_sample=false"], "nothing is learned"),
         (["trainer.use_vllm=true"], "trainer.use_vllm needs a GPU"),
+        (["trainer.generation_kwargs.renormalise_logits=true"], "Did you mean renormalize_logits?"),
         (["trainer.optim=paged_adamw_8bit"], "needs a GPU"),
         (["model.attention=flash_attention_2"], "needs a GPU"),
         (["trainer.report_to=trackio"], "pip install trackio"),

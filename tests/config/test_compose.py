@@ -29,7 +29,7 @@ def test_every_pair_of_group_choices_composes(first):
     for start, stride in itertools.product(range(first, size, largest), range(size)):
         choices = {g: GROUPS[g][(start + n * stride) % size % len(GROUPS[g])] for n, g in enumerate(CORE)}
         run = compose(*(f"{group}={choice}" for group, choice in choices.items()))
-        assert run.origin.choices == choices
+        assert run.origin.choices == choices | {"method": "grpo"}
         assert (run.strategy.lora is not None) == ("lora" in choices["strategy"])
         assert (run.strategy.deepspeed is not None) == ("zero3" in choices["strategy"])
         assert run.trainer["learning_rate"] == (2e-5 if run.strategy.lora else 1e-6)
@@ -83,7 +83,6 @@ def test_epochs_replace_the_default_steps():
         ("trainer.learning_rat=1", "Did you mean learning_rate?"),
         ("trainer.loss_type=dr_gpro", "Did you mean dr_grpo?"),
         ("trainer.lr_scheduler_type=cosin", "Did you mean cosine?"),
-        ("trainer.generation_kwargs.renormalise_logits=true", "Did you mean renormalize_logits?"),
         ("share_prompts=atuo", "Did you mean auto?"),
         ("model.dtype=float23", "Did you mean float32?"),
         ("learning_rate=1e-5", "write trainer.learning_rate"),

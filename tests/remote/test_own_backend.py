@@ -9,8 +9,6 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from grpo_recipes.backends import job
-from grpo_recipes.backends.remote import launcher
 from grpo_recipes.store.sweep import SweepFolder
 from tests.support import runs
 from tests.support.models import CONFIG_DIR
@@ -26,8 +24,6 @@ def detached(tmp_path, monkeypatch):
     for name, text in re.findall(r"```\w+\n# (mine/\S+)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    for name in ("Job", "JobState", "RemoteBackend", "Submission"):
-        monkeypatch.setattr(f"grpo_recipes.{name}", getattr(job, name, None) or getattr(launcher, name), raising=False)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")

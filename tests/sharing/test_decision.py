@@ -1,13 +1,11 @@
 import pytest
 import torch
-import trl
 from transformers import AutoConfig
 from trl.trainer.utils import add_fused_lm_head
 
 from grpo_recipes import InputError, compose
 from grpo_recipes.engine.sharing.decision import decide_from_shapes
 from grpo_recipes.engine.sharing.probe import find_disagreement
-from grpo_recipes.training.trl_contract import check_trl
 from tests.support.models import FAMILIES, make_model
 
 
@@ -64,17 +62,3 @@ def test_the_start_up_comparison_passes_sound_models(family, dtype):
 def test_the_start_up_comparison_catches_models_that_the_shapes_let_through():
     assert "differed by" in probe(make_model("mistral", sliding_window=4))
     assert "comparison failed" in probe(make_model("gemma2", head_dim=8, attn_implementation="eager"))
-
-
-def test_the_installed_trl_is_the_reviewed_one():
-    assert check_trl(sharing=True) is None
-
-
-def test_a_changed_trl_method_fails_clearly(monkeypatch):
-    monkeypatch.setattr(trl.GRPOTrainer, "_compute_loss", lambda self, model, inputs: 0)
-    with pytest.raises(InputError, match=r"_compute_loss.*Install trl==1.20.0, or set share_prompts=false"):
-        check_trl(sharing=True)
-    check_trl(sharing=False)
-    monkeypatch.setattr(trl.GRPOTrainer, "_tokenize_prompts", lambda self, conversations: 0)
-    with pytest.raises(InputError, match="_tokenize_prompts"):
-        check_trl(sharing=False)

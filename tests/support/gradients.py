@@ -21,6 +21,7 @@ from grpo_recipes import Example
 from grpo_recipes.config.compose import CONF
 from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.engine.decoder import Decoder
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
@@ -153,6 +154,7 @@ def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), r
             callbacks=[weights],
         )
         trainer.micro_batch_limit = limit or MicroBatchLimit(1024)
+        trainer.engine = Decoder(runs.compose())
         trainer.train()
     return trainer.state.log_history[:STEPS], weights.gradients()
 

@@ -68,25 +68,19 @@ class RemoteBackend(Backend):
             with tempfile.TemporaryDirectory() as scratch:
                 job = self.hardware(run), self.job_environment(reveal=True), token, remote_folder
                 self.submit(Submission(run, *job, Path(scratch), self.requirements, self.files))
-            if not folder.read_state()["job"]:
+            if not folder.read_job():
                 raise InputError(f"{run.backend.target}.submit recorded no job. It must call submission.record.")
         except Exception as error:
             # Only a refusal shows that a recorded job does not exist. Otherwise the next command finds out.
-            if isinstance(error, InputError) or not folder.read_state()["job"]:
+            if isinstance(error, InputError) or not folder.read_job():
                 reason = redact(f"not submitted: {error}")
                 folder.update_state(status="failed", reason=reason, phase=None, job=None)
             raise
-        print(f"Submitted {folder.read_state()['job']['where']}", flush=True)
+        print(f"Submitted {folder.read_job()['where']}", flush=True)
 
     def follow(self, run: Run) -> None:
         if self.wait:
-            Tracker(run.folder, self.job(run.folder.read_state()["job"]), self.poll_seconds).follow()
-
-    attach = follow
-
-    def launch(self, run: Run) -> None:
-        self.start(run)
-        self.follow(run)
+            Tracker(run.folder, self.job(run.folder.read_job()), self.poll_seconds).follow()
 
     def job_environment(self, reveal: bool) -> dict[str, str]:
         """The plain variables. Without `reveal`, those of `plain_secrets` are placeholders."""

@@ -4,13 +4,14 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from grpo_recipes.backends.job import JobState
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, read_lines, write_lines, write_text
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import StateChanges
 
 # In the job's own state these hold its paths, or nothing.
 _LOCAL_KEYS = ("format", "task", "model", "baseline", "job", "remote_folder")
@@ -21,7 +22,7 @@ class Mirror:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._job = folder.read_state()["job"]
+        self._job = folder.read_job()
         self._steps = {line["step"]: line for line in folder.read_metrics()}
         self._reported: dict[str, Any] = {}
         self._failure: str | None = None
@@ -69,7 +70,7 @@ class Mirror:
         else:
             status, reason = self._outcome(job)
             outcome = {"status": status, "reason": reason and redact(reason), "phase": None}
-        self._folder.update_state(**reported | outcome)
+        self._folder.update_state(**cast(StateChanges, reported | outcome))
 
     def _outcome(self, job: JobState) -> tuple[str, str | None]:
         status, reason = self._reported.get("status"), self._reported.get("reason")

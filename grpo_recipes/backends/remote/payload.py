@@ -50,10 +50,10 @@ def lay_out_payload(
     write_json(root / "code/job.json", job)
 
     sent, state = RunFolder(root / "train"), run.folder.read_state()
-    for role in ("model", "baseline"):
-        for part in ("base", "adapter") if state[role] else ():
-            if Path(state[role][part] or "").is_absolute():
-                _link(root / "model" / role / part, _files_in(Path(state[role][part])))
+    for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
+        for part, path in (("base", model["base"]), ("adapter", model["adapter"])) if model else ():
+            if path and Path(path).is_absolute():
+                _link(root / "model" / role / part, _files_in(Path(path)))
     write_json(sent.state, state | {"job": {"token": job["token"]}})
     write_text(sent.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     _send_data(run.folder, sent if with_data else None, own)

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable
 
 from grpo_recipes.config.compose import CONF
+from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
 
-# Each release needs one exact torch, so pip picks the one for the image: 0.26 for torch 2.11, and 0.28 for 2.13.
-VLLM = "vllm>=0.26,<0.29"
 # Reports are drawn on the launching machine.
 _NOT_FOR_JOBS = ("torch", "matplotlib")
 
@@ -24,7 +23,7 @@ def job_requirements(run: Run, more: Iterable[str]) -> str:
     names += wasm.PACKAGES if run.runs_code and run.sandbox.kind in ("auto", "wasm") else []
     names += ["bitsandbytes"] if run.needs_bitsandbytes else []
     names += ["nvidia-ml-py"] if run.tools.use else []
-    more = [VLLM, *more] if run.vllm_mode else more
+    more = [*engine_of(run).requirements, *more]
     # A later line for the same package wins, so that a person can replace a pin.
     chosen = {name: pins[name] for name in names if name not in _NOT_FOR_JOBS} | {_name(line): line for line in more}
     return "".join(f"{line}\n" for line in chosen.values())

@@ -55,9 +55,6 @@ class Submission:
     def record(self, job: Record) -> None:
         """Call it before the job is created, so that a lost reply or a kill cannot leave a job that nobody knows of."""
         job = {"name": self.name, "where": f"the job {self.name}", **job, "token": self.token}
-        # With these, the verbs find a person's own backend from any folder, and without --config-dir.
-        folders = filter(None, (".", self.run.origin.config_dir))
-        job["import_path"] = [str(Path(folder).expanduser().resolve()) for folder in folders]
         self.run.folder.update_state(job=job, remote_folder=self.remote_folder)
 
 

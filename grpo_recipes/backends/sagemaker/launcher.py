@@ -18,6 +18,7 @@ from grpo_recipes.backends.sagemaker.job import TrainingJob
 from grpo_recipes.backends.sagemaker.request import Request, create_job
 from grpo_recipes.backends.sagemaker.settings import SageMakerSettings
 from grpo_recipes.core.errors import InputError, ServiceError
+from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.run.run import Run
 
 _NODE = "grpo_recipes.backends.sagemaker.container.Container"
@@ -98,7 +99,7 @@ class SageMaker(SageMakerSettings):
 
 
 def _torch_version(run: Run) -> str | None:
-    return "2.11" if run.vllm_mode else None
+    return next(iter(engine_of(run).torch_versions), None)
 
 
 @contextmanager

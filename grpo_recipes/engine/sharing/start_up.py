@@ -7,11 +7,12 @@ from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.engine.sharing.probe import find_disagreement
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.run.run import Run
+from grpo_recipes.store.state import DataSummary
 from grpo_recipes.store.status import Status
 
 
 def settle_sharing(
-    run: Run, data: dict[str, Any], status: Status, model: Any, unwrapped: Any, prompt: list[int]
+    run: Run, data: DataSummary, status: Status, model: Any, unwrapped: Any, prompt: list[int]
 ) -> MicroBatchLimit | None:
     sharing = decide_from_shapes(run, unwrapped.config, data["mean_prompt_tokens"], data["longest_prompt_tokens"])
     if sharing.enabled and (disagreement := find_disagreement(model, unwrapped, prompt, unwrapped.device)):

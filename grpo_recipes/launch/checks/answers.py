@@ -7,6 +7,7 @@ from typing import Any
 from grpo_recipes.core.episode import Episode, ToolUse
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.core.messages import Message
 from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
@@ -95,8 +96,8 @@ def _check_costs(scorer: Scorer, golds: list[tuple[Example, str]]) -> Iterator[F
 
 def _episode(answer: str, cost: int = 0) -> Episode:
     """A direct answer, or with a cost, one that follows a call."""
-    call = write_calls([{"name": "tool"}], "tagged")
-    earlier = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}] if cost else []
+    call = write_calls([{"name": "tool", "arguments": {}}], "tagged")
+    earlier: list[Message] = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}] * bool(cost)
     calls = [ToolUse("tool", False, cost, cost)] if cost else []
     return Episode(answer, [*earlier, {"role": "assistant", "content": answer}], calls, cost, cost, cost)
 

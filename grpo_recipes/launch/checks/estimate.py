@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core.hardware import GB, Hardware
+from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.engine.sharing.packed_weights import LARGEST_COPY_BYTES
@@ -61,7 +62,7 @@ def estimate(run: Run, work: Workload) -> Estimate:
         # Adam's two moments, and ZeRO-3's float32 master weights.
         "optimizer": 0 if offloads else trained * (12 if zero3 else 2 if run.has_8bit_optimizer else 8) / shards,
         "reference": _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none") / shards * has_reference,
-        "vLLM": vllm_bytes(run, work) or 0,
+        **(engine_of(run).reserved_bytes(work.hardware) if work.trains else {}),
     }
     gathers = shards > 1 and run.trainer.get("ds3_gather_for_generation", True)
     packs = (
@@ -83,19 +84,6 @@ def estimate(run: Run, work: Workload) -> Estimate:
     return Estimate(always, generating, updating, _disk(run, work, size, trained))
 
 
-def vllm_bytes(run: Run, work: Workload) -> float | None:
-    """What vLLM takes of the training GPU, whether it needs it or not."""
-    if run.vllm_mode != "colocate" or not (work.trains and work.hardware.gpu and work.hardware.memory_gb):
-        return None
-    return run.trainer.get("vllm_gpu_memory_utilization", 0.3) * work.hardware.memory_gb * GB
-
-
-def vllm_least_bytes(run: Run, work: Workload) -> float:
-    """Its own copy of the weights in 16 bits, and a cache for one sequence of the longest kind."""
-    tokens = run.trainer.get("vllm_max_model_length") or run.prompt.max_tokens + run.max_completion_tokens
-    return 2 * (work.shape.weights + tokens * work.shape.cached) / run.trainer.get("vllm_tensor_parallel_size", 1) + GB
-
-
 def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
     # 4 bits come with a scale for each block of 64.
     return (shape.weights - shape.linear) * size + shape.linear * {"8bit": 1, "4bit": 0.52}.get(quantization, size)
@@ -104,7 +92,8 @@ def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
 def _generation_values(run: Run, work: Workload) -> float:
     shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
     evaluated = min(run.eval.batch_size, math.ceil(work.test_rows / world))
-    sampled = run.batch.prompts_per_step * run.group_size // world if work.trains and not run.vllm_mode else 0
+    samples_here = work.trains and engine_of(run).uses_trained_model
+    sampled = run.batch.prompts_per_step * run.group_size // world if samples_here else 0
     working = 3 * shape.feed_forward + 4 * shape.hidden
 
     def values(prompts: int, rows: int) -> float:

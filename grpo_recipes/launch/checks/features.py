@@ -1,13 +1,18 @@
-"""What live tools, low-bit weights and vLLM each need."""
+"""What stages, live tools and low-bit weights need."""
 
 from collections.abc import Iterator
 
-from grpo_recipes.backends.remote.launcher import Remote
-from grpo_recipes.core.errors import InputError, first_line, missing_extra
+from grpo_recipes.backends.base import backend_of
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.finding import Finding, warning
-from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
 from grpo_recipes.tools.definitions import environments, tool_definitions
+from grpo_recipes.training.stage import build_stages
+
+
+def check_stages(run: Run) -> Iterator[Finding]:
+    for name, stage in build_stages(run).items():
+        yield from map(Finding, stage.problems(run, name))
 
 
 def check_tools(run: Run) -> Iterator[Finding]:
@@ -26,8 +31,8 @@ def check_tools(run: Run) -> Iterator[Finding]:
 
 def check_low_bits(run: Run, trains: bool) -> Iterator[Finding]:
     strategy, quantized = run.strategy, run.model.quantization != "none"
-    if (run.needs_bitsandbytes if trains else quantized) and not isinstance(run.build_launcher(), Remote):
-        yield from map(Finding, missing_extra("bitsandbytes", "lowbit", "A low-bit model or optimizer"))
+    if run.needs_bitsandbytes if trains else quantized:
+        yield from backend_of(run).check_package("bitsandbytes", "A low-bit model or optimizer", extra="lowbit")
     if not trains:
         return
     if quantized and (strategy.deepspeed or not strategy.lora):
@@ -43,29 +48,3 @@ def check_low_bits(run: Run, trains: bool) -> Iterator[Finding]:
         yield Finding("trainer.sync_ref_model cannot update an 8-bit model. Set strategy.reference_8bit=false.")
     if strategy.reference_8bit and not run.has_8bit_reference:
         yield warning("strategy.reference_8bit has an effect only with strategy=full and trainer.beta above 0.")
-
-
-def check_vllm(run: Run, hardware: Hardware) -> Iterator[Finding]:
-    if not run.vllm_mode:
-        return
-    if not hardware.gpu:
-        yield Finding("trainer.use_vllm needs a GPU, and this run has none. Use rollout=transformers.")
-        return
-    if not isinstance(run.build_launcher(), Remote):
-        yield from map(Finding, missing_extra("vllm", "vllm", "trainer.use_vllm"))
-    elif (
-        run.vllm_mode == "server"
-        and any(own in (run.trainer.get("vllm_server_base_url") or "localhost") for own in ("127.0.0.1", "localhost"))
-        and not run.trainer.get("vllm_server_host")
-    ):
-        yield Finding(
-            "rollout=vllm_server: a job starts no server. Set trainer.vllm_server_base_url to one that it reaches."
-        )
-    if run.model.quantization != "none":
-        yield Finding(
-            "vLLM gets merged weights after each step, and merging into low-bit weights loses the update. "
-            "Use strategy=lora or rollout=transformers."
-        )
-    split = run.trainer.get("vllm_tensor_parallel_size", 1)
-    if run.vllm_mode == "colocate" and (split < 1 or hardware.world_size % split):
-        yield Finding(f"trainer.vllm_tensor_parallel_size={split} must divide the {hardware.world_size} processes.")

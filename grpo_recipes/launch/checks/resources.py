@@ -10,7 +10,8 @@ from omegaconf import OmegaConf
 from grpo_recipes.config.compose import CONF
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import GB
-from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate, vllm_bytes, vllm_least_bytes
+from grpo_recipes.engine.choice import BACK_TO_DECODER, engine_of
+from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate
 from grpo_recipes.run.run import Run
 
 # Each is the words that a person would type, and the settings that those change.
@@ -27,13 +28,8 @@ def check_resources(run: Run, work: Workload, needs: Estimate) -> Iterator[Findi
             + (f"It would fit with {fix}." if fix else "No setting makes it fit: use a smaller model or more memory."),
             topic="memory",
         )
-    if (share := vllm_bytes(run, work)) and memory and share < (least := vllm_least_bytes(run, work)):
-        yield Finding(
-            f"vLLM needs about {least / GB:.1f} GB for the weights and one sequence, and its share is {share / GB:.1f} "
-            f"GB. Raise trainer.vllm_gpu_memory_utilization above {least / GB / memory:.2f}, or use "
-            "rollout=transformers.",
-            topic="memory",
-        )
+    if work.trains:
+        yield from engine_of(run).check_memory(work.shape, work.hardware)
     if disk is not None and needs.disk > disk * GB:
         yield disk_finding(needs.disk, disk)
 
@@ -41,7 +37,7 @@ def check_resources(run: Run, work: Workload, needs: Estimate) -> Iterator[Findi
 def disk_finding(needed: float, disk_gb: float) -> Finding:
     return Finding(
         f"The checkpoints and the model need about {needed / GB:.1f} GB of disk, and there are {disk_gb:.1f} GB. "
-        "Lower trainer.save_total_limit, use strategy=lora, or give the run a larger disk, volume or claim.",
+        "Lower trainer.save_total_limit, use strategy=lora, or give the run a larger disk, volume or PVC.",
         topic="disk",
     )
 
@@ -72,7 +68,7 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     def setting(key: str, value: Any) -> Change:
         return f"{key}={str(value).lower()}", {key: value}
 
-    world = work.hardware.world_size
+    world, engine = work.hardware.world_size, engine_of(run)
     yield setting("trainer.activation_checkpointing", True)
     yield setting("eval.batch_size", 4)
     yield setting("batch.per_device", 1)
@@ -80,8 +76,8 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
         yield setting("batch.max_tokens", work.longest_prompt + run.max_completion_tokens)
     if run.strategy.deepspeed and world > 1:
         yield setting("trainer.ds3_gather_for_generation", False)
-    if run.vllm_mode == "colocate":
-        yield "rollout=transformers", {"trainer.use_vllm": False}
+    if engine.reserved_bytes(work.hardware):
+        yield BACK_TO_DECODER
     yield setting("trainer.beta", 0)
     if not run.strategy.lora:
         yield "strategy=lora", {"strategy.lora": {}, "strategy.deepspeed": None}
@@ -91,7 +87,7 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     if world > 1:
         zero3: Any = OmegaConf.to_container(OmegaConf.load(CONF / "strategy/zero3.yaml"))
         yield "strategy=zero3_lora", {"strategy.lora": {}, "strategy.deepspeed": zero3["strategy"]["deepspeed"]}
-    elif not run.vllm_mode:
+    elif engine.uses_trained_model:
         yield "strategy=qlora", {"strategy.lora": {}, "strategy.deepspeed": None, "model.quantization": "4bit"}
     if work.mean_prompt < work.longest_prompt:
         yield setting("prompt.max_tokens", work.mean_prompt)

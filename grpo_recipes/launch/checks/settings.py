@@ -1,11 +1,9 @@
 """Settings that are each valid, and that cannot work together, on this hardware or with this model."""
 
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any
 
-from grpo_recipes.backends.remote.launcher import Remote
-from grpo_recipes.core.errors import missing_extra
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
@@ -65,7 +63,7 @@ def _check_evaluation(run: Run) -> Iterator[Finding]:
 
 
 def check_hardware(run: Run, hardware: Hardware) -> Iterator[Finding]:
-    trainer, optimizer = run.trainer, str(run.trainer.get("optim", ""))
+    trainer, optimizer, backend = run.trainer, str(run.trainer.get("optim", "")), backend_of(run)
     wanted = {
         "trainer.use_liger_kernel": (trainer.get("use_liger_kernel"), "liger_kernel"),
         f"trainer.optim={optimizer}": ("paged" in optimizer, None),
@@ -76,22 +74,13 @@ def check_hardware(run: Run, hardware: Hardware) -> Iterator[Finding]:
         if chosen and not hardware.gpu:
             yield Finding(f"{setting} needs a GPU, and this run has none. Leave it out, or choose other hardware.")
         elif chosen and module:
-            yield from _needs(run, setting, module)
+            yield from backend.check_package(module, setting)
     if hardware.gpu and not hardware.has_bfloat16 and run.model.dtype == "bfloat16":
         yield Finding(f"model.dtype=bfloat16: a {hardware.gpu} has no such arithmetic. Use model.dtype=auto.")
     for name, module in _REPORTERS.items():
-        yield from _needs(run, f"trainer.report_to={name}", module) if name in run.reporters else ()
-    if run.strategy.deepspeed is not None and not isinstance(run.build_launcher(), Remote):
-        yield from map(Finding, missing_extra("deepspeed", "deepspeed", "strategy.deepspeed"))
-
-
-def _needs(run: Run, setting: str, module: str) -> Iterator[Finding]:
-    launcher, package = run.build_launcher(), module.replace("_", "-")
-    if not isinstance(launcher, Remote):
-        if not find_spec(module):
-            yield Finding(f"{setting} needs a package that is missing. Run: pip install {package}")
-    elif not any(line.replace("_", "-").startswith(package) for line in launcher.requirements):
-        yield warning(f"{setting} needs {package}. Unless the image has it, add backend.requirements=[{package}].")
+        yield from backend.check_package(module, f"trainer.report_to={name}") if name in run.reporters else ()
+    if run.strategy.deepspeed is not None:
+        yield from backend.check_package("deepspeed", "strategy.deepspeed", extra="deepspeed")
 
 
 def check_context(run: Run, model_config: Any, longest_prompt: int) -> Iterator[Finding]:

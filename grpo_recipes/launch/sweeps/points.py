@@ -58,7 +58,7 @@ class Points:
 
 def has_active_job(run: Run) -> bool:
     folder = run.folder
-    return folder.state.exists() and bool(folder.read_state()["job"]) and folder.is_unfinished()
+    return folder.state.exists() and bool(folder.read_job()) and folder.is_unfinished()
 
 
 def is_done(plan: Plan) -> bool:

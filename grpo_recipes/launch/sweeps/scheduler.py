@@ -34,7 +34,7 @@ class Scheduler:
     def run(self, plans: Sequence[Plan], others: Sequence[RunFolder]) -> None:
         """`others` are all the sweep's folders: a job that an earlier command left takes a place too."""
         for folder in others:
-            if folder.read_state()["job"] and folder.is_unfinished():
+            if folder.read_job() and folder.is_unfinished():
                 self._jobs[folder.path] = control.tracker_of(folder)
         self._poll()
         for plan in plans:

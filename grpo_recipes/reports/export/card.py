@@ -45,7 +45,8 @@ def model_card(record: Record, name: str, is_adapter: bool) -> str:
 def _evaluation(record: Record) -> list[str]:
     if not (evaluation := record.evaluation):
         return ["It was not evaluated."]
-    rows = [f"| {side.capitalize()} | {wording.accuracy(evaluation[side])} |" for side in ("before", "after")]
+    sides = {"Before": evaluation["before"], "After": evaluation["after"]}
+    rows = [f"| {name} | {wording.accuracy(side)} |" for name, side in sides.items() if side]
     table = "\n".join(["| Training | Held-out accuracy, with its 95% interval |", "|---|---|", *rows])
     return [wording.conclusion(evaluation), table, *wording.notes(evaluation)]
 

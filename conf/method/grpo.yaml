@@ -1,0 +1,3 @@
+stages:
+  grpo:
+    _target_: grpo_recipes.training.grpo.Grpo

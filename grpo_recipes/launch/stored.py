@@ -1,0 +1,97 @@
+"""Lets what a run stored win over today's defaults: its settings, its model and its rows."""
+
+import glob
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grpo_recipes.config.compose import keys_in_own_files
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.secrets import flatten
+from grpo_recipes.run.compose import compose_run
+from grpo_recipes.run.models import ModelSource, find_model
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import RunState
+
+_ABSENT = object()
+_ABOUT_THE_LAUNCH = ("output_dir", "origin", "backend.dry_run", "backend.wait")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A run that has trained. With `insists`, its rows are used even where they came from a file that may change."""
+
+    folder: RunFolder
+    run: Run
+    state: RunState
+    insists: bool = False
+
+    @classmethod
+    def of(cls, folder: RunFolder, insists: bool = False) -> "Stored | None":
+        if not (folder.state.exists() and folder.config.exists() and (insists or folder.has_progress())):
+            return None
+        return cls(folder, Run.from_folder(folder), folder.read_state(), insists)
+
+    def settings_for(self, run: Run) -> Run:
+        """Only what the person changed counts, which shows against today's composition of the earlier command."""
+        stored, now = self.run.to_settings(), run.to_settings()
+        if self.insists or all(stored[key] == now[key] for key in now if key not in _ABOUT_THE_LAUNCH):
+            return run
+        earlier, origin = self.run.origin, run.origin
+        try:
+            base = compose_run(earlier.overrides, origin.config_dir, earlier.config_name, earlier.sweep).to_settings()
+        except InputError:
+            return run
+        typed = {text.lstrip("+~").partition("=")[0] for text in origin.overrides} - set(origin.choices)
+        own = keys_in_own_files(origin.overrides, origin.config_dir, origin.config_name)
+        return Run.from_settings(_merge(stored, base, now, {*typed, *own, *_ABOUT_THE_LAUNCH}))
+
+    def model_for(self, run: Run) -> ModelSource:
+        """The Hub's commit of that time, or the folder that a relative path meant."""
+        stored = ModelSource(**self.state["model"])
+        if (run.model.id, run.model.revision) != (self.run.model.id, self.run.model.revision):
+            return find_model(run.model.id, run.model.revision)
+        if stored.revision and not stored.adapter:
+            return stored
+        names = (run.model.id, stored.adapter or stored.base)
+        if not (name := next((name for name in names if Path(name).expanduser().is_dir()), None)):
+            raise InputError(f"model.id: the run began from {names[1]}, which is not here. Add model.id=FOLDER.")
+        return find_model(name, None)
+
+    def has_rows_for(self, run: Run) -> bool:
+        """The person's own data is read again, so that an edit to it does not go unnoticed."""
+        if not (self.folder.data.is_dir() and rows_settings(run) == rows_settings(self.run)):
+            return False
+        sources = flatten({"dataset": run.to_settings()["dataset"], "test": run.to_settings()["eval"]["dataset"]})
+        return self.insists or not any(_is_own(key, value) for key, value in sources.items())
+
+
+def rows_settings(run: Run) -> tuple[object, ...]:
+    """All that the rendered splits depend on, beside the tokenizer."""
+    held_out = run.eval.size, run.eval.validation_size, run.eval.keep_best, run.eval.dataset
+    rendering = run.prompt, run.model.thinking, run.reward.call_syntax, run.trainer.get("chat_template_kwargs")
+    return run.dataset, run.tools.use, *held_out, *rendering
+
+
+def _is_own(key: str, value: object) -> bool:
+    if key.endswith("_target_"):
+        return not str(value).startswith("grpo_recipes.")
+    paths = value if isinstance(value, list) else [value]
+    return any(glob.glob(os.path.expanduser(path)) or os.path.exists(path) for path in paths if isinstance(path, str))
+
+
+def _merge(stored: Any, base: Any, now: Any, typed: Collection[str], path: str = "") -> Any:
+    if path in typed:
+        return now
+    sections = all(isinstance(value, dict) for value in (stored, base, now))
+    if not sections or now.get("_target_") != base.get("_target_"):
+        overridden = any(key.startswith(f"{path}.") for key in typed)
+        return stored if now == base and not overridden else now
+    merged = {}
+    for key in stored | base | now:
+        was, default, value = (side.get(key, _ABSENT) for side in (stored, base, now))
+        merged[key] = _merge(was, default, value, typed, f"{path}.{key}".lstrip("."))
+    return {key: value for key, value in merged.items() if value is not _ABSENT}

@@ -1,0 +1,67 @@
+"""The content of eval.json, eval_samples.jsonl and metrics.jsonl. docs/run-folder.md explains each key."""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+# One step's line. TRL chooses most of its keys.
+Metrics = dict[str, Any]
+
+
+class Answer(TypedDict):
+    completion: str
+    correct: bool
+    lenient: bool
+    mistake: str | None
+    reward: float | None
+    episode: NotRequired[dict[str, Any]]
+
+
+class Sample(TypedDict):
+    id: str
+    split: str
+    prompt: str
+    answer: object
+    before: Answer | None
+    after: Answer
+
+
+class Interval(TypedDict):
+    accuracy: float
+    low: float
+    high: float
+
+
+class Accuracy(Interval):
+    lenient_accuracy: float
+
+
+class Gain(TypedDict):
+    value: float
+    low: float
+    high: float
+    p: float
+    # A gain that is pooled over seeds has none of these.
+    fixed: NotRequired[int]
+    broken: NotRequired[int]
+    format_only: NotRequired[float]
+
+
+class SplitResult(TypedDict):
+    n: int
+    before: Accuracy | None
+    after: Accuracy
+    gain: Gain | None
+
+
+class StageResult(Interval):
+    name: str
+    seconds: float
+
+
+class Evaluation(SplitResult):
+    """The test split's figures are at the top."""
+
+    validation: NotRequired[SplitResult]
+    best_step: NotRequired[int | None]
+    stages: NotRequired[list[StageResult]]

@@ -1,0 +1,70 @@
+"""The content of run.json. docs/run-folder.md explains each key."""
+
+from typing import Any, Literal
+
+from typing_extensions import TypedDict
+
+Task = Literal["train", "eval"]
+RunStatus = Literal["submitted", "running", "finished", "stopped", "failed"]
+
+
+class StoredModel(TypedDict):
+    base: str
+    revision: str | None
+    adapter: str | None
+    fingerprint: str
+    earlier_runs: list[str]
+
+
+class DataSummary(TypedDict):
+    fingerprint: str
+    rows: dict[str, int]
+    dropped: dict[str, int]
+    mean_prompt_tokens: int
+    longest_prompt_tokens: int
+    tools_text: str
+
+
+class WeightCounts(TypedDict):
+    total: int
+    trainable: int
+    per_process: int
+
+
+class StateChanges(TypedDict, total=False):
+    """The keys that change while a run goes on. A key that a later release adds may be missing."""
+
+    status: RunStatus
+    reason: str | None
+    phase: str | None
+    warnings: list[str]
+    checkpoint: int
+    resumed_from_step: int
+    finished_stages: list[str]
+    model_saved: bool
+    versions: dict[str, str]
+    processes: int
+    device: str
+    dtype: str
+    distributed: Literal["none", "ddp", "zero3"] | None
+    weights: WeightCounts
+    sandbox: str | None
+    share_prompts: bool | None
+    share_prompts_reason: str
+    peak_memory_bytes: int
+    wandb_url: str | None
+    # What a backend needs to find its job again. Each has keys of its own.
+    job: dict[str, Any] | None
+    remote_folder: str | None
+
+
+class RunState(StateChanges):
+    format: int
+    task: Task
+    name: str
+    max_steps: int
+    model: StoredModel
+    baseline: StoredModel | None
+    data: DataSummary
+    estimated_memory_bytes: int
+    wandb_id: str

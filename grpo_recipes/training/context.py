@@ -1,0 +1,92 @@
+"""What a stage is given."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from peft import get_peft_model
+from transformers import set_seed
+
+from grpo_recipes.core import ranks
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.signals import defer_signals, raise_if_interrupted
+from grpo_recipes.engine.loading import load_model, lora_config, merge_adapter
+from grpo_recipes.evaluation.answerer import Answerer
+from grpo_recipes.evaluation.evaluator import Evaluator
+from grpo_recipes.evaluation.saved_model import answer_with
+from grpo_recipes.run.models import ModelSource
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.files import read_lines
+from grpo_recipes.store.results import Answer
+from grpo_recipes.store.state import RunState
+from grpo_recipes.store.status import Status
+
+
+@dataclass
+class StageContext:
+    """docs/extending.md lists the members that a stage from outside may rely on."""
+
+    run: Run
+    state: RunState
+    status: Status
+    evaluator: Evaluator
+    source: ModelSource
+    # The stage's own folder. It outlives a stop, a crash and a remote job.
+    checkpoints: Path
+    output: Path
+    answerer: Callable[[], AbstractContextManager[Answerer]] | None = None
+    best_step: int | None = None
+    # For a stage that knows how long it has trained over all its attempts.
+    seconds: float | None = None
+
+    @cached_property
+    def rows(self) -> list[RenderedExample]:
+        return self.run.folder.read_split("train")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self.source.load_tokenizer(self.run.trusts_remote_code)
+
+    @cached_property
+    def trainable_source(self) -> ModelSource:
+        needs_merge = self.source.adapter and not self.run.strategy.lora
+        return merge_adapter(self.run, self.source) if needs_merge else self.source
+
+    def load_model(self) -> Any:
+        """With an adapter to train, if the strategy has LoRA."""
+        source = self.trainable_source
+        set_seed(self.run.seed)
+        model = load_model(self.run, source, self.tokenizer, trainable=True)
+        adapter = lora_config(self.run, source)
+        return get_peft_model(model, adapter) if adapter else model
+
+    def save_model(self, model: Any) -> None:
+        if ranks.keeps_disk():
+            model.save_pretrained(self.output)
+            self.tokenizer.save_pretrained(self.output)
+
+    def stop_if_asked(self) -> None:
+        """From the first call on, a signal waits for the next call. All ranks call this together."""
+        defer_signals()
+        raise_if_interrupted()
+
+    def answer(self, phase: str, source: ModelSource, rows: list[RenderedExample] | None = None) -> list[Answer]:
+        """By the live model if there is one, and else by `source`."""
+        self.status.update(phase=phase)
+        if not self.answerer:
+            return answer_with(source, self.run, self.state["data"], self.evaluator, self.status)
+        with self.answerer() as answerer:
+            return self.evaluator.answer(answerer, rows or self.evaluator.rows)
+
+    def evaluate_baseline(self) -> None:
+        """Once for the run, so a resume and later stages find it done."""
+        folder, evaluator = self.run.folder, self.evaluator
+        if not evaluator.rows or ranks.gather(folder.baseline.exists())[0]:
+            return
+        if shared := ranks.gather(read_lines(folder.shared_baseline))[0]:
+            self.status.save_baseline(evaluator.judge_again(shared))
+        else:
+            self.status.save_baseline(self.answer("evaluating before training", ModelSource(**self.state["model"])))

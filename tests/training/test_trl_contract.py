@@ -1,0 +1,29 @@
+import hashlib
+import inspect
+
+import pytest
+import trl
+
+from grpo_recipes.training.trl_contract import TESTED_VERSION
+
+# Sharing replaces these or depends on their arithmetic. After an upgrade, review each that changed and then update it.
+REVIEWED = {
+    "_generate_single_turn": "7f9123518aed",
+    "_get_per_token_logps_and_entropies": "de2f13c4c5bf",
+    "_prepare_inputs": "4e47f4c3b174",
+    "_compute_loss": "0742a1e032d7",
+    "training_step": "c1aef65ce2ad",
+}
+
+
+def test_the_installed_trl_is_the_reviewed_one():
+    sources = {name: "".join(inspect.getsource(getattr(trl.GRPOTrainer, name)).split()) for name in REVIEWED}
+    assert {name: hashlib.sha256(text.encode()).hexdigest()[:12] for name, text in sources.items()} == REVIEWED
+    assert trl.__version__ == TESTED_VERSION
+
+
+@pytest.mark.parametrize(("method", "status"), [("_compute_loss", 0), ("_tokenize_prompts", 2)])
+def test_only_a_changed_signature_refuses_a_launch(cli, toy, monkeypatch, method, status):
+    monkeypatch.setattr(trl.GRPOTrainer, method, lambda self, conversations: 0)
+    output = cli("check", *toy, status=status)
+    assert (f"GRPOTrainer.{method} in the installed trl" in output) == bool(status)
