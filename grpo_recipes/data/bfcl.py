@@ -8,6 +8,7 @@ from typing import Any
 from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
+from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.data.files.arrow_rows import hub_failure
 from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.files.source import Source
@@ -29,7 +30,7 @@ def is_bfcl(path: Path) -> bool:
 
 def load(
     hub_id: str = "gorilla-llm/Berkeley-Function-Calling-Leaderboard",
-    path: str | None = None,
+    path: LocalPath | None = None,
     categories: list[str] | None = None,
 ) -> Iterator[Item]:
     location = Path(path).expanduser() if path else _download(hub_id)

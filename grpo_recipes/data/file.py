@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from grpo_recipes.core.errors import InputError, refuse, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.core.messages import ToolSchema
-from grpo_recipes.core.paths import ModuleName
+from grpo_recipes.core.paths import LocalPath, ModuleName
 from grpo_recipes.data import bfcl, tasks
 from grpo_recipes.data.discovery import columns_in, modules_in, recognises
 from grpo_recipes.data.files.row import Cells, column_name
@@ -36,13 +36,13 @@ Task = Annotated[Literal[SHIPPED] | ModuleName, AfterValidator(_existing_task)] 
 
 
 def load(
-    path: str | None = None,
+    path: LocalPath | None = None,
     config: str | None = None,
     split: str | None = None,
     max_rows: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,
     columns: dict[str, str] | None = None,
-    tools: str | None = None,
+    tools: LocalPath | None = None,
     single_call: bool = False,
     no_call_turns: bool = False,
     task: Task = "auto",

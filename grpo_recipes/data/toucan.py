@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from grpo_recipes.core.example import Item
+from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.rows import map_rows
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
@@ -15,7 +16,7 @@ from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 def load(
     hub_id: str = "Agent-Ark/Toucan-1.5M",
     config: Literal["Qwen3", "Kimi-K2", "OSS", "SFT"] = "Qwen3",
-    path: str | None = None,
+    path: LocalPath | None = None,
     max_rows: Annotated[int, Field(ge=1)] = 2000,
     single_call: bool = False,
     no_call_turns: bool = False,

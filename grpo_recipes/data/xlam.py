@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from grpo_recipes.core.example import Dropped, Example, Item
+from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.values import BadRow, parsed
@@ -16,7 +17,7 @@ from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
 def load(
     hub_id: str = "Salesforce/xlam-function-calling-60k",
-    path: str | None = None,
+    path: LocalPath | None = None,
     single_call: bool = True,
     max_tools_chars: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,

@@ -7,13 +7,14 @@ from urllib.parse import urlencode, urlsplit
 from pydantic import PositiveInt
 
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.tools.text_index import open_index
 
 _LARGEST_REPLY, _SECONDS = 4 << 20, 20
 
 
 class WebSearch:
-    def __init__(self, documents: str | None = None, url: str | None = None, results: PositiveInt = 3) -> None:
+    def __init__(self, documents: LocalPath | None = None, url: str | None = None, results: PositiveInt = 3) -> None:
         if bool(documents) == bool(url):
             raise InputError(
                 "tools.use.web_search needs one source: set tools.use.web_search.documents=FOLDER_OR_FILE, or "

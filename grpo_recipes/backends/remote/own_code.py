@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import importlib.util
 import inspect
+import os
 import sys
 import typing
 from collections.abc import Iterable, Iterator, Sequence
@@ -68,7 +69,7 @@ class OwnCode:
         """The same options, with the files and folders that they name as the job finds them."""
         if _is_section(value):
             self.add_module(value["_target_"])
-            hints = _annotations(value["_target_"]) | {"documents": LocalPath}
+            hints = _annotations(value["_target_"])
             return {key: self.add_options(child, hints.get(key)) for key, child in value.items()}
         if isinstance(value, dict):
             return {key: self.add_options(child, hint) for key, child in value.items()}
@@ -76,9 +77,12 @@ class OwnCode:
             return [self.add_options(child, hint) for child in value]
         if not (isinstance(value, str) and value):
             return value
-        if holds(hint, ModuleName):
+        # A value that the annotation lists as a choice is only a word, even if a module has that name.
+        if holds(hint, ModuleName) and not holds(hint, value):
             self.add_module(value)
-        return self.add_path(value) if holds(hint, LocalPath) or _names_a_path(value) else value
+        # A dataset's path may also be a name on the Hub.
+        marked = holds(hint, LocalPath) and os.path.exists(os.path.expanduser(value))
+        return self.add_path(value) if marked or _names_a_path(value) else value
 
     def _follow(self, source: Path, root: Path) -> None:
         try:
