@@ -102,6 +102,3 @@ class RemoteBackend(Backend):
         for name in ("HF_TOKEN", "WANDB_API_KEY"):
             if os.environ.get(name) and name not in (*self.secrets, *self.plain_secrets):
                 print(f"Note: {name} stays here. If the job needs it, set backend.secrets.{name}.", file=sys.stderr)
-
-
-Remote = RemoteBackend

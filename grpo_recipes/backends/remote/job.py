@@ -1,3 +1,0 @@
-from grpo_recipes.backends.job import JobState
-
-__all__ = ["JobState"]
