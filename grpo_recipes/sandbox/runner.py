@@ -19,7 +19,7 @@ from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.sandbox import bubblewrap, guest, wasm
 
 _START_SECONDS = 60
-_WAITING_FACTOR = 3
+_WALL_SECONDS_PER_CPU_SECOND = 3
 _OUT_OF_CPU = (-signal.SIGXCPU, 128 + signal.SIGXCPU)
 
 
@@ -39,8 +39,8 @@ class Runner:
     def __init__(self, settings: Sandbox) -> None:
         self._settings, self.kind = settings, working_kind(settings.kind)
 
-    def run(self, code: str, given: str = "") -> Outcome:
-        return _run(self.kind, self._settings, code, given)
+    def run(self, code: str, stdin: str = "") -> Outcome:
+        return _run(self.kind, self._settings, code, stdin)
 
 
 @functools.cache
@@ -60,7 +60,7 @@ def working_kind(wanted: str) -> str:
     )
 
 
-def _run(kind: str, settings: Sandbox, code: str, given: str) -> Outcome:
+def _run(kind: str, settings: Sandbox, code: str, stdin: str) -> Outcome:
     memory = settings.memory_mb << 20
     limits = {"CPU": settings.seconds, "AS": memory, "FSIZE": bubblewrap.SCRATCH_BYTES, "NOFILE": 64, "CORE": 0}
     job = json.dumps({"code": code, "limits": limits}).encode()
@@ -82,7 +82,7 @@ def _run(kind: str, settings: Sandbox, code: str, given: str) -> Outcome:
         except OSError as error:
             raise SandboxError(f"The sandbox could not be started: {first_line(error)}") from error
         stack.enter_context(process)
-        return _supervise(process, b"%010d" % len(job) + job + given.encode(errors="replace"), settings)
+        return _communicate(process, b"%010d" % len(job) + job + stdin.encode(errors="replace"), settings)
 
 
 @functools.cache
@@ -90,9 +90,9 @@ def _guest_source() -> str:
     return inspect.getsource(guest)
 
 
-def _supervise(process: subprocess.Popen[bytes], given: bytes, settings: Sandbox) -> Outcome:
+def _communicate(process: subprocess.Popen[bytes], stdin: bytes, settings: Sandbox) -> Outcome:
     assert process.stdin and process.stdout and process.stderr
-    output, errors, unsent = bytearray(), bytearray(), memoryview(given)
+    output, errors, unsent = bytearray(), bytearray(), memoryview(stdin)
     deadline, ready = time.monotonic() + _START_SECONDS, False
     limit: Literal["time", "output"] | None = None
     os.set_blocking(process.stdin.fileno(), False)
@@ -113,7 +113,7 @@ def _supervise(process: subprocess.Popen[bytes], given: bytes, settings: Sandbox
                     else:
                         selector.unregister(key.fd)
                 if not ready and (ready := output.startswith(guest.READY)):
-                    deadline = time.monotonic() + _WAITING_FACTOR * settings.seconds
+                    deadline = time.monotonic() + _WALL_SECONDS_PER_CPU_SECOND * settings.seconds
                 too_much = len(output) + len(errors) > settings.output_kb << 10
                 limit = "output" if too_much else "time" if time.monotonic() > deadline else None
             process.wait(0 if limit else max(deadline - time.monotonic(), 0))
@@ -122,11 +122,11 @@ def _supervise(process: subprocess.Popen[bytes], given: bytes, settings: Sandbox
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-    status, said = process.wait(), errors.decode(errors="replace")
+    status, stderr = process.wait(), errors.decode(errors="replace")
     if not ready:
-        raise SandboxError(f"The sandbox did not start: {(said.strip() or f'status {status}').splitlines()[-1]}")
+        raise SandboxError(f"The sandbox did not start: {(stderr.strip() or f'status {status}').splitlines()[-1]}")
     text = output[len(guest.READY) : settings.output_kb << 10].decode(errors="replace")
-    return Outcome(text, said, status, "time" if status in _OUT_OF_CPU else limit)
+    return Outcome(text, stderr, status, "time" if status in _OUT_OF_CPU else limit)
 
 
 def _send(descriptor: int, unsent: memoryview) -> memoryview:
