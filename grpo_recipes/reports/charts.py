@@ -1,4 +1,4 @@
-"""Which curves there are, as plain numbers. svg.py and png.py draw them."""
+"""Which curves there are, as plain numbers. plot.py draws them."""
 
 import re
 import statistics
@@ -25,17 +25,17 @@ _CURVES = {
     "clip_ratio/region_mean": ("Clipped updates", True),
     "episodes/turns": ("Turns per episode", False),
 }
-_OF_A_TOOL = re.compile(r"tools/.+/(calls|failures)")
+_TOOL_METRIC = re.compile(r"tools/.+/(calls|failures)")
 
 
 @dataclass(frozen=True)
 class Line:
-    """`faint` lies behind `points`. `band` has a step with its low and high."""
+    """`raw` has the values before smoothing. `band` has each step with its low and high."""
 
     name: str
     points: Points
     colour: str = COLOURS[0]
-    faint: Points = field(default_factory=list)
+    raw: Points = field(default_factory=list)
     band: list[tuple[float, float, float]] = field(default_factory=list)
 
 
@@ -44,6 +44,9 @@ class Chart:
     title: str
     lines: list[Line]
     is_share: bool = False
+
+    def last_value(self, line: Line) -> str:
+        return format(line.points[-1][1], ".0%" if self.is_share else ".3g")
 
 
 def rolling_mean(points: Points) -> Points:
@@ -56,7 +59,9 @@ def rolling_mean(points: Points) -> Points:
 def curves(records: Sequence[Record]) -> dict[str, tuple[str, bool]]:
     names = dict.fromkeys(name for record in records for line in record.metrics[:1] for name in line)
     terms = {name: (name[8:-5], False) for name in names if name.startswith("rewards/") and name.endswith("/mean")}
-    tools = {name: (f"{name[6:].replace('/', ' ')} per episode", False) for name in names if _OF_A_TOOL.fullmatch(name)}
+    tools = {
+        name: (f"{name[6:].replace('/', ' ')} per episode", False) for name in names if _TOOL_METRIC.fullmatch(name)
+    }
     return {"reward": ("Total reward", False), **terms, **_CURVES, **tools}
 
 
@@ -64,7 +69,7 @@ def run_charts(record: Record) -> list[Chart]:
     charts = [held_out] if (held_out := _held_out_chart(record)) else []
     for name, (title, is_share) in curves([record]).items():
         if points := record.series(name):
-            charts.append(Chart(title, [Line(title, rolling_mean(points), faint=points)], is_share))
+            charts.append(Chart(title, [Line(title, rolling_mean(points), raw=points)], is_share))
     return charts
 
 
@@ -96,8 +101,8 @@ def _held_out_chart(record: Record) -> Chart | None:
     if not figures:
         return None
     rows = record.state["data"]["rows"]
-    if watched := record.baseline[rows["test"] if rows["validation"] else 0 :]:
-        figures = {0: [accuracy_of(watched)[name] for name in ("accuracy", "low", "high")]} | figures
+    if baseline := record.baseline[rows["test"] if rows["validation"] else 0 :]:
+        figures = {0: [accuracy_of(baseline)[name] for name in ("accuracy", "low", "high")]} | figures
     title = f"Accuracy on the {'validation' if rows['validation'] else 'test'} rows"
     points, band = [(s, v[0]) for s, v in figures.items()], [(s, v[1], v[2]) for s, v in figures.items()]
     return Chart(title, [Line(title, points, COLOURS[2], band=band)], is_share=True)

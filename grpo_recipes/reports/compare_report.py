@@ -18,7 +18,7 @@ def write_comparison(comparison: Comparison, page: Path) -> Path:
             page,
             "compare.html",
             comparison=comparison,
-            colours=[COLOURS[number % len(COLOURS)] for number in range(len(candidates))],
+            colours=COLOURS,
             charts=pooled_charts({candidate.label: candidate.records for candidate in candidates}),
             link=lambda record: "./" + quote(os.path.relpath(record.folder.report, page.parent)),
         )

@@ -9,9 +9,9 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import placeless_answer
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation.wording import conclusion, direction
-from grpo_recipes.reports import png
 from grpo_recipes.reports.charts import run_charts
 from grpo_recipes.reports.output import write_csv, write_page
+from grpo_recipes.reports.plot import as_png
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.files import write_bytes
 from grpo_recipes.store.folder import RunFolder
@@ -41,7 +41,7 @@ def write_report(folder: RunFolder) -> None:
     try:
         write_csv(folder.path / "metrics.csv", [columns, *([line.get(c) for c in columns] for line in record.metrics)])
         write_csv(folder.path / "eval_samples.csv", _sample_table(record))
-        write_bytes(folder.path / "curves.png", png.draw(charts))
+        write_bytes(folder.path / "curves.png", as_png(charts))
         write_page(
             folder.report,
             "run.html",
@@ -91,14 +91,12 @@ def _sections(record: Record, samples: list[dict[str, Any]]) -> list[dict[str, A
     sections = []
     for outcome, (title, limit) in titles.items():
         found = [s for s in samples if tuple(s[side] and s[side]["correct"] for side in _SIDES) == outcome]
-        shown = [
-            sample | {"request": _request(record, sample), "expected": _text(sample["answer"])} for sample in found
-        ]
-        sections += [{"title": title, "count": len(found), "samples": shown[:limit]}] if found else []
+        shown = [s | {"request": _request(record, s), "expected": _text(s["answer"])} for s in found[:limit]]
+        sections += [{"title": title, "count": len(found), "samples": shown}] if found else []
     return sections
 
 
-def _sample_table(record: Record) -> list[list[Any]]:
+def _sample_table(record: Record) -> list[list[object]]:
     fields = ("completion", "correct", "mistake")
     header = ["id", "split", "request", "expected", *(f"{side}_{name}" for side in _SIDES for name in fields)]
     rows = [
@@ -111,9 +109,9 @@ def _sample_table(record: Record) -> list[list[Any]]:
 
 def _request(record: Record, sample: dict[str, Any]) -> str:
     example = record.examples.get((sample["split"], sample["id"]))
-    said = [message["content"] for message in example.messages if message["role"] == "user"] if example else []
-    return said[-1] if said else sample["prompt"]
+    requests = [message["content"] for message in example.messages if message["role"] == "user"] if example else []
+    return requests[-1] if requests else sample["prompt"]
 
 
-def _text(answer: Any) -> str:
+def _text(answer: object) -> str:
     return answer if isinstance(answer, str) else json.dumps(placeless_answer(answer), ensure_ascii=False)

@@ -15,6 +15,10 @@ def table(file):
         return list(csv.DictReader(text))
 
 
+def style(page, selector, name):
+    return page.locator(selector).first.evaluate(f"element => getComputedStyle(element).{name}")
+
+
 def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished, open_page):
     folder = finished("strategy=lora", *runs.TWO_RANKS)
     page, gain = open_page(folder.report), folder.read_evaluation()["gain"]
@@ -22,8 +26,16 @@ def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished,
     titles = " ".join(page.locator("figcaption").all_inner_texts())
     for title in ("Total reward", "share", "Full-match", "KL", "Entropy", "Gradient", "length", "cut off", "signal"):
         assert title in titles
-    for curve in page.locator(".curve").all():
-        assert curve.evaluate("curve => curve.points.length") == 12 and curve.bounding_box()["width"] > 150
+    curves = page.locator(".curve > path").all()
+    assert len(curves) == page.locator("figure").count()
+    for curve in curves:
+        assert curve.get_attribute("d").count("L") + 1 == 12 and curve.bounding_box()["width"] > 150
+    ids = page.locator("[id]").evaluate_all("all => all.map(element => element.id)")
+    assert len(ids) == len(set(ids))
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert style(page, "svg text", "fill") == style(page, ".muted", "color")
+        assert style(page, "svg .ytick_1 path", "stroke") == style(page, ".card", "borderTopColor")
     assert f"Fixed {gain['fixed']} test rows" in page.locator("h2").all_inner_texts()
     assert [float(row["reward"]) for row in table(folder.path / "metrics.csv")] == [
         line["reward"] for line in folder.read_metrics()

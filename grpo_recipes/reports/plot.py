@@ -1,0 +1,102 @@
+"""Draws charts with matplotlib, as SVG for the pages and as one PNG. Only drawing imports it, since jobs lack it."""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from xml.etree import ElementTree
+
+from markupsafe import Markup
+
+from grpo_recipes.core.secrets import redact
+from grpo_recipes.reports.charts import Chart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COLUMNS = 3
+# style.css replaces the colours of the text and the grid, to suit a light or a dark page.
+_STYLE = {
+    "font.family": "DejaVu Sans",
+    "font.size": 11,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "grid.color": "#e1e3e6",
+    "axes.axisbelow": True,
+    "lines.solid_capstyle": "round",
+}
+
+
+def as_svg(chart: Chart) -> Markup:
+    with _figure(340 / 72, 190 / 72) as figure:
+        _draw(figure.add_axes((0.15, 0.13, 0.82, 0.82)), chart)
+        svg = ElementTree.fromstring(_save(figure, "svg"))
+    for element in list(svg.iter()):
+        element.tag = element.tag.rpartition("}")[2]  # HTML takes no namespace prefixes.
+        if link := element.attrib.pop("{http://www.w3.org/1999/xlink}href", None):
+            element.set("href", link)
+        if element.tag == "g":  # Every chart numbers its groups alike, and a page's ids must differ.
+            element.set("class", element.attrib.pop("id", ""))
+    endings = [redact(f"{line.name}: ends at {chart.last_value(line)}") for line in chart.lines]
+    for curve, ending in zip(svg.findall(".//g[@class='curve']"), endings, strict=True):
+        ElementTree.SubElement(curve, "title").text = ending
+    svg[:] = svg.findall("g")  # The rest is metadata, and a style sheet that would apply to the whole page.
+    label = f"{redact(chart.title)}, by step. {'. '.join(endings)}"
+    svg.attrib = {"viewBox": svg.attrib["viewBox"], "role": "img", "aria-label": label}
+    return Markup(ElementTree.tostring(svg, "unicode"))
+
+
+def as_png(charts: Sequence[Chart]) -> bytes:
+    rows = max(1, math.ceil(len(charts) / _COLUMNS))
+    with _figure(4 * _COLUMNS, 2.6 * rows) as figure:
+        figure.subplots_adjust(0.06, 0.2 / rows, 0.98, 1 - 0.15 / rows, wspace=0.25, hspace=0.5)
+        if not charts:
+            figure.text(0.5, 0.5, "No step has been trained.", ha="center")
+        for number, chart in enumerate(charts, start=1):
+            axes = figure.add_subplot(rows, _COLUMNS, number, xlabel="step" if number > len(charts) - _COLUMNS else "")
+            axes.set_title(redact(chart.title), loc="left", fontsize=11, y=1.02)
+            _draw(axes, chart)
+        return _save(figure, "png")
+
+
+@contextmanager
+def _figure(width: float, height: float) -> Iterator["Figure"]:
+    """A bare Figure leaves a notebook's backend and open plots alone, and the user's matplotlibrc does not apply."""
+    from matplotlib import figure, style
+
+    with style.context(["default", _STYLE]):
+        yield figure.Figure(figsize=(width, height))
+
+
+def _save(figure: "Figure", kind: str) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, facecolor="none" if kind == "svg" else "white")
+    return file.getvalue()
+
+
+def _draw(axes: "Axes", chart: Chart) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    for line in chart.lines:
+        style = {"color": line.colour, "clip_on": False}
+        if line.band:
+            axes.fill_between(*zip(*line.band, strict=True), alpha=0.14, linewidth=0, **style)
+        axes.plot(*zip(*line.raw, strict=True), alpha=0.3, linewidth=1, **style)
+        axes.plot(
+            *zip(*line.points, strict=True), "-o", linewidth=2, markersize=5, markevery=[-1], gid="curve", **style
+        )
+    low, high = axes.dataLim.intervaly
+    if chart.is_share:
+        low, high = 0, high if 0 < high <= 0.2 else 1
+    elif not low < high:  # The curve is flat, or has no finite value.
+        low, high = (min(low, 0), max(high, 0)) if low == high != 0 else (0, 1)
+    levels = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
+    last = max(line.points[-1][0] for line in chart.lines) or 1
+    steps = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
+    axes.set(frame_on=False, xticks=steps, xlim=(0, last), yticks=levels, ylim=(levels[0], levels[-1]))
+    axes.xaxis.set_major_formatter("{x:.0f}")
+    axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.3g}%" if chart.is_share else f"{value:.4g}")
+    axes.tick_params(bottom=False, left=False, pad=3)
+    axes.grid(axis="y", clip_on=False)
