@@ -5,7 +5,7 @@ sees only its own ancestors, so attention costs about what the longest rows woul
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface
+from transformers import AttentionInterface, PreTrainedModel
 
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
 from grpo_recipes.engine.sharing.tree import Branch, Tokens, Tree
@@ -51,12 +51,12 @@ AttentionInterface.register(_IMPLEMENTATION, _attention)
 
 
 @contextmanager
-def layout_attention(model: Any) -> Iterator[None]:
+def layout_attention(model: PreTrainedModel, onednn: bool = True) -> Iterator[None]:
     """Inside, the model takes `prompt_layout=`. Activation checkpointing needs the backward pass inside too."""
     config = model.config
     previous, config._attn_implementation = config._attn_implementation, _IMPLEMENTATION
     try:
-        with sdpa_kernel(_KERNELS), onednn_products(model.device):
+        with sdpa_kernel(_KERNELS), onednn_products(model) if onednn else nullcontext():
             yield
     finally:
         config._attn_implementation = previous

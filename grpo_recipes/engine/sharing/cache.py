@@ -57,11 +57,11 @@ class GroupCache:
 
         # All of a group's queries become rows of one product with the one copy of its prompt.
         grid = query.new_zeros(groups, heads, self._width, *query.shape[2:])
-        grid[self._group_place, :, self._seat] = query
+        grid[self._group_place, :, self._slot] = query
         keys, values = self._prompts[layer][:, :groups, :, : self._longest]
         scores = (grid.flatten(2, 3) @ keys.mT).float().add_(self._padding_bias[:groups, ..., : self._longest])
         shared, shared_weight = (
-            part.unflatten(2, (self._width, -1))[self._group_place, :, self._seat]
+            part.unflatten(2, (self._width, -1))[self._group_place, :, self._slot]
             for part in _weighted_values(scores, values)
         )
         output = torch.lerp(own.float(), shared.float(), torch.sigmoid(shared_weight - own_weight))
@@ -75,20 +75,20 @@ class GroupCache:
         return own[:, :, :, : self.length + 1]
 
     def _place_rows(self) -> None:
-        """Gives each live row a seat in a grid of groups."""
+        """Gives each live row a slot in a grid of groups."""
         place = {group: index for index, group in enumerate(self._groups)}
         places = [place[self._group_of_row[row]] for row in self.rows]
-        seats, taken = [], [0] * len(place)
+        slots, taken = [], [0] * len(place)
         for index in places:
-            seats.append(taken[index])
+            slots.append(taken[index])
             taken[index] += 1
-        self._group_place, self._seat = torch.tensor([places, seats], dtype=torch.long, device=self._device)
+        self._group_place, self._slot = torch.tensor([places, slots], dtype=torch.long, device=self._device)
         self._width = max(taken, default=0)
         self._longest = max((self._prompt_lengths[group] for group in self._groups), default=0)
 
 
 class PrefillLayout(TreeLayout):
-    """Attends over a tree of prompts, and files their keys and values in the cache."""
+    """Attends over a tree of prompts, and stores their keys and values in the cache."""
 
     def __init__(self, tree: Tree, groups: Sequence[int], cache: GroupCache, device: torch.device) -> None:
         super().__init__(tree, device)

@@ -1,34 +1,39 @@
 """Sends large float32 matrix products on a CPU to oneDNN, where torch's default BLAS can be half as fast."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from transformers import PreTrainedModel
 
-_LEAST_PRODUCTS = 1 << 22
-_active: list[torch.library.Library] = []
-
-
-@contextmanager
-def onednn_products(device: torch.device) -> Iterator[None]:
-    """Replacing the operator reaches the backward pass, LoRA and TRL's fused head alike."""
-    if _active or device.type != "cpu" or not torch.backends.mkldnn.is_available():
-        yield
-        return
-    _active.append(torch.library.Library("aten", "IMPL"))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            _active[0].impl("mm", _product, "CPU")
-        yield
-    finally:
-        _active.clear()  # A library that is dropped restores the operator.
+_LEAST_MULTIPLICATIONS = 1 << 22
+# A dispatch mode costs every operator a Python call, which doubles a narrower model's time.
+_LEAST_HIDDEN_SIZE = 64
+# A mode does not see inside an operator, and bitsandbytes' 4-bit product reaches `mm` through these.
+_CALLERS_OF_MM = {"gemm_4bit.default", "linear.default", "matmul.default"}
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    large = left.numel() * right.size(-1) >= _LEAST_PRODUCTS and left.dim() == right.dim() == 2
+def onednn_products(model: PreTrainedModel) -> AbstractContextManager[object]:
+    """Holds for this thread alone, and reaches LoRA and the backward pass too."""
+    possible = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
+    needed = possible and model.config.get_text_config().hidden_size >= _LEAST_HIDDEN_SIZE
+    return _OneDnn() if needed and not isinstance(_get_current_dispatch_mode(), _OneDnn) else nullcontext()
+
+
+class _OneDnn(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Tensor] = (), kwargs: Any = None) -> object:
+        if func.__name__ == "mm.default" and _suits_onednn(*args):
+            return torch.ops.mkldnn._linear_pointwise.default(args[0], args[1].mT, None, "none", [], "")
+        if func.__name__ in _CALLERS_OF_MM:
+            with self:
+                return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs or {})
+        return func(*args, **kwargs or {})
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    large = left.numel() * right.size(-1) >= _LEAST_MULTIPLICATIONS and left.dim() == right.dim() == 2
     dense = large and left.is_contiguous() and (right.is_contiguous() or right.mT.is_contiguous())
-    if dense and left.dtype == right.dtype == torch.float32:
-        return torch.ops.mkldnn._linear_pointwise.default(left, right.mT, None, "none", [], "")
-    return torch.mm(left, right, out=left.new_empty(0))
+    return dense and left.dtype == right.dtype == torch.float32

@@ -1,12 +1,12 @@
 """Generation for training and evaluation. With a limit, each distinct prompt is computed once."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.cache import GroupCache, PrefillLayout
@@ -17,13 +17,13 @@ from grpo_recipes.engine.sharing.tree import MicroBatchLimit, build_tree, cut_in
 _OWN_LOOP = ("guidance_scale", "penalty_alpha", "dola_layers", "prompt_lookup_num_tokens", "cache_implementation")
 
 
-def needs_own_loop(config: Any) -> bool:
+def needs_own_loop(config: GenerationConfig) -> bool:
     return (config.num_beams or 1) > 1 or any(getattr(config, name, None) for name in _OWN_LOOP)
 
 
 @torch.no_grad()
 def generate(
-    model: Any, prompts: Sequence[Sequence[int]], config: Any, limit: MicroBatchLimit | None
+    model: PreTrainedModel, prompts: Sequence[Sequence[int]], config: GenerationConfig, limit: MicroBatchLimit | None
 ) -> list[list[int]]:
     """Each prompt's completion, with its stop token. transformers builds the logits processors in either case."""
     rows = [torch.tensor(prompt) for prompt in prompts]
@@ -31,10 +31,15 @@ def generate(
     attention_mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, "left").to(model.device)
 
     def shared_loop(
-        model: Any, input_ids: Tensor, logits_processor: Any, stopping_criteria: Any, generation_config: Any, **_: Any
+        model: PreTrainedModel,
+        input_ids: Tensor,
+        logits_processor: LogitsProcessorList,
+        stopping_criteria: StoppingCriteriaList,
+        generation_config: GenerationConfig,
+        **_: object,
     ) -> Tensor:
         assert limit
-        with layout_attention(model), packed_linears(model):
+        with packed_linears(model) as all_packed, layout_attention(model, onednn=not all_packed):
             decoder = _Decoder(model, prompts, limit)
             return _sample(decoder, input_ids, logits_processor, stopping_criteria, generation_config)
 
@@ -52,7 +57,7 @@ def generate(
 class _Decoder:
     """Holds next-token `logits` for every row, and computes only the rows that are unfinished."""
 
-    def __init__(self, model: Any, prompts: Sequence[Sequence[int]], limit: MicroBatchLimit) -> None:
+    def __init__(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]], limit: MicroBatchLimit) -> None:
         # Calling the module would run a hook of ZeRO-3's that waits for the other ranks, whose pace differs.
         self._forward = model.forward
         numbers: dict[tuple[int, ...], int] = {}
@@ -81,7 +86,13 @@ class _Decoder:
         self.logits.zero_().index_copy_(0, live, output.logits[:, -1].float())
 
 
-def _sample(decoder: _Decoder, input_ids: Tensor, processors: Any, stopping_criteria: Any, config: Any) -> Tensor:
+def _sample(
+    decoder: _Decoder,
+    input_ids: Tensor,
+    processors: LogitsProcessorList,
+    stopping: StoppingCriteriaList,
+    config: GenerationConfig,
+) -> Tensor:
     """The processors see every row, finished or not, because some keep state by row."""
     finished = torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
     while True:
@@ -89,7 +100,7 @@ def _sample(decoder: _Decoder, input_ids: Tensor, processors: Any, stopping_crit
         tokens = _draw(scores.softmax(-1)) if config.do_sample else scores.argmax(-1)
         tokens = tokens.masked_fill(finished, config.pad_token_id)
         input_ids = torch.cat([input_ids, tokens[:, None]], dim=1)
-        finished |= stopping_criteria(input_ids, None)
+        finished |= stopping(input_ids, None)
         if all(flags := finished.tolist()):
             return input_ids
         decoder.advance(tokens, flags)

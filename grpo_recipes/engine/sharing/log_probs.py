@@ -1,11 +1,12 @@
 """Log-probabilities of completions from one forward pass over their prefix tree."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 
 from grpo_recipes.engine.sharing.attention import TreeLayout, UnsupportedAttention, layout_attention
 from grpo_recipes.engine.sharing.tree import Tokens, build_tree
@@ -31,7 +32,12 @@ class Rows:
 
 
 def shared_log_probs(
-    model: Any, unwrapped: Any, input_ids: Tensor, attention_mask: Tensor, width: int, support_ids: Tensor | None = None
+    model: nn.Module,
+    unwrapped: PreTrainedModel,
+    input_ids: Tensor,
+    attention_mask: Tensor,
+    width: int,
+    support_ids: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """Log-probabilities and entropies, [rows, width] and zero under padding, as TRL gives them.
 
@@ -54,7 +60,7 @@ def shared_log_probs(
     nodes, targets = torch.from_numpy(edges).to(device)
     layout = TreeLayout(tree, device)
 
-    def keep_scored_nodes(_module: Any, _inputs: Any, output: Any) -> Any:
+    def keep_scored_nodes(_module: nn.Module, _inputs: object, output: ModelOutput) -> ModelOutput:
         # TRL's fused head then projects these alone, and a node with several children once for each.
         output.last_hidden_state = output.last_hidden_state.index_select(1, nodes)
         return output

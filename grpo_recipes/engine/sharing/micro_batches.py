@@ -1,7 +1,6 @@
 """Regroups an optimizer step's rows into micro-batches that keep each group together."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,8 +39,8 @@ def take_rows(values: Tensor, members: Sequence[int], height: int) -> Tensor:
 
 
 def training_micro_batches(
-    batch: dict[str, Any], limit: MicroBatchLimit, skip_without_signal: bool
-) -> Iterator[dict[str, Any]]:
+    batch: dict[str, Tensor], limit: MicroBatchLimit, skip_without_signal: bool
+) -> Iterator[dict[str, Tensor]]:
     rows = Rows.unpad(
         torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1),
         torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),

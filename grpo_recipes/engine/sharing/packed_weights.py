@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 LARGEST_COPY_BYTES = 4 << 30
 _TYPICAL_ROWS = 16
 
 
 @contextmanager
-def packed_linears(model: Any) -> Iterator[None]:
-    """The model's own weights are only read, so they cannot drift.
+def packed_linears(model: PreTrainedModel) -> Iterator[bool]:
+    """Yields whether every matrix is packed. The model's own weights are only read, so they cannot drift.
 
     Only in float32: a merge in bfloat16 would round away the small updates that sampling has to follow.
     """
@@ -25,16 +25,17 @@ def packed_linears(model: Any) -> Iterator[None]:
         and 4 * sum(weight.numel() for weight in model.parameters()) <= LARGEST_COPY_BYTES
     )
     layers = list(_plain_linears(model)) if worthwhile else []
+    covered = {weight for layer in (*layers, model.get_input_embeddings()) for weight in layer.parameters()}
     try:
         for layer in layers:
             layer.forward = _packed_forward(layer)
-        yield
+        yield all(weight in covered for weight in model.parameters() if weight.dim() > 1)
     finally:
         for layer in layers:
             vars(layer).pop("forward", None)
 
 
-def _plain_linears(module: Any) -> Iterator[Any]:
+def _plain_linears(module: nn.Module) -> Iterator[nn.Linear | LoraLinear]:
     for child in module.children():
         if "forward" in vars(child):
             continue  # Someone else has replaced it.
@@ -48,7 +49,7 @@ def _plain_linears(module: Any) -> Iterator[Any]:
             yield from _plain_linears(child)
 
 
-def _packed_forward(layer: Any) -> Callable[[Tensor], Tensor]:
+def _packed_forward(layer: nn.Linear | LoraLinear) -> Callable[[Tensor], Tensor]:
     weight, bias = layer.weight, layer.bias
     for name in layer.active_adapters if isinstance(layer, LoraLinear) else ():
         if name in layer.lora_A:
