@@ -58,7 +58,7 @@ def api_server(shared_data, tmp_path_factory):
 
 @pytest.fixture
 def cluster(no_accounts, api_server, tmp_path, monkeypatch):
-    api_server.use_form("runtimePatches")
+    api_server.use_release("2.3")
     namespace = Namespace(api_server, f"team-{next(_numbers)}", tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
     yield namespace

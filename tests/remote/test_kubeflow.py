@@ -9,18 +9,19 @@ import yaml
 from grpo_recipes.backends.kubeflow.job import TrainJob
 from tests.support import runs, tasks
 from tests.support.aws import BUCKET
-from tests.support.kubernetes import FORMS, pod_patch
+from tests.support.job_controller import run_job
+from tests.support.kubernetes import FORMS
 from tests.support.proxy import DROP, json_reply
 
 DETACHED = ("backend=kubeflow", "backend.wait=false", "backend.poll_seconds=0.05")
 TWO_NODES = (*DETACHED, "backend.gpus=0", *runs.ZERO3, "backend.processes=1", "backend.nodes=2")
 
 
-def test_from_a_workbench_everything_travels_on_the_claim(cluster, cli, toy, folder, finished):
-    cluster.server.use_form("podTemplateOverrides")
-    cli(*toy, *TWO_NODES, f"backend.mount={cluster.claim}")
+def test_from_a_workbench_everything_travels_on_the_pvc(cluster, cli, toy, folder, finished):
+    cluster.server.use_release("2.1")
+    cli(*toy, *TWO_NODES, f"backend.mount={cluster.pvc}")
     assert not cluster.list("configmaps")
-    cluster.run(*cluster.list("trainjobs"))
+    run_job(cluster)
     assert "The model improved" in cli("fetch", folder.path)
     runs.assert_same_run(folder, finished(*runs.ZERO3))
 
@@ -32,7 +33,7 @@ def test_from_a_laptop_s3_carries_the_data_and_the_weights(cluster, aws, cli, to
     cli(*toy, *TWO_NODES, *storage, *(f"backend.secrets.{name}=s3" for name in keys))
     (job,) = cluster.list("trainjobs")
     assert aws.environment["AWS_SECRET_ACCESS_KEY"] not in json.dumps(job)
-    cluster.run(job)
+    run_job(cluster)
     # Days later the job and its logs are gone.
     cluster.server.call("DELETE", f"{cluster.trainer}/trainjobs/{job['metadata']['name']}")
     cluster.server.call("DELETE", f"{cluster.core}/pods?gracePeriodSeconds=0")
@@ -44,33 +45,36 @@ def test_from_a_laptop_s3_carries_the_data_and_the_weights(cluster, aws, cli, to
 def test_without_storage_large_data_loads_in_the_pod_and_results_come_through_the_log(cluster, cli, toy, folder):
     cli(*toy, *DETACHED, "backend.gpus=0", "dataset.padding=120000", "eval.size=3", "trainer.max_steps=2")
     assert (folder.data / "train.jsonl").stat().st_size > 2 * 2**20
-    cluster.run(*cluster.list("trainjobs"))
+    run_job(cluster)
     cli("fetch", folder.path, "weights=false")
-    (on_claim,) = cluster.claim.glob("grpo-recipes/*/run")
+    (on_pvc,) = cluster.pvc.glob("grpo-recipes/*/run")
     for file in folder.results:
-        assert file.read_text() == (on_claim / file.name).read_text()
-    assert f"{on_claim.relative_to(cluster.claim)}/model on the PVC" in cli("fetch", folder.path, status=2)
+        assert file.read_text() == (on_pvc / file.name).read_text()
+    assert f"{on_pvc.relative_to(cluster.pvc)}/model on the PVC" in cli("fetch", folder.path, status=2)
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_the_job_has_the_clusters_form_and_keeps_the_webhooks_rules(cluster, cli, toy, tmp_path, form):
-    cluster.server.use_form(form)
+@pytest.mark.parametrize("release", FORMS)
+def test_the_job_has_the_clusters_form_and_keeps_the_webhooks_rules(cluster, cli, toy, tmp_path, release):
+    cluster.server.use_release(release)
+    cluster.add_queue("research")
     for name in ("hub", "registry"):
         cluster.add("secrets", {"metadata": {"name": name}, "stringData": {"token": "a-token-for-tests"}})
     settings = [*toy, *DETACHED, f"output_dir={tmp_path}/9{'Long_name.' * 9}", "backend.gpus=4", "backend.nodes=2"]
     settings += ["backend.secrets.HF_TOKEN=hub/token", "backend.image=example/torch:1", "backend.queue=research"]
     settings += ["backend.pull_secrets=[registry]", "backend.node_selector.gpu=a100", "backend.env.TEXT='$(HOME)'"]
     settings += ["backend.tolerations=[{key:gpu,operator:Exists}]", f"backend.namespace={cluster.name}"]
-    dry = cli(*settings, "backend.dry_run=true", f"backend.patch_form={form}")
+    dry = cli(*settings, "backend.dry_run=true", f"backend.patch_form={FORMS[release]}")
     assert not cluster.requests
     cli(*settings)
 
     (job,), (config_map,) = cluster.list("trainjobs"), cluster.list("configmaps")
-    name, trainer, pod = job["metadata"]["name"], job["spec"]["trainer"], pod_patch(job)
-    assert form in job["spec"] and len(name) <= 47
-    assert all("env" not in container for container in pod["containers"])
+    name, trainer, template = job["metadata"]["name"], job["spec"]["trainer"], cluster.admit_pods(job)
+    pod = template["spec"]
+    assert FORMS[release] in job["spec"] and len(name) <= 47
+    assert pod.get("terminationGracePeriodSeconds") == (120 if release == "2.3" else None)
+    assert template["metadata"]["labels"] == {"sidecar.istio.io/inject": "false"}
     variables = {entry.pop("name"): entry for entry in trainer["env"]}
-    assert not any(variable.startswith("PET_") for variable in variables)
+    assert not any(variable.startswith(("PET_", "NVIDIA_")) for variable in variables)
     assert variables["HF_TOKEN"] == {"valueFrom": {"secretKeyRef": {"name": "hub", "key": "token"}}}
     assert variables["TEXT"] == {"value": "$$(HOME)"}
     assert (trainer["numNodes"], trainer["numProcPerNode"], trainer["image"]) == (2, 4, "example/torch:1")
@@ -82,6 +86,8 @@ def test_the_job_has_the_clusters_form_and_keeps_the_webhooks_rules(cluster, cli
     assert config_map["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
     request = cluster.sent(f"POST {cluster.trainer}")[-1]
     assert "fieldValidation=Strict" in request.path
+    # A dry run asks no cluster, and shows what the newest release with that form gets.
+    dry = re.sub(r" +terminationGracePeriodSeconds: 120\n", "", dry) if release == "2.2" else dry
     assert next(yaml.safe_load_all(dry.replace("<id>", name[-6:]))) == request.json
 
 
@@ -92,6 +98,8 @@ def test_the_job_has_the_clusters_form_and_keeps_the_webhooks_rules(cluster, cli
         ("backend.claim=absent", "no such PersistentVolumeClaim"),
         ("backend.secrets.HF_TOKEN=absent", "no such Secret with the key HF_TOKEN"),
         ("backend.pull_secrets=[absent]", "has no Secret absent"),
+        ("backend.service_account=absent", "no such ServiceAccount"),
+        ("backend.queue=absent", "no such LocalQueue"),
         ("backend.gpus=4", "allows 2 of requests.nvidia.com/gpu"),
         ("backend.env.PET_NNODES=2", "Kubeflow sets it"),
         ("backend.tolerations=[{keey:gpu}]", "unknown field .*keey"),
@@ -113,6 +121,18 @@ def test_a_bad_login_and_a_missing_permission_name_their_fix(cluster, cli, toy, 
     assert message in cli(*toy, *DETACHED, status=2)
 
 
+@pytest.mark.parametrize(("old", "new"), [('"torch"', '"mpi"'), ('"trainer"}', '"other"}'), ('"node"', '"worker"')])
+def test_a_runtime_that_would_not_run_our_command_is_refused(cluster, cli, toy, old, new):
+    cluster.add_runtime("suitable", str)
+    unsuitable = cluster.add_runtime("unsuitable", lambda text: text.replace(old, new))
+    assert "(there are: suitable)" in cli(*toy, *DETACHED, *unsuitable, status=2)
+
+
+def test_the_webhooks_objection_is_not_taken_for_a_missing_permission(cluster, cli, toy, monkeypatch):
+    monkeypatch.setattr("grpo_recipes.backends.kubeflow.manifest._MANAGER", "grpo-recipes")
+    assert "not a domain-prefixed path. Correct the settings" in cli(*toy, *DETACHED, status=2)
+
+
 def test_missing_credentials_name_their_fix(cli, toy):
     assert "No Kubernetes credentials" in cli(*toy, *DETACHED, status=2)
 
@@ -122,7 +142,7 @@ def test_a_missing_crd_names_its_fix(cluster, cli, toy):
     assert "no TrainJob CRD" in cli(*toy, *DETACHED, status=2)
 
 
-def test_a_claim_that_is_too_small_is_refused(cluster, cli, toy):
+def test_a_pvc_that_is_too_small_is_refused(cluster, cli, toy):
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Ki"}}}
     cluster.add("persistentvolumeclaims", {"metadata": {"name": "small"}, "spec": spec})
     assert "holds 1Ki" in cli(*toy, *DETACHED, "backend.claim=small", status=2)
@@ -148,7 +168,7 @@ def test_throttling_and_lost_replies_start_one_job(cluster, cli, toy):
 
 @pytest.fixture
 def job(cluster, cli, toy):
-    cli(*toy, *DETACHED)
+    cli(*toy, *DETACHED, f"backend.mount={cluster.pvc}")
     return cluster.list("trainjobs")[0]
 
 
@@ -158,6 +178,26 @@ def test_each_log_line_of_each_pod_comes_once(cluster, job, folder):
     assert sorted(reader.new_lines()) == ["pod 0", "pod 1"]
     cluster.log(pods[1], ["again", "again"])
     assert (list(reader.new_lines()), list(reader.new_lines())) == (["again", "again"], [])
+
+
+def test_a_lost_node_hides_no_other_log_and_does_not_hold_up_a_stop(cluster, job, folder):
+    lost = cluster.add_pod(job, 0, [], phase="Running")
+    del cluster.server.logs[lost]
+    cluster.add_pod(job, 1, ["still here"])
+    train_job = TrainJob(folder.read_state()["job"])
+    assert list(train_job.new_lines()) == ["still here"] and len(cluster.sent(f"{lost}/log")) == 1
+    train_job.stop()
+    cluster.server.call("DELETE", f"{cluster.core}/pods/{lost}?gracePeriodSeconds=1")
+    runs.wait_until(lambda: train_job.state().stage == "stopped", seconds=30)
+    assert len(cluster.list("pods")) == 2
+
+
+def test_a_job_whose_pods_cannot_be_created_says_why(cluster, cli, job, folder):
+    for number, name in enumerate([f"{job['metadata']['name']}-node-0", "another-job"]):
+        about = {"kind": "Job", "name": name, "namespace": cluster.name}
+        event = {"involvedObject": about, "type": "Warning", "reason": "FailedCreate", "message": f"violation {number}"}
+        cluster.add("events", event | {"metadata": {"name": f"event-{number}"}})
+    assert "FailedCreate: violation 0" in cli("status", folder.path)
 
 
 def test_a_waiting_and_a_failed_pod_say_why(cluster, cli, job, folder):
@@ -181,8 +221,11 @@ def test_stop_suspends_the_job_and_waits_for_its_pods(cluster, cli, job, folder)
         assert "Stopped: interrupted" in stopping.result()
 
 
-def test_stop_deletes_a_queued_job(cluster, cli, toy, folder):
-    cli(*toy, *DETACHED, "backend.queue=research")
+def test_a_job_that_kueue_took_by_itself_waits_and_stop_deletes_it(cluster, cli, job, folder):
+    queued = {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "default"}}, "spec": {"suspend": True}}
+    path = f"{cluster.trainer}/trainjobs/{job['metadata']['name']}"
+    cluster.server.call("PATCH", path, queued, "application/merge-patch+json")
+    assert "waiting in the queue default" in cli("status", folder.path)
     assert "Stopped" in cli("stop", folder.path)
     assert not cluster.list("trainjobs")
 
@@ -200,8 +243,8 @@ def test_a_job_gets_its_databases_and_documents_and_runs_code_in_a_sandbox(
     (tmp_path / "notes/note.txt").write_text("A note.")
     settings += ["tools=web_search", f"tools.use.web_search.documents={tmp_path}/notes"]
     cli(*settings, *DETACHED, "backend.gpus=0")
-    cluster.run(*cluster.list("trainjobs"))
+    run_job(cluster)
     cli("fetch", folder.path, "weights=false")
     (step,) = folder.read_metrics()
     assert step["rewards/sql_reward/mean"] > 0 and step["rewards/code_reward/mean"] > 0
-    assert folder.report.exists() and list(cluster.claim.glob("grpo-recipes/*/run/wandb/offline-run-*/*.wandb"))
+    assert folder.report.exists() and list(cluster.pvc.glob("grpo-recipes/*/run/wandb/offline-run-*/*.wandb"))

@@ -1,7 +1,8 @@
-"""A real API server, with stand-ins for what it lacks: the controller, its webhook and a kubelet."""
+"""A real API server, with stand-ins for what it lacks: Trainer's webhook and a kubelet's logs."""
 
 import base64
 import datetime
+import functools
 import json
 import re
 import socket
@@ -11,13 +12,15 @@ from urllib.parse import parse_qs, urlsplit
 
 import yaml
 
+from tests.support import trainer_webhook
 from tests.support.proxy import Proxy, QuietHandler, Request, serve
 from tests.support.runs import wait_until
-from tests.support.sandbox import ROOT, Container, hosts_file, program
+from tests.support.sandbox import ROOT, program
 
 TRAINER = "/apis/trainer.kubeflow.org/v1alpha1"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-FORMS = {"runtimePatches": "crd_trainjobs.yaml", "podTemplateOverrides": "crd_trainjobs_v2.1.yaml"}
+KUEUE = "/apis/kueue.x-k8s.io/v1beta1"
+FORMS = {"2.1": "podTemplateOverrides", "2.2": "runtimePatches", "2.3": "runtimePatches"}
 
 
 def free_port():
@@ -26,14 +29,14 @@ def free_port():
 
 
 def documented(kind):
-    """The tests run with exactly the role and the claim that the docs give."""
+    """The tests run with exactly the role and the PVC that the docs give."""
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubeflow.md").read_text(), re.DOTALL)
     return next(item for block in blocks for item in yaml.safe_load_all(block) if item["kind"] == kind)
 
 
 class ApiServer:
     def __init__(self, folder, definitions):
-        self._definitions, self.logs = definitions, {}
+        self._definitions, self.logs, self._release = definitions, {}, None
         etcd, peer, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
         self.url = f"https://127.0.0.1:{port}"
         (folder / "tokens").write_text('admin,admin,1,"system:masters"\nperson,person,2\nstranger,stranger,3\n')
@@ -59,22 +62,47 @@ class ApiServer:
         self.apply(f"{TRAINER}/clustertrainingruntimes", self._definition("torch_distributed.yaml"))
         self.apply("/apis/rbac.authorization.k8s.io/v1/clusterroles", documented("ClusterRole"))
         self.apply("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding("ClusterRole"))
-        self._start_kubelet()
+        self.apply(CRDS, local_queues())
+        wait_until(lambda: self._status("GET", f"{KUEUE}/localqueues") == 200)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(self._folder / "apiserver.crt", self._folder / "apiserver.key")
+        self._start_kubelet(tls)
+        self._start_webhook(tls)
 
     def close(self):
         for process in reversed(self._processes):
             process.kill()
             process.wait()
 
-    def use_form(self, form):
-        """Installs the TrainJob CRD that has this field, and waits until it is served."""
-        self.apply(CRDS, self._definition(FORMS[form]))
+    def use_release(self, release):
+        """Installs the TrainJob CRD of this release of Trainer, and waits until it and the webhook are in force."""
+        if release == self._release:
+            return
+        definition = self._definition("crd_trainjobs_v2.1.yaml" if release == "2.1" else "crd_trainjobs.yaml")
+        if release == "2.2":
+            # Of the fields that we could send, this is the only one that 2.3 added.
+            without_key(definition, "terminationGracePeriodSeconds")
+        self.apply(CRDS, definition)
+        pod = {"template": {"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 1}}}}}
+        patch = {
+            "manager": "a/b",
+            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [pod | {"name": "node"}]}}},
+        }
         trial = {"apiVersion": TRAINER[6:], "kind": "TrainJob", "metadata": {"name": "trial"}}
-        trial["spec"] = {"runtimeRef": {"name": "any"}, form: []}
+        trial["spec"] = {"runtimeRef": {"name": "absent"}, "runtimePatches": [patch]}
         path = f"{TRAINER}/namespaces/default/trainjobs?dryRun=All&fieldValidation=Strict"
-        wait_until(lambda: self._status("POST", path, trial) == 201)
+        said = {"2.1": 'spec.runtimePatches\\"', "2.2": "terminationGracePeriodSeconds", "2.3": "must be created"}
+        wait_until(lambda: said[release].encode() in self._send("POST", path, trial)[1])
+        self._release = release
+
+    def runtime_of(self, job):
+        reference = job["spec"]["runtimeRef"]
+        scope = "" if reference["kind"].startswith("Cluster") else f"/namespaces/{job['metadata']['namespace']}"
+        path = f"{TRAINER}{scope}/{reference['kind'].lower()}s/{reference['name']}"
+        return json.loads(self._send("GET", path)[1]).get("spec")
 
     def remove_train_jobs(self):
+        self._release = None
         self.call("DELETE", f"{CRDS}/trainjobs.trainer.kubeflow.org")
         wait_until(lambda: self._status("GET", f"{CRDS}/trainjobs.trainer.kubeflow.org") == 404)
         wait_until(lambda: all(item["name"] != "trainjobs" for item in self.call("GET", TRAINER)["resources"]))
@@ -102,9 +130,15 @@ class ApiServer:
             return None
 
     def _definition(self, name):
-        return yaml.load((self._definitions / name).read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return json.loads(as_json(self._definitions / name))
 
-    def _start_kubelet(self):
+    def _start_webhook(self, tls):
+        url = f"https://127.0.0.1:{serve(trainer_webhook.handler(self.runtime_of), tls).server_port}"
+        certificates = base64.b64encode((self._folder / "apiserver.crt").read_bytes()).decode()
+        path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+        self.call("POST", path, trainer_webhook.configuration(url, certificates))
+
+    def _start_kubelet(self, tls):
         logs = self.logs
 
         class Kubelet(QuietHandler):
@@ -112,11 +146,12 @@ class ApiServer:
                 url = urlsplit(self.path)
                 age = datetime.timedelta(seconds=int(parse_qs(url.query).get("sinceSeconds", [10**6])[0]))
                 since = (datetime.datetime.now(datetime.UTC) - age).isoformat()
-                lines = [line for line in logs[url.path.split("/")[3]] if line >= since]
-                self.answer(200, "".join(lines).encode(), {})
+                name = url.path.split("/")[3] + ("/previous" if "previous=true" in url.query else "")
+                if name in logs:
+                    self.answer(200, "".join(line for line in logs[name] if line >= since).encode(), {})
+                else:
+                    self.close_connection = True  # Its node is lost.
 
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(self._folder / "apiserver.crt", self._folder / "apiserver.key")
         endpoint = {"kubeletEndpoint": {"Port": serve(Kubelet, tls).server_port}}
         status = {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": endpoint}
         self.call("POST", "/api/v1/nodes", {"metadata": {"name": "machine"}, "status": status})
@@ -132,11 +167,28 @@ def binding(kind):
     }
 
 
-def pod_patch(job):
-    if "podTemplateOverrides" in job["spec"]:
-        return job["spec"]["podTemplateOverrides"][0]["spec"]
-    (replicated,) = job["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
-    return replicated["template"]["spec"]["template"]["spec"]
+@functools.cache
+def as_json(file):
+    return json.dumps(yaml.load(file.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+
+def without_key(tree, key):
+    if isinstance(tree, dict):
+        tree.pop(key, None)
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        without_key(branch, key)
+
+
+def local_queues():
+    """Kueue's kind, without its fields."""
+    version = {"name": "v1beta1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {"group": "kueue.x-k8s.io", "scope": "Namespaced", "names": {"kind": "LocalQueue", "plural": "localqueues"}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "localqueues.kueue.x-k8s.io"},
+        "spec": spec | {"versions": [version]},
+    }
 
 
 class Namespace(Proxy):
@@ -146,8 +198,8 @@ class Namespace(Proxy):
         super().__init__(server.url)
         self.server, self.name, self.folder = server, name, folder
         self.core, self.trainer = f"/api/v1/namespaces/{name}", f"{TRAINER}/namespaces/{name}"
-        self.claim, self.kubeconfig = folder / "claim", folder / "kubeconfig"
-        self.claim.mkdir()
+        self.pvc, self.kubeconfig = folder / "pvc", folder / "kubeconfig"
+        self.pvc.mkdir()
         server.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         server.apply(f"/apis/rbac.authorization.k8s.io/v1/namespaces/{name}/roles", documented("Role"))
         server.apply(f"/apis/rbac.authorization.k8s.io/v1/namespaces/{name}/rolebindings", binding("Role"))
@@ -165,6 +217,19 @@ class Namespace(Proxy):
 
     def add(self, plural, item):
         return self.server.call("POST", f"{self.core}/{plural}", item)
+
+    def add_queue(self, name):
+        queue = {"apiVersion": KUEUE[6:], "kind": "LocalQueue", "metadata": {"name": name}}
+        self.server.call("POST", f"{KUEUE}/namespaces/{self.name}/localqueues", queue)
+
+    def add_runtime(self, name, change):
+        """A copy of the stock runtime, with its text changed. Returns the overrides that choose it."""
+        text = change(
+            json.dumps(self.server.call("GET", f"{TRAINER}/clustertrainingruntimes/torch-distributed")["spec"])
+        )
+        runtime = {"apiVersion": TRAINER[6:], "kind": "TrainingRuntime", "metadata": {"name": name}}
+        self.server.call("POST", f"{self.trainer}/trainingruntimes", runtime | {"spec": json.loads(text)})
+        return f"backend.runtime={name}", "backend.runtime_kind=TrainingRuntime"
 
     def list(self, plural):
         return self.server.call("GET", f"{self.trainer if plural == 'trainjobs' else self.core}/{plural}")["items"]
@@ -188,43 +253,17 @@ class Namespace(Proxy):
         for line in lines:
             self.server.logs[pod].append(f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%S.%f}000Z {line}\n")
 
-    def run(self, job):
-        """Runs the stored job's own command, variables and volumes as a user that the image does not know."""
-        trainer = job["spec"]["trainer"]
-        variables = {entry["name"]: self._value(entry) for entry in trainer["env"]}
-        variables |= {"PET_NNODES": trainer["numNodes"], "PET_NPROC_PER_NODE": trainer["numProcPerNode"]}
-        variables |= {"PET_MASTER_ADDR": "pod-0", "PET_MASTER_PORT": free_port()}
-        hosts = hosts_file(self.folder, *(f"pod-{index}" for index in range(trainer["numNodes"])))
-        pods = [
-            Container(
-                trainer["command"],
-                {name: str(value) for name, value in (variables | {"PET_NODE_RANK": index}).items()},
-                self._mounts(job, index) | hosts,
-                hostname=f"pod-{index}",
-                user=54321,
-            )
-            for index in range(trainer["numNodes"])
-        ]
-        for index, pod in enumerate(pods):
-            assert pod.wait() == 0, pod.output[-6000:]
-            self.add_pod(job, index, pod.lines)
-        self.end(job, "Complete")
-
-    def _value(self, entry):
-        if "value" in entry:
-            return entry["value"].replace("$$", "$")
-        reference = entry["valueFrom"]["secretKeyRef"]
-        secret = self.server.call("GET", f"{self.core}/secrets/{reference['name']}")
-        return base64.b64decode(secret["data"][reference["key"]]).decode()
-
-    def _mounts(self, job, index):
-        patch, folders = pod_patch(job), {}
-        for volume in patch["volumes"]:
-            own = self.folder / job["metadata"]["name"] / str(index) / volume["name"]
-            own.mkdir(parents=True)
-            folders[volume["name"]] = self.claim if "persistentVolumeClaim" in volume else own
-            if "configMap" in volume:
-                stored = self.server.call("GET", f"{self.core}/configmaps/{volume['configMap']['name']}")
-                for name, content in stored["binaryData"].items():
-                    (own / name).write_bytes(base64.b64decode(content))
-        return {mount["mountPath"]: folders[mount["name"]] for mount in patch["containers"][0]["volumeMounts"]}
+    def admit_pods(self, job):
+        """Has the API server judge the Job that Trainer and JobSet would make, and returns its pods' template."""
+        trainer, ((_, patch),) = job["spec"]["trainer"], trainer_webhook.pod_templates(job["spec"])
+        container = {"image": trainer.get("image", "the-runtimes"), "resources": trainer["resourcesPerNode"]}
+        container |= {"command": trainer["command"], "env": trainer["env"], **patch["spec"]["containers"][0]}
+        pod = patch["spec"] | {"containers": [container], "restartPolicy": "OnFailure"}
+        template = {"metadata": patch.get("metadata", {}), "spec": pod}
+        spec = {"completionMode": "Indexed", "completions": trainer["numNodes"], "template": template}
+        name = f"{job['metadata']['name']}-node-0"
+        # JobSet's webhook wants the longest name of a pod to be a DNS label.
+        assert re.fullmatch(r"[a-z][-a-z0-9]{,62}", f"{name}-{trainer['numNodes'] - 1}-abcde")
+        path = f"/apis/batch/v1/namespaces/{self.name}/jobs?dryRun=All&fieldValidation=Strict"
+        self.server.call("POST", path, {"metadata": {"name": name}, "spec": spec})
+        return template

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -22,7 +23,9 @@ _LOG_IN = "Log in with `oc login` or your cloud's command, or set KUBECONFIG or 
 class Refusal(InputError):
     def __init__(self, status: int, said: str) -> None:
         advice = {401: _LOG_IN, 403: "Ask for the permission or the quota; docs/kubeflow.md has the role."}
-        super().__init__(f"The cluster refuses: {said.rstrip('.')}. {advice.get(status, 'Correct the settings.')}")
+        # A webhook's objection to an object also comes as 403.
+        fix = "Correct the settings." if "admission webhook" in said or status not in advice else advice[status]
+        super().__init__(f"The cluster refuses: {said.rstrip('.')}. {fix}")
         self.status, self.said = status, said
 
 
@@ -40,19 +43,25 @@ class Cluster:
 
 def call(method: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
     """The client's own retries cover neither a write nor a reply that breaks off."""
+    for pause in PAUSES:
+        with suppress(ServiceError):
+            return call_once(method, *arguments, **options)
+        time.sleep(pause)
+    return call_once(method, *arguments, **options)
+
+
+def call_once(method: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
     from kubernetes.client import ApiException
     from urllib3.exceptions import HTTPError
 
-    for pause in (*PAUSES, 0):
-        try:
-            return method(*arguments, _request_timeout=(10, 120), **options)
-        except ApiException as error:
-            trouble = _message(error.body or error.reason)
-            if 0 < error.status < 500 and error.status != 429:
-                raise Refusal(error.status, trouble) from None
-        except (HTTPError, OSError) as error:
-            trouble = first_line(error)
-        time.sleep(pause)
+    try:
+        return method(*arguments, _request_timeout=(10, 120), **options)
+    except ApiException as error:
+        trouble = _message(error.body or error.reason)
+        if 0 < error.status < 500 and error.status != 429:
+            raise Refusal(error.status, trouble) from None
+    except (HTTPError, OSError) as error:
+        trouble = first_line(error)
     raise ServiceError(f"The cluster did not answer, also after retries ({trouble}). Check the connection.")
 
 

@@ -4,6 +4,7 @@ import base64
 import shutil
 from pathlib import Path
 
+from grpo_recipes.backends.job import Record
 from grpo_recipes.backends.kubeflow.manifest import PVC, UNPACKED
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
 from grpo_recipes.backends.remote.archives import pack
@@ -21,6 +22,11 @@ def pvc_folder(remote_folder: str) -> str:
     return f"grpo-recipes/{remote_folder}"
 
 
+def pods_folder(run_folder: str, token: str) -> str:
+    """Where the pods of one job keep their logs, beside its run folder."""
+    return f"{run_folder.removesuffix('/run')}/pods-{token}"
+
+
 def inputs_path(settings: KubeflowSettings, remote_folder: str, token: str) -> str:
     return f"{PVC}/{pvc_folder(remote_folder)}/input-{token}" if settings.mount else UNPACKED
 
@@ -32,7 +38,8 @@ def storage_uri(settings: KubeflowSettings, submission: Submission) -> str | Non
 def deliver(settings: KubeflowSettings, submission: Submission) -> str | None:
     """Returns the archive for the ConfigMap in base64, if one is needed."""
     storage, run_folder = storage_uri(settings, submission), f"{PVC}/{pvc_folder(submission.remote_folder)}/run"
-    job = {"run_folder": run_folder, "storage": storage, "storage_endpoint": settings.storage_endpoint}
+    job: Record = {"run_folder": run_folder, "storage": storage, "storage_endpoint": settings.storage_endpoint}
+    job |= {"pods_folder": pods_folder(run_folder, submission.token), "grace_seconds": settings.grace_seconds}
     payload = submission.payload(_NODE, job, ["boto3"] if storage else [])
     if settings.mount:
         inputs = Path(inputs_path(settings, submission.remote_folder, submission.token))

@@ -1,13 +1,16 @@
 """A TrainJob: its state, its pods' logs, and its results on the PVC or on S3."""
 
 import shutil
-import time
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from grpo_recipes.backends.job import JobState, Record
-from grpo_recipes.backends.kubeflow.cluster import Cluster, Refusal, call, call_unless
+from grpo_recipes.backends.kubeflow.cluster import Cluster, call, call_unless
+from grpo_recipes.backends.kubeflow.delivery import pods_folder
+from grpo_recipes.backends.kubeflow.manifest import QUEUE_LABEL, Manifest
+from grpo_recipes.backends.kubeflow.pod_logs import PodLogs
 from grpo_recipes.backends.remote.aws import aws_errors
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.store import s3
@@ -16,51 +19,41 @@ from grpo_recipes.store.folder import RunFolder
 if TYPE_CHECKING:
     from kubernetes.client import V1Pod
 
-# A log is asked for by its age, so each reading begins a little before the last one did.
-_OVERLAP_SECONDS = 60
-
 
 class TrainJob:
     def __init__(self, record: Record) -> None:
         self._record, self._name = record, record["name"]
         self._cluster = Cluster(record["context"], record["namespace"])
-        # By pod: when its log was last read, and the lines of that reading, with their time stamps.
-        self._read: dict[str, tuple[float, set[str]]] = {}
+        self._kept_logs = pods_folder(record["folder"], record["token"])
+        self._logs = PodLogs(self._cluster, Path(record["mount"], self._kept_logs) if record["mount"] else None)
 
     def state(self) -> JobState:
-        job = call_unless(404, self._cluster.custom.get_namespaced_custom_object, *self._cluster.train_jobs, self._name)
-        pods = self._pods()
+        job, pods = self._job(), self._pods()
         listed = (job or {}).get("status", {}).get("conditions", [])
         conditions = {entry["type"]: entry for entry in listed if entry["status"] == "True"}
         if "Complete" in conditions:
-            return JobState("completed")
+            return JobState("completed", f"the log is in {self._kept_logs} on the PVC {self._record['claim']}")
         if "Failed" in conditions:
             return JobState("failed", "; ".join([conditions["Failed"]["message"], *_troubles(pods)]))
-        suspended = bool(job and job["spec"].get("suspend"))
-        if job and (not suspended or self._record["queue"]):
-            waiting = f"waiting in the queue {self._record['queue']}" if suspended else "waiting for the workers"
-            return JobState("active", next(_troubles(pods), waiting))
-        if any(pod.status.phase == "Running" for pod in pods):
+        is_running = any(map(_is_running, pods))
+        if job and not job["spec"].get("suspend"):
+            trouble = next(_troubles(pods), None) or (None if is_running else self._last_warning())
+            return JobState("active", trouble or "waiting for the workers")
+        if queue := _queue(job):
+            return JobState("active", f"waiting in the queue {queue}")
+        if is_running:
             return JobState("active", "stopping")
         return JobState("stopped", "suspended") if job else JobState("missing", f"the TrainJob {self._name} is gone")
 
     def new_lines(self) -> Iterator[str]:
-        lines, read, now = [], dict(self._read), time.time()
-        for pod in self._pods():
-            then, seen = read.get(pod.metadata.name, (0.0, set()))
-            if log := self._log(pod, max(int(now - then), 0) + _OVERLAP_SECONDS if seen else None):
-                lines += [line.partition(" ") for line in log if line not in seen]
-                read[pod.metadata.name] = now, set(log)
-        # Only now, or a failure half-way would lose the lines before it.
-        self._read = read
-        return (text for _, _, text in sorted(lines, key=lambda line: line[0]))
+        return self._logs.new_lines(self._pods())
 
     def stop(self) -> None:
         custom, job = self._cluster.custom, (*self._cluster.train_jobs, self._name)
-        if self._record["queue"]:
-            call(custom.delete_namespaced_custom_object, *job)  # Kueue would resume a suspended job.
+        if _queue(self._job()):
+            call_unless(404, custom.delete_namespaced_custom_object, *job)  # Kueue would resume a suspended job.
         else:
-            call(custom.patch_namespaced_custom_object, *job, {"spec": {"suspend": True}})
+            call_unless(404, custom.patch_namespaced_custom_object, *job, {"spec": {"suspend": True}})
 
     def download_results(self, folder: Path) -> None:
         if remote := self._on_pvc():
@@ -88,9 +81,8 @@ class TrainJob:
             return None
         remote = RunFolder(Path(self._record["mount"], self._record["folder"]))
         # The PVC may hold another attempt at the same run.
-        return (
-            remote if remote.state.exists() and remote.read_state()["job"]["token"] == self._record["token"] else None
-        )
+        job = remote.read_state()["job"] if remote.state.exists() else None
+        return remote if job and job["token"] == self._record["token"] else None
 
     def _download(self, name: str, folder: Path) -> None:
         with aws_errors():
@@ -100,20 +92,29 @@ class TrainJob:
         selector = f"jobset.sigs.k8s.io/jobset-name={self._name}"
         return call(self._cluster.core.list_namespaced_pod, self._cluster.namespace, label_selector=selector).items
 
-    def _log(self, pod: "V1Pod", since_seconds: int | None) -> list[str]:
-        def read(**options: object) -> bytes:
-            """The client would refuse a log that is not all UTF-8."""
-            where = pod.metadata.name, self._cluster.namespace
-            return self._cluster.core.read_namespaced_pod_log(*where, _preload_content=False, **options).data
+    def _job(self) -> Manifest | None:
+        get = self._cluster.custom.get_namespaced_custom_object
+        return call_unless(404, get, *self._cluster.train_jobs, self._name)
 
-        try:
-            log = call(read, container="node", timestamps=True, since_seconds=since_seconds)
-        except Refusal as refusal:
-            if refusal.status in (400, 404):  # The container has not started, or the pod is gone.
-                return []
-            raise
-        # A line without its end is still being written.
-        return log.decode(errors="replace").split("\n")[:-1]
+    def _last_warning(self) -> str | None:
+        """Only an event says why a pod cannot be created, or a volume cannot be mounted."""
+        selector, core = "type=Warning,reason!=FailedScheduling", self._cluster.core
+        listed = call_unless(403, core.list_namespaced_event, self._cluster.namespace, field_selector=selector)
+        events = listed.items if listed else ()
+        ours = [event for event in events if (event.involved_object.name or "").startswith(self._name)]
+        last = max(ours, key=lambda event: event.metadata.creation_timestamp, default=None)
+        return last and f"{last.reason}: {last.message}"
+
+
+def _queue(job: Manifest | None) -> str | None:
+    """Kueue adds the label by itself where the namespace has a default queue."""
+    return job["metadata"].get("labels", {}).get(QUEUE_LABEL) if job else None
+
+
+def _is_running(pod: "V1Pod") -> bool:
+    """A pod on a lost node stays in this phase, also when its time to end has passed."""
+    deadline = pod.metadata.deletion_timestamp
+    return pod.status.phase == "Running" and not (deadline and deadline < datetime.now(UTC))
 
 
 def _troubles(pods: list["V1Pod"]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Runs the workers as a TrainJob of Kubeflow Trainer."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,17 +17,17 @@ from grpo_recipes.backends.remote.submission import Submission, run_slug
 from grpo_recipes.core.errors import InputError, missing_extra, refuse
 from grpo_recipes.run.run import Run
 
+_OTHER_RELEASE = re.compile(r'unknown field "spec\.(runtimePatches|podTemplateOverrides|\S+GracePeriodSeconds)"')
+
 
 @dataclass(kw_only=True)
 class Kubeflow(KubeflowSettings):
     _cluster: Cluster = field(init=False, repr=False)
-    _form: str = field(init=False, repr=False)
+    _release: str = field(init=False, repr=False)
 
     def describe(self, run: Run) -> str:
-        name, form = f"{run_slug(run)}-<id>", self._forms()[0]
-        place = manifest.Placement(
-            name, self.namespace or "<namespace>", delivery.inputs_path(self, name, "<id>"), form
-        )
+        name, namespace, release = f"{run_slug(run)}-<id>", self.namespace or "<namespace>", self._releases()[0]
+        place = manifest.Placement(name, namespace, delivery.inputs_path(self, name, "<id>"), release, "<id>")
         objects = [manifest.train_job(self, self.hardware(run), place, self.job_environment(reveal=False))]
         if not self.mount:
             objects.append(manifest.config_map(place, "<package, config and data>"))
@@ -40,25 +41,25 @@ class Kubeflow(KubeflowSettings):
         self._cluster = Cluster(self.context, self.namespace)
         check_cluster(self._cluster, self, run, 0 if "disk" in run.check.ignore else disk_bytes)
         # Reading the CRD needs a cluster-wide permission. A trial needs none, and also asks the webhooks.
-        for form in self._forms():
-            self._form = form
-            place = manifest.Placement(f"{run_slug(run)}-trial", self._cluster.namespace, manifest.UNPACKED, self._form)
+        for release in self._releases():
+            self._release, name = release, f"{run_slug(run)}-trial"
+            place = manifest.Placement(name, self._cluster.namespace, manifest.UNPACKED, release, "trial")
             trial = manifest.train_job(self, self.hardware(run), place, self.job_environment(reveal=False))
             try:
                 self._create(trial, dry_run="All")
                 return
             except Refusal as refusal:
-                if f'unknown field "spec.{self._form}"' not in refusal.said:
+                if not _OTHER_RELEASE.search(refusal.said):
                     raise
         raise InputError(
-            f"The cluster's TrainJob has no {' or '.join(self._forms())}. "
+            f"The cluster's TrainJob has no {manifest.FORMS[self._release]}. "
             "Set backend.patch_form=auto, and have Kubeflow Trainer 2.1 or later installed."
         )
 
     def submit(self, submission: Submission) -> None:
         core, namespace, name = self._cluster.core, self._cluster.namespace, submission.name
         inputs = delivery.inputs_path(self, submission.remote_folder, submission.token)
-        place = manifest.Placement(name, namespace, inputs, self._form)
+        place = manifest.Placement(name, namespace, inputs, self._release, submission.token)
         # The ConfigMap comes first: a job without it would hold its GPUs and wait.
         if archive := delivery.deliver(self, submission):
             call_unless(409, core.create_namespaced_config_map, namespace, manifest.config_map(place, archive))
@@ -91,7 +92,6 @@ class Kubeflow(KubeflowSettings):
             "service": "kubeflow",
             "context": self._cluster.context,
             "namespace": namespace,
-            "queue": self.queue,
             "claim": self.claim,
             "folder": folder,
             "mount": self.mount and str(Path(self.mount).expanduser().absolute()),
@@ -100,5 +100,5 @@ class Kubeflow(KubeflowSettings):
             "where": f"the TrainJob {submission.name} in the namespace {namespace}\n  {folder} on the PVC {self.claim}",
         }
 
-    def _forms(self) -> tuple[str, ...]:
-        return manifest.FORMS if self.patch_form == "auto" else (self.patch_form,)
+    def _releases(self) -> list[str]:
+        return [release for release, form in manifest.FORMS.items() if self.patch_form in ("auto", form)]

@@ -1,18 +1,26 @@
 """Builds the TrainJob and its ConfigMap."""
 
+import json
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
 from grpo_recipes.backends.kubeflow.cluster import TRAINER_API
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
 from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.store import events
 
 Manifest = dict[str, Any]
 PVC, SCRATCH = "/mnt/claim", "/mnt/scratch"
 UNPACKED = f"{SCRATCH}/input"
-FORMS = ("runtimePatches", "podTemplateOverrides")
+# The field that changes a runtime's pods, by Trainer's release, newest first.
+FORMS = {"2.3": "runtimePatches", "2.2": "runtimePatches", "2.1": "podTemplateOverrides"}
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _SENT, _ARCHIVE = "/mnt/sent", "input.tar.xz"
+# The webhook takes only DOMAIN/PATH as the owner of a patch.
+_MANAGER = "grpo-recipes.example/launcher"
+# Istio's sidecar, which a Kubeflow profile adds, would stand between the ranks and keep a finished pod alive.
+_POD_METADATA = {"labels": {"sidecar.istio.io/inject": "false"}}
 _LABELS = {"app.kubernetes.io/managed-by": "grpo-recipes"}
 # The pod's user may have no name and no home, and may write nothing in the image.
 _WRITABLE = {
@@ -38,19 +46,19 @@ class Placement:
     name: str
     namespace: str
     inputs: str
-    form: str
+    release: str
+    token: str
 
 
 def train_job(
     settings: KubeflowSettings, hardware: Hardware, place: Placement, environment: dict[str, str]
 ) -> Manifest:
-    start = ["bash", f"{place.inputs}/code/start.sh", "bash", f"{place.inputs}/code/pod.sh"]
-    if place.inputs == UNPACKED:
-        start = ["bash", "-c", f"python3 -m tarfile -e {_SENT}/{_ARCHIVE} {UNPACKED} && exec {' '.join(start)}"]
+    # PyTorch's images ask for all of a node's GPUs, and get them where the pod requests none.
+    devices = {} if settings.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
     trainer = {
         "image": settings.image,
-        "command": start,
-        "env": _variables(_WRITABLE | environment, settings.secrets),
+        "command": ["bash", "-c", _script(place)],
+        "env": _variables(_WRITABLE | devices | environment, settings.secrets),
         "numNodes": hardware.nodes,
         "numProcPerNode": hardware.processes,
         "resourcesPerNode": {"requests": node_resources(settings), "limits": node_resources(settings)},
@@ -63,7 +71,7 @@ def train_job(
         "spec": {
             "runtimeRef": {"name": settings.runtime, "kind": settings.runtime_kind},
             "trainer": _without_empty(trainer),
-            place.form: [_patch(settings, place)],
+            FORMS[place.release]: [_patch(settings, place)],
         },
     }
 
@@ -88,6 +96,22 @@ def secret_reference(variable: str, secret: str) -> dict[str, str]:
     return {"name": name, "key": key or variable}
 
 
+def _script(place: Placement) -> str:
+    """As in run_pod.py, a failure is reported and the container exits with 0, so that it is not restarted."""
+    code = f"{place.inputs}/code"
+    steps = {"python3 -c 'import tomllib'": "the image has no python3 of 3.11 or later. Set backend.image."}
+    if place.inputs == UNPACKED:
+        steps[f"python3 -m tarfile -e {_SENT}/{_ARCHIVE} {UNPACKED}"] = "the pod cannot unpack its ConfigMap."
+    else:
+        steps[f"test -r {code}/run_pod.py"] = "the PVC lacks the files that were sent. Set backend.mount to its root."
+    failure = f"{events.marker(place.token)}failure"
+    lines = [
+        f"{step} || {{ echo {failure} {shlex.quote(json.dumps({'reason': reason}))}; exit 0; }}"
+        for step, reason in steps.items()
+    ]
+    return "\n".join([*lines, f"exec python3 {code}/run_pod.py bash {code}/start.sh bash {code}/pod.sh"])
+
+
 def _variables(plain: dict[str, str], secrets: dict[str, str]) -> list[Manifest]:
     # Kubernetes expands $(NAME) in a value, and reads $$ as one $.
     return [
@@ -98,7 +122,7 @@ def _variables(plain: dict[str, str], secrets: dict[str, str]) -> list[Manifest]
 
 def _patch(settings: KubeflowSettings, place: Placement) -> Manifest:
     volumes: dict[str, tuple[str, Manifest]] = {
-        "grpo-claim": (PVC, {"persistentVolumeClaim": {"claimName": settings.claim}}),
+        "grpo-pvc": (PVC, {"persistentVolumeClaim": {"claimName": settings.claim}}),
         "grpo-scratch": (SCRATCH, {"emptyDir": {}}),
         # The default of 64 MB breaks NCCL.
         "grpo-shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
@@ -116,11 +140,12 @@ def _patch(settings: KubeflowSettings, place: Placement) -> Manifest:
             "serviceAccountName": settings.service_account,
         }
     )
-    if place.form == "podTemplateOverrides":
-        return {"targetJobs": [{"name": "node"}], "spec": pod}
-    pod["terminationGracePeriodSeconds"] = settings.grace_seconds
-    job = {"name": "node", "template": {"spec": {"template": {"spec": pod}}}}
-    return {"manager": "grpo-recipes", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}}
+    if place.release == "2.1":
+        return {"targetJobs": [{"name": "node"}], "metadata": _POD_METADATA, "spec": pod}
+    if place.release != "2.2":
+        pod["terminationGracePeriodSeconds"] = settings.grace_seconds
+    job = {"name": "node", "template": {"spec": {"template": {"metadata": _POD_METADATA, "spec": pod}}}}
+    return {"manager": _MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}}}
 
 
 def _without_empty(fields: Manifest) -> Manifest:

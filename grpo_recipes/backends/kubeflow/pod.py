@@ -1,4 +1,4 @@
-"""Where things go in a TrainJob's pod. The run folder is on the claim, which the launching machine may not see."""
+"""Where things go in a TrainJob's pod. The run folder is on the PVC, which the launching machine may not see."""
 
 from pathlib import Path
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from grpo_recipes.backends.kubeflow.cluster import TRAINER_API, Cluster, Refusal, call, call_unless
-from grpo_recipes.backends.kubeflow.manifest import node_resources, secret_reference
+from grpo_recipes.backends.kubeflow.manifest import Manifest, node_resources, secret_reference
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.hardware import GB
@@ -19,6 +19,8 @@ def check_cluster(cluster: Cluster, settings: KubeflowSettings, run: Run, disk_b
     problems: list[str] = []
     for check in (
         _runtime(cluster, settings),
+        _service_account(cluster, settings),
+        _queue(cluster, settings),
         _pvc(cluster, settings, nodes, disk_bytes),
         _secrets(cluster, settings),
         _quota(cluster, settings, nodes),
@@ -43,6 +45,38 @@ def _runtime(cluster: Cluster, settings: KubeflowSettings) -> Iterator[str]:
         yield (
             f"backend.runtime={settings.runtime}: no such {settings.runtime_kind} (there are: {names}). "
             "Name one of them, set backend.runtime_kind, or have Kubeflow's runtimes installed."
+        )
+    elif not _trainer_container(runtimes[settings.runtime]):
+        names = ", ".join(name for name, spec in runtimes.items() if _trainer_container(spec)) or "none"
+        yield (
+            f"backend.runtime={settings.runtime} is not made for torchrun. Name a runtime with mlPolicy.torch "
+            f"whose trainer is the job and container `node` (there are: {names})."
+        )
+
+
+def _trainer_container(runtime: Manifest) -> Manifest | None:
+    """The webhook also accepts a runtime for MPI, or an unlabelled one, where our command would not reach `node`."""
+    for job in runtime["template"]["spec"]["replicatedJobs"] if "torch" in runtime.get("mlPolicy", {}) else ():
+        step = job["template"].get("metadata", {}).get("labels", {}).get("trainer.kubeflow.org/trainjob-ancestor-step")
+        if (job["name"], step) == ("node", "trainer"):
+            containers = job["template"]["spec"]["template"]["spec"]["containers"]
+            return next((container for container in containers if container["name"] == "node"), None)
+    return None
+
+
+def _service_account(cluster: Cluster, settings: KubeflowSettings) -> Iterator[str]:
+    name, namespace = settings.service_account, cluster.namespace
+    if name and not call_unless(404, cluster.core.read_namespaced_service_account, name, namespace):
+        yield f"backend.service_account={name}: the namespace {namespace} has no such ServiceAccount. Create it."
+
+
+def _queue(cluster: Cluster, settings: KubeflowSettings) -> Iterator[str]:
+    get, queue = cluster.custom.get_namespaced_custom_object, (cluster.namespace, "localqueues", settings.queue)
+    found = (call_unless(404, get, "kueue.x-k8s.io", version, *queue) for version in ("v1beta2", "v1beta1"))
+    if settings.queue and not any(found):
+        yield (
+            f"backend.queue={settings.queue}: the namespace {cluster.namespace} has no such LocalQueue of Kueue. "
+            "`kubectl get localqueues` lists them."
         )
 
 
