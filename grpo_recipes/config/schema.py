@@ -148,6 +148,7 @@ class Evaluation(Section):
     )
     every_steps: Positive | None = Field(None, description="Also evaluate this often during training.")
     keep_best: bool = Field(False, description="The result is the step with the best validation accuracy.")
+    samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")
     baseline: Text | None = Field(None, description="For the verb `eval`: the model to compare with.")

@@ -21,6 +21,11 @@ def family(example: Example) -> str:
     return " ".join(request.casefold().split())
 
 
+def families(examples: Sequence[Example]) -> list[str]:
+    """Each example's family. The turns of a conversation have the same one, so these are the statistics' units."""
+    return [family(example) for example in examples]
+
+
 def split_examples(
     examples: Sequence[Example],
     *,

@@ -1,74 +1,67 @@
 """Lets a model answer rows outside of training: with one completion each, or with a whole episode."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
+import torch
 from transformers import GenerationConfig
+from trl import GRPOConfig
 
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import decode_completion, encode_prompts
+from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
-from grpo_recipes.engine.sharing.generate import generate
+from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.run.run import Run
 
 # Everything that could bend a greedy answer is set, or the model's own defaults would fill it in.
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-
-
-@dataclass(frozen=True)
-class Completion:
-    """With live tools, `text` is an `Episode`."""
-
-    text: str
-    was_cut: bool
-
-
-class Answerer(Protocol):
-    """All that evaluation needs of a model, wherever that runs."""
-
-    def prompt_lengths(self, rows: Sequence[RenderedExample]) -> list[int]:
-        """Rows of similar length are answered together."""
-
-    def complete(self, rows: Sequence[RenderedExample]) -> list[Completion]: ...
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class ModelAnswerer:
-    """A model in this process. It answers greedily, unless `sampling` has other fields of `GenerationConfig`."""
+    """A model in this process."""
 
-    def __init__(
-        self,
-        run: Run,
-        model: Any,
-        tokenizer: Any,
-        limit: MicroBatchLimit | None,
-        sampling: dict[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, run: Run, model: Any, tokenizer: Any, limit: MicroBatchLimit | None) -> None:
         self._run, self._model, self._tokenizer, self._limit = run, model, tokenizer, limit
         self._stops = model.generation_config.eos_token_id
-        self._options = (sampling or _GREEDY) | {"eos_token_id": self._stops, "pad_token_id": tokenizer.pad_token_id}
         self._episodes = EpisodeRunner(run, tokenizer, self._stops) if run.tools.use else None
 
     def prompt_lengths(self, rows: Sequence[RenderedExample]) -> list[int]:
         return [len(prompt) for prompt in self._encode(rows)]
 
     def complete(self, rows: Sequence[RenderedExample]) -> list[Completion]:
+        return self._answer(rows, _GREEDY)
+
+    def sample(self, rows: Sequence[RenderedExample]) -> list[Completion]:
+        run, device = self._run, self._model.device
+        options = {name: run.trainer.get(name, getattr(GRPOConfig, name)) for name in _SAMPLING} | {"do_sample": True}
+        # Another engine's options mean nothing to transformers.
+        options |= (engine_of(run).uses_trained_model and run.trainer.get("generation_kwargs")) or {}
+        with torch.random.fork_rng([] if device.type == "cpu" else [device]):
+            torch.manual_seed(zlib.crc32(f"{run.seed}:{rows[0].example.id}".encode(errors="replace")))
+            return self._answer(rows, options)
+
+    def _answer(self, rows: Sequence[RenderedExample], options: dict[str, Any]) -> list[Completion]:
+        options = options | {"eos_token_id": self._stops, "pad_token_id": self._tokenizer.pad_token_id}
+
+        def reply(contexts: list[list[int]], room: int) -> list[list[int]]:
+            config = GenerationConfig(**options | {"max_new_tokens": room, "disable_compile": True})
+            return generate(self._model, contexts, config, None if needs_own_loop(config) else self._limit)
+
+        def turn(contexts: list[list[int]], room: int) -> Turn:
+            return Turn.measure(lambda: (reply(contexts, room), None, None))
+
         if self._episodes:
-            rollouts = self._episodes.roll_out(rows, self._encode(rows), self._turn)
+            rollouts = self._episodes.roll_out(rows, self._encode(rows), turn)
             return [Completion(rollout.episode, rollout.ending == "length_limit") for rollout in rollouts]
-        replies = self._generate(self._encode(rows), self._run.max_completion_tokens)
         return [
             Completion(decode_completion(self._tokenizer, row.prompt, ids, self._stops), ids[-1] not in self._stops)
-            for row, ids in zip(rows, replies, strict=True)
+            for row, ids in zip(rows, reply(self._encode(rows), self._run.max_completion_tokens), strict=True)
         ]
 
     def _encode(self, rows: Sequence[RenderedExample]) -> list[list[int]]:
         return encode_prompts(self._tokenizer, [row.prompt for row in rows])
-
-    def _generate(self, contexts: list[list[int]], room: int) -> list[list[int]]:
-        config = GenerationConfig(**self._options | {"max_new_tokens": room}, disable_compile=True)
-        return generate(self._model, contexts, config, self._limit)
-
-    def _turn(self, contexts: list[list[int]], room: int) -> Turn:
-        return Turn.measure(lambda: (self._generate(contexts, room), None, None))

@@ -1,33 +1,57 @@
 """Answers to the held-out prompts, shared among the ranks and judged by the run's scorer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.signals import raise_if_interrupted
-from grpo_recipes.evaluation.answerer import Answerer
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.results import Answer
 
 
+@dataclass(frozen=True)
+class Completion:
+    """With live tools, `text` is an `Episode`."""
+
+    text: str
+    was_cut: bool
+
+
+class Answerer(Protocol):
+    """All that evaluation needs of a model, wherever that runs."""
+
+    def prompt_lengths(self, rows: Sequence[RenderedExample]) -> list[int]:
+        """Rows of similar length are answered together."""
+
+    def complete(self, rows: Sequence[RenderedExample]) -> list[Completion]:
+        """Greedily."""
+
+    def sample(self, rows: Sequence[RenderedExample]) -> list[Completion]:
+        """As training samples, but without moving its random numbers on."""
+
+
 class Evaluator:
     def __init__(self, run: Run, scorer: Scorer) -> None:
-        self._run, self.scorer = run, scorer
+        self.run, self.scorer = run, scorer
         splits = {name: run.folder.read_split(name) for name in ("test", "validation")}
         self.held_out = {name: rows for name, rows in splits.items() if rows}
         self.rows = [row for rows in self.held_out.values() for row in rows]
         # What is watched during training may guide a choice, so it is the test split only where there is no other.
         self.watched = splits["validation"] or splits["test"]
 
-    def answer(self, answerer: Answerer, rows: Sequence[RenderedExample]) -> list[Answer]:
+    def answer(self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int = 0) -> list[Answer]:
         answers: dict[int, Answer] = {}
-        for batch in _my_batches(answerer.prompt_lengths(rows), self._run.eval.batch_size):
-            raise_if_interrupted()
-            chosen = [rows[index] for index in batch]
-            texts = [completion.text for completion in answerer.complete(chosen)]
-            answers.update(zip(batch, self._judge(texts, chosen), strict=True))
+        lengths, batch_size = answerer.prompt_lengths(rows), self.run.eval.batch_size
+        for batch in _my_batches(lengths, batch_size):
+            answers.update(zip(batch, self._judged(answerer.complete, [rows[index] for index in batch]), strict=True))
+        for batch in _my_batches(lengths, max(batch_size // samples, 1)) if samples else ():
+            judged = self._judged(answerer.sample, [rows[index] for index in batch for _ in range(samples)])
+            for place, index in enumerate(batch):
+                answers[index]["sampled"] = [one["correct"] for one in judged[place * samples : (place + 1) * samples]]
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
         return [answers[index] for index in range(len(rows))]
@@ -36,6 +60,12 @@ class Evaluator:
         """Another run's answers to the same rows, under this run's rewards."""
         texts = [Episode.restore(a["completion"], a["episode"]) if "episode" in a else a["completion"] for a in answers]
         return self._judge(texts, self.rows)
+
+    def _judged(
+        self, complete: Callable[[Sequence[RenderedExample]], list[Completion]], rows: Sequence[RenderedExample]
+    ) -> list[Answer]:
+        raise_if_interrupted()
+        return self._judge([completion.text for completion in complete(rows)], rows)
 
     def _judge(self, completions: Sequence[str], rows: Sequence[RenderedExample]) -> list[Answer]:
         scores = self.scorer.score_all(completions, [row.example for row in rows])
@@ -50,6 +80,7 @@ def _answer(completion: str, score: Score) -> Answer:
         lenient=bool(verdict.correct or verdict.lenient),
         mistake=verdict.mistake,
         reward=score.total,
+        rewards=score.terms,
     )
     if isinstance(completion, Episode):
         answer["episode"] = completion.details()

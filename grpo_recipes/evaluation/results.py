@@ -1,49 +1,87 @@
 """Writes eval.json and eval_samples.jsonl from the judged answers of both models."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
-from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.evaluation.statistics import paired_gain, wilson_interval
+from grpo_recipes.core.example import Example
+from grpo_recipes.data.splits import families
+from grpo_recipes.evaluation.evaluator import Evaluator
+from grpo_recipes.evaluation.parts import divide, trained_tools
+from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain, pass_at
+from grpo_recipes.rewards.shortcuts import best_constant
 from grpo_recipes.store.files import write_json, write_lines
-from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Accuracy, Answer, Sample, SplitResult, StageResult
+from grpo_recipes.store.results import Accuracy, Answer, Evaluation, Part, Sample, SplitResult, StageResult
 
 
 def write_results(
-    folder: RunFolder,
-    held_out: dict[str, list[RenderedExample]],
+    evaluator: Evaluator,
     before: Sequence[Answer] | None,
     after: Sequence[Answer],
     best_step: int | None = None,
     stages: Sequence[StageResult] = (),
 ) -> None:
-    """The answers follow the order of `held_out`. With no `before`, there is no gain."""
-    rows = [(split, row) for split, members in held_out.items() for row in members]
+    """The answers follow the order of the evaluator's rows. With no `before`, there is no gain."""
+    run, folder = evaluator.run, evaluator.run.folder
+    rows = [(split, row) for split, members in evaluator.held_out.items() for row in members]
     samples = [
         Sample(id=row.example.id, split=split, prompt=row.prompt, answer=row.example.answer, before=None, after=new)
         for (split, row), new in zip(rows, after, strict=True)
     ]
     for sample, old in zip(samples, before, strict=True) if before else ():
         sample["before"] = old
-    summaries = {split: _summary([sample for sample in samples if sample["split"] == split]) for split in held_out}
+    examples = [row.example for _, row in rows]
+    evaluation = summarise(samples, examples)
+    tested = examples[: evaluation["n"]]
+    units = families(tested)
+    evaluation["parts"] = [
+        Part(by=by, name=name, **_compare([samples[n] for n in members], [units[n] for n in members]))
+        for (by, name), members in divide(run, tested, trained_tools(folder)).items()
+    ]
+    evaluation["constant"] = best_constant(evaluator.scorer, tested, run.reward.call_syntax, bool(run.tools.use))
+    evaluation["best_step"] = best_step
+    if stages:
+        evaluation["stages"] = list(stages)
     write_lines(folder.samples, samples)
-    more = {"best_step": best_step, **({"stages": stages} if stages else {})}
-    write_json(folder.evaluation, {**summaries.pop("test"), **summaries, **more})
+    write_json(folder.evaluation, evaluation)
 
 
-def _summary(samples: Sequence[Sample]) -> SplitResult:
+def summarise(samples: Sequence[Sample], examples: Sequence[Example]) -> Evaluation:
+    """The figures of each split. `examples` are those of the samples."""
+
+    def figures(split: str) -> SplitResult:
+        members = [n for n, sample in enumerate(samples) if sample["split"] == split]
+        return _compare([samples[n] for n in members], families([examples[n] for n in members]))
+
+    evaluation = Evaluation(**figures("test"))
+    if samples[-1]["split"] == "validation":
+        evaluation["validation"] = figures("validation")
+    return evaluation
+
+
+def _compare(samples: Sequence[Sample], units: Sequence[str]) -> SplitResult:
     old, new = [sample["before"] for sample in samples if sample["before"]], [sample["after"] for sample in samples]
-    after = accuracy_of(new)
-    if not old:
-        return {"n": len(samples), "before": None, "after": after, "gain": None}
-    before = accuracy_of(old)
-    gain = paired_gain([answer["correct"] for answer in old], [answer["correct"] for answer in new])
-    gain["format_only"] = gain["value"] - (after["lenient_accuracy"] - before["lenient_accuracy"])
-    return {"n": len(samples), "before": before, "after": after, "gain": gain}
+    after, before, gain = accuracy_of(new, units), None, None
+    if old:
+        before = accuracy_of(old, units)
+        gain = paired_gain([answer["correct"] for answer in old], [answer["correct"] for answer in new], units)
+        gain["format_only"] = gain["value"] - (after["lenient_accuracy"] - before["lenient_accuracy"])
+    return {"n": len(samples), "conversations": len(set(units)), "before": before, "after": after, "gain": gain}
 
 
-def accuracy_of(answers: Sequence[Answer]) -> Accuracy:
-    correct = sum(answer["correct"] for answer in answers)
-    low, high = wilson_interval(correct, len(answers))
-    lenient = sum(answer["lenient"] for answer in answers)
-    return {"accuracy": correct / len(answers), "low": low, "high": high, "lenient_accuracy": lenient / len(answers)}
+def accuracy_of(answers: Sequence[Answer], units: Sequence[str]) -> Accuracy:
+    correct, terms = [answer["correct"] for answer in answers], defaultdict[str, list[float]](list)
+    for answer in answers:
+        for name, value in answer.get("rewards", {}).items():
+            terms[name] += [] if value is None else [value]
+    figures = Accuracy(
+        **accuracy_interval(correct, units),
+        correct=sum(correct),
+        lenient_accuracy=fmean(answer["lenient"] for answer in answers),
+        rewards={name: fmean(values) for name, values in terms.items() if values},
+    )
+    sampled = [answer.get("sampled", []) for answer in answers]
+    if count := min(map(len, sampled)):
+        sizes = sorted({2**power for power in range(count.bit_length())} | {count})
+        figures["pass_at"] = {str(k): fmean(pass_at(k, sum(row), len(row)) for row in sampled) for k in sizes}
+    return figures

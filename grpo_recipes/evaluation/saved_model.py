@@ -26,4 +26,4 @@ def answer_with(source: ModelSource, run: Run, data: DataSummary, evaluator: Eva
     unwrapped = model.get_base_model() if source.adapter else model
     add_fused_lm_head(unwrapped)
     limit = settle_sharing(run, data, status, model, unwrapped, encode_prompts(tokenizer, [rows[0].prompt])[0])
-    return evaluator.answer(ModelAnswerer(run, model, tokenizer, limit), rows)
+    return evaluator.answer(ModelAnswerer(run, model, tokenizer, limit), rows, run.eval.samples)

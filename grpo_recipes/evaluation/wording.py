@@ -2,7 +2,10 @@
 
 from typing import Literal
 
-from grpo_recipes.store.results import Evaluation, Gain, Interval
+from grpo_recipes.evaluation.statistics import holm
+from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part
+
+_LOSSES_NAMED = 3
 
 
 def direction(gain: Gain) -> Literal["better", "worse", "unclear"]:
@@ -13,22 +16,65 @@ def direction(gain: Gain) -> Literal["better", "worse", "unclear"]:
 
 def conclusion(evaluation: Evaluation) -> str:
     gain, n = evaluation["gain"], evaluation["n"]
+    units = evaluation.get("conversations", n)
+    rows = f"{n} held-out rows" + (f" of {units} conversation{'s' * (units > 1)}" if units < n else "")
     if not gain:
-        return f"Accuracy on {n} held-out rows: {accuracy(evaluation['after'])}."
+        return f"Accuracy on {rows}: {accuracy(evaluation['after'])}."
     finding = {
         "better": "The model improved",
         "worse": "The model got worse",
         "unclear": "The data cannot tell whether the model changed",
     }[direction(gain)]
     return (
-        f"{finding}: {points(gain['value'])} points on {n} held-out rows "
+        f"{finding}: {points(gain['value'])} points on {rows} "
         f"(95% interval {points(gain['low'])} to {points(gain['high'])}, p = {gain['p']:.2g})."
     )
+
+
+def losses(evaluation: Evaluation) -> list[str]:
+    """The parts that fell. Among many parts some fall by chance, so a clear loss must survive Holm's correction."""
+    gains = [(part, gain) for part in evaluation.get("parts", []) if (gain := part["gain"])]
+    fell = [
+        (p >= 0.05, gain["value"] * part["n"], f"{part_name(part)}, from {count(old, part)} to {count(new, part)}")
+        for (part, gain), p in zip(gains, _adjusted(gains), strict=True)
+        if gain["value"] < 0 and (old := part["before"]) and (new := part["after"])
+    ]
+    sentences = []
+    for doubtful, lead in ((False, "Got worse"), (True, "Fell, though perhaps by chance")):
+        if found := [text for unclear, _, text in sorted(fell) if unclear == doubtful]:
+            more = f"; and {len(found) - _LOSSES_NAMED} more" if len(found) > _LOSSES_NAMED else ""
+            sentences.append(f"{lead}: {'; '.join(found[:_LOSSES_NAMED])}{more}.")
+    return sentences
+
+
+def _adjusted(gains: list[tuple[Part, Gain]]) -> list[float]:
+    """Within each kind of part, so that hundreds of tools cannot hide a loss among the rows with no call."""
+    kinds = {part["by"] for part, _ in gains}
+    adjusted = {by: iter(holm([gain["p"] for part, gain in gains if part["by"] == by])) for by in kinds}
+    return [next(adjusted[part["by"]]) for part, _ in gains]
+
+
+def part_name(part: Part) -> str:
+    name = part["name"]
+    calls = {"none": "no call", "one": "one call", "several": "several calls"}.get(name)
+    names = {"calls": f"rows that need {calls}", "tools": f"tools {name} in training"}
+    return names.get(part["by"], f"the {part['by']} {name}")
+
+
+def count(side: Accuracy, part: Part) -> str:
+    return f"{round(side['accuracy'] * part['n'])} of {part['n']}"
 
 
 def notes(evaluation: Evaluation) -> list[str]:
     sides = [side for side in (evaluation["before"], evaluation["after"]) if side]
     found = []
+    if (constant := evaluation.get("constant")) and constant["correct"]:
+        beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
+        found.append(f"Giving the same reply to every row scores {constant['accuracy']:.1%}{beaten}.")
+    if sampled := [side["pass_at"] for side in sides if "pass_at" in side]:
+        sizes = [k for k in sampled[-1] if all(k in side for side in sampled)]
+        chances = [f"pass@{k} {' to '.join(f'{side[k]:.1%}' for side in sampled)}" for k in sizes]
+        found.append(f"When sampling: {', '.join(dict.fromkeys([chances[0], chances[-1]]))}.")
     if any(side["lenient_accuracy"] != side["accuracy"] for side in sides):
         lenient = " to ".join(f"{side['lenient_accuracy']:.1%}" for side in sides)
         share = f", so {points(gain['format_only'])} points are only format" if (gain := evaluation["gain"]) else ""

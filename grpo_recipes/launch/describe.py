@@ -5,7 +5,9 @@ import math
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.core.text import visible
+from grpo_recipes.data.splits import families
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.sandbox.runner import working_kind
@@ -19,6 +21,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         + ("" if run.model.quantization == "none" else f", in {run.model.quantization}"),
         "Baseline": plan.baseline and (plan.baseline.adapter or plan.baseline.base),
         "Data": ", ".join(f"{rows[name]} {name}" for name in ("train", "validation", "test") if rows[name]) + " rows",
+        "Test": rows["test"] and _what_the_test_shows(plan),
         "Dropped": _dropped(plan.data.dropped),
         "Prompts": f"{_percentiles(plan.data.prompt_tokens)}; the limit is {run.prompt.max_tokens}",
         "Answers": plan.gold_tokens and f"{_percentiles(plan.gold_tokens)}; the limit is {run.max_completion_tokens}",
@@ -47,6 +50,13 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
 
 def quoted(text: str) -> str:
     return "\n".join(f"  {line}" for line in visible(text).split("\n"))
+
+
+def _what_the_test_shows(plan: Plan) -> str:
+    units = families([row.example for row in plan.data.splits["test"]])
+    gain = detectable_gain(units)
+    shown = f"a gain of about {100 * gain:.0f} points or more" if gain < 1 else "no gain reliably"
+    return f"{len(set(units))} independent requests, which can show {shown}"
 
 
 def _percentiles(lengths: list[int]) -> str:

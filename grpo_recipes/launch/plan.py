@@ -107,7 +107,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
 
     gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.examples, tokenizer), len(data.splits["test"])
     check(answers.check_gold_lengths, run, gold_tokens)
-    check(answers.check_test_size, test_rows)
+    check(answers.check_test_size, data.splits["test"])
     if not trains and not test_rows:
         found.problems.append("eval.size=0 leaves nothing to evaluate. Set it to 1 or more.")
     lengths = data.mean_prompt_tokens, data.longest_prompt_tokens

@@ -1,21 +1,16 @@
 """`check probe=true`: samples a few groups from the real model, on this machine."""
 
 import statistics
-from typing import Any
 
 import psutil
 import torch
-from transformers import GenerationConfig, set_seed
-from trl import GRPOConfig
 from trl.trainer.utils import add_fused_lm_head
 
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.data.prompts import encode_prompts
-from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.loading import choose_dtype, load_for_answering
-from grpo_recipes.engine.sharing.generate import needs_own_loop
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.engine.sharing.probe import find_disagreement
 from grpo_recipes.evaluation.answerer import ModelAnswerer
@@ -23,7 +18,6 @@ from grpo_recipes.launch.describe import quoted
 from grpo_recipes.launch.plan import Plan
 
 GROUPS = 4
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 def probe(plan: Plan) -> str:
@@ -32,19 +26,13 @@ def probe(plan: Plan) -> str:
     _refuse_without_room(plan, device)
     tokenizer = plan.model.load_tokenizer(run.trusts_remote_code)
     model = load_for_answering(run, plan.model, tokenizer, device)
-    sampling: dict[str, Any] = {name: run.trainer.get(name, getattr(GRPOConfig, name)) for name in _SAMPLING}
-    # Another engine's options mean nothing to transformers.
-    options = run.trainer.get("generation_kwargs") if engine_of(run).uses_trained_model else None
-    sampling |= {"do_sample": True} | (options or {})
     prompts = encode_prompts(tokenizer, [row.prompt for row in rows])
     unwrapped = model.get_base_model() if plan.model.adapter else model
     add_fused_lm_head(unwrapped)
-    shares = plan.sharing.enabled and not needs_own_loop(GenerationConfig(**sampling))
-    shares = shares and not find_disagreement(model, unwrapped, prompts[0], device)
+    shares = plan.sharing.enabled and not find_disagreement(model, unwrapped, prompts[0], device)
     limit = micro_batch_limit(run, plan.data.longest_prompt_tokens) if shares else None
-    set_seed(run.seed)
-    answerer = ModelAnswerer(run, model, tokenizer, limit, sampling)
-    groups = [answerer.complete([row] * run.group_size) for row in rows]
+    answerer = ModelAnswerer(run, model, tokenizer, limit)
+    groups = [answerer.sample([row] * run.group_size) for row in rows]
     texts = [[completion.text for completion in group] for group in groups]
     scores = [scorer.score_all(group, [row.example] * len(group)) for row, group in zip(rows, texts, strict=True)]
     with_signal = sum(len({score.total for score in group} - {None}) > 1 for group in scores)

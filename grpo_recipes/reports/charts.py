@@ -101,8 +101,11 @@ def _held_out_chart(record: Record) -> Chart | None:
     if not figures:
         return None
     rows = record.state["data"]["rows"]
-    if baseline := record.baseline[rows["test"] if rows["validation"] else 0 :]:
-        figures = {0: [accuracy_of(baseline)[name] for name in ("accuracy", "low", "high")]} | figures
-    title = f"Accuracy on the {'validation' if rows['validation'] else 'test'} rows"
+    split = "validation" if rows["validation"] else "test"
+    baseline, units = record.baseline[rows["test"] if rows["validation"] else 0 :], record.units(split)
+    if baseline and len(baseline) == len(units):
+        untrained = accuracy_of(baseline, units)
+        figures = {0: [untrained["accuracy"], untrained["low"], untrained["high"]]} | figures
+    title = f"Accuracy on the {split} rows"
     points, band = [(s, v[0]) for s, v in figures.items()], [(s, v[1], v[2]) for s, v in figures.items()]
     return Chart(title, [Line(title, points, COLOURS[2], band=band)], is_share=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation import wording
-from grpo_recipes.evaluation.statistics import holm, pooled_gain, wilson_interval
-from grpo_recipes.reports.record import Record
+from grpo_recipes.evaluation.statistics import accuracy_interval, holm, paired_gain
+from grpo_recipes.reports.record import Record, Row
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Gain, Interval
 
@@ -40,17 +40,15 @@ class Candidate:
     def by_seed(self) -> list[float]:
         return [statistics.fmean(found.values()) for record in self.evaluated if (found := record.verdicts("test"))]
 
-    def shares(self, split: str) -> dict[str, Fraction]:
+    def shares(self, split: str) -> dict[Row, Fraction]:
         """For each row that all its runs were evaluated on, the share of them that got it right."""
         verdicts = [record.verdicts(split) for record in self.evaluated]
         rows = [row for row in (verdicts[0] if verdicts else ()) if all(row in found for found in verdicts)]
         return {row: Fraction(sum(found[row] for found in verdicts), len(verdicts)) for row in rows}
 
     def accuracy(self, split: str) -> Interval | None:
-        if not (shares := self.shares(split)):
-            return None
-        low, high = wilson_interval(correct := float(sum(shares.values())), len(shares))
-        return {"accuracy": correct / len(shares), "low": low, "high": high}
+        shares = self.shares(split)
+        return accuracy_interval(list(shares.values()), [row.conversation for row in shares]) if shares else None
 
 
 class Comparison:
@@ -111,7 +109,9 @@ class Comparison:
         for candidate in self.candidates[1:]:
             shares = candidate.shares("test")
             if rows := [row for row in best if row in shares]:
-                candidate.against_best = pooled_gain([best[row] for row in rows], [shares[row] for row in rows])
+                candidate.against_best = paired_gain(
+                    [best[row] for row in rows], [shares[row] for row in rows], [row.conversation for row in rows]
+                )
         gains = [candidate.against_best for candidate in self.candidates if candidate.against_best]
         for gain, p in zip(gains, holm([gain["p"] for gain in gains]), strict=True):
             gain["p"] = p

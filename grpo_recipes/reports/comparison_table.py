@@ -1,13 +1,39 @@
-"""A comparison as a table of text."""
+"""A comparison as text that fits a terminal."""
+
+import shutil
+import textwrap
 
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
 from grpo_recipes.reports.comparison import Comparison
 
+# With these headings and a number for each candidate, the figures never need more than 80 columns.
+_SHORT = {
+    "validation": "valid.",
+    "test before": "before",
+    "test after": "test after",
+    "against the best": "against the best",
+    "p": "p",
+}
+
 
 def describe_comparison(comparison: Comparison) -> str:
-    rows = [[visible(cell).replace("\n", " ") for cell in row] for row in comparison.table()]
+    width = max(shutil.get_terminal_size().columns, 80)
+    header, *rows = [[redact(visible(cell)).replace("\n", " ") for cell in row] for row in comparison.table()]
+    lines, notes = _aligned([header, *rows]), []
+    if max(map(len, lines)) > width:
+        records = [dict(zip(header, row, strict=True)) for row in rows]
+        figures = [name for name in header if name in _SHORT]
+        numbered = [[str(number), *(record[name] for name in figures)] for number, record in enumerate(records, 1)]
+        lines = [*_aligned([["#", *map(_SHORT.__getitem__, figures)], *numbered]), ""]
+        for number, (candidate, record) in enumerate(zip(comparison.candidates, records, strict=True), 1):
+            seeds = f"; by seed {record['by seed']}" if record.get("by seed") else ""
+            notes.append(f"{number}: {candidate.label} ({record['runs']}{seeds})")
+    notes += ["", comparison.conclusion(), *(f"Warning: {warning}" for warning in comparison.warnings)]
+    wrapped = [textwrap.fill(redact(visible(n)), width, subsequent_indent="   ", break_on_hyphens=False) for n in notes]
+    return "\n".join([*lines, *wrapped])
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    warnings = [f"Warning: {warning}" for warning in comparison.warnings]
-    return redact(visible("\n".join([*lines, "", comparison.conclusion(), *warnings])))
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 from markupsafe import Markup
@@ -80,9 +80,10 @@ def _draw(axes: "Axes", chart: Chart) -> None:
     from matplotlib.ticker import MaxNLocator
 
     for line in chart.lines:
-        style = {"color": line.colour, "clip_on": False}
+        style: dict[str, Any] = {"color": line.colour, "clip_on": False}
         if line.band:
-            axes.fill_between(*zip(*line.band, strict=True), alpha=0.14, linewidth=0, **style)
+            steps, lows, highs = zip(*line.band, strict=True)
+            axes.fill_between(steps, lows, highs, alpha=0.14, linewidth=0, **style)
         axes.plot(*zip(*line.raw, strict=True), alpha=0.3, linewidth=1, **style)
         axes.plot(
             *zip(*line.points, strict=True), "-o", linewidth=2, markersize=5, markevery=[-1], gid="curve", **style

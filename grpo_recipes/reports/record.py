@@ -4,13 +4,25 @@ import functools
 import hashlib
 import json
 import shlex
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, placeless_answer
+from grpo_recipes.data.splits import families
+from grpo_recipes.evaluation.results import summarise
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.results import Evaluation, Sample
+
+
+@dataclass(frozen=True)
+class Row:
+    """Known by its content, since ids may repeat among datasets and prompts differ among models."""
+
+    digest: str
+    conversation: str = field(compare=False)
 
 
 class Record:
@@ -22,6 +34,14 @@ class Record:
             self.baseline = read_lines(folder.baseline)
         except (OSError, ValueError) as error:
             raise InputError(f"{folder.path} has a result file that cannot be read ({error}). Restore it.") from error
+        if self.evaluation and "conversations" not in self.evaluation:
+            self._count_conversations(self.evaluation)
+
+    def _count_conversations(self, evaluation: Evaluation) -> None:
+        """The first release took the turns of a conversation as independent, which made its verdicts too sure."""
+        examples = [self.examples.get((sample["split"], sample["id"])) for sample in self.samples]
+        if examples and all(examples):
+            evaluation.update(summarise(cast(list[Sample], self.samples), list(filter(None, examples))))
 
     @functools.cached_property
     def examples(self) -> dict[tuple[str, str], Example]:
@@ -29,15 +49,20 @@ class Record:
         splits = {name: self.folder.read_split(name) for name in ("test", "validation")}
         return {(name, row.example.id): row.example for name, rows in splits.items() for row in rows}
 
-    def verdicts(self, split: str) -> dict[str, bool]:
-        """By a row's content: ids may repeat among datasets, and prompts differ among models."""
-        found = {}
+    def units(self, split: str) -> list[str]:
+        """The conversation of each row of a held-out split."""
+        return families([example for (name, _), example in self.examples.items() if name == split])
+
+    def verdicts(self, split: str) -> dict[Row, bool]:
+        ids = [row for name, row in self.examples if name == split]
+        found, units = {}, dict(zip(ids, self.units(split), strict=True))
         for sample in self.samples:
             if sample["split"] == split:
                 example = self.examples.get((split, sample["id"]))
                 asked = example.messages if example else sample["prompt"]
                 content = json.dumps([sample["id"], asked, placeless_answer(sample["answer"])])
-                found[hashlib.sha256(content.encode()).hexdigest()] = sample["after"]["correct"]
+                digest = hashlib.sha256(content.encode()).hexdigest()
+                found[Row(digest, units.get(sample["id"], digest))] = sample["after"]["correct"]
         return found
 
     def series(self, name: str) -> list[tuple[float, float]]:

@@ -5,16 +5,20 @@ import sys
 from collections import Counter
 from typing import Any
 
+from pydantic import JsonValue
+
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import placeless_answer
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation.wording import conclusion, direction
+from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.charts import run_charts
 from grpo_recipes.reports.output import write_csv, write_page
 from grpo_recipes.reports.plot import as_png
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.files import write_bytes
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.results import Part
 
 _SHOWN, _SHOWN_UNCHANGED = 25, 5
 _SIDES = ("before", "after")
@@ -48,6 +52,8 @@ def write_report(folder: RunFolder) -> None:
             record=record,
             headline=_headline(record),
             tone=direction(gain) if gain else "worse" if record.state["status"] == "failed" else "unclear",
+            advice=advise(record),
+            parts=sorted(record.evaluation.get("parts", []) if record.evaluation else [], key=_losses_first),
             charts=charts,
             mistakes=_mistakes(tested),
             sections=_sections(record, tested),
@@ -66,6 +72,12 @@ def _headline(record: Record) -> str:
     stage = {"failed": "failed", "stopped": "was stopped"}.get(status, f"is {status}")
     steps = f" at step {len(record.metrics)} of {record.state['max_steps']}" if record.state["max_steps"] else ""
     return f"The run {stage}{steps}, so the data cannot tell yet whether the model improved."
+
+
+def _losses_first(part: Part) -> tuple[float, bool, str, int]:
+    """Single tools come after the broader parts, since there may be hundreds."""
+    lost = min(part["gain"]["value"], 0) * part["n"] if part["gain"] else 0
+    return round(lost), part["by"] == "tool", part["by"], -part["n"]
 
 
 def _mistakes(samples: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
@@ -113,5 +125,5 @@ def _request(record: Record, sample: dict[str, Any]) -> str:
     return requests[-1] if requests else sample["prompt"]
 
 
-def _text(answer: object) -> str:
+def _text(answer: JsonValue) -> str:
     return answer if isinstance(answer, str) else json.dumps(placeless_answer(answer), ensure_ascii=False)

@@ -2,7 +2,11 @@
 
 import shlex
 
-from grpo_recipes.evaluation.wording import accuracy, conclusion, notes
+from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.text import visible
+from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes
+from grpo_recipes.reports.advice import advise
+from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
 
@@ -33,8 +37,12 @@ def describe_result(result: Result) -> str:
         lines += ["The job's last lines:", *(f"  {line}" for line in folder.read_log().splitlines()[-_LOG_LINES:]), ""]
     if result.status != "finished":
         lines.append(f"{result.status.capitalize()}" + (f": {result.reason}" if result.reason else ""))
-    if result.evaluation:
-        lines += _evaluation(result.evaluation)
+    record = Record(folder)
+    if record.evaluation:
+        lines += _evaluation(record.evaluation)
+    if advice := advise(record):
+        lines.append(f"The likely cause: {advice.cause}")
+        lines += [f"  Try a new run with: {shlex.join(advice.overrides)}"] if advice.overrides else []
     if folder.model.exists():
         lines.append(f"Model: {folder.model}")
     elif folder.has_remote_model():
@@ -52,7 +60,7 @@ def describe_result(result: Result) -> str:
 
 def _evaluation(evaluation: Evaluation) -> list[str]:
     before, after, gain = evaluation["before"], evaluation["after"], evaluation["gain"]
-    lines = [conclusion(evaluation)]
+    lines = [conclusion(evaluation), *(f"  {redact(visible(loss))}" for loss in losses(evaluation))]
     if before and gain:
         lines += [
             f"  before  {accuracy(before)}",

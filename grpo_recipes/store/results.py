@@ -14,6 +14,9 @@ class Answer(TypedDict):
     lenient: bool
     mistake: str | None
     reward: float | None
+    rewards: NotRequired[dict[str, float | None]]
+    # With eval.samples, whether each sampled completion was correct.
+    sampled: NotRequired[list[bool]]
     episode: NotRequired[dict[str, Any]]
 
 
@@ -34,6 +37,9 @@ class Interval(TypedDict):
 
 class Accuracy(Interval):
     lenient_accuracy: float
+    correct: NotRequired[int]
+    rewards: NotRequired[dict[str, float]]
+    pass_at: NotRequired[dict[str, float]]
 
 
 class Gain(TypedDict):
@@ -49,9 +55,21 @@ class Gain(TypedDict):
 
 class SplitResult(TypedDict):
     n: int
+    conversations: NotRequired[int]
     before: Accuracy | None
     after: Accuracy
     gain: Gain | None
+
+
+class Part(SplitResult):
+    by: str
+    name: str
+
+
+class Constant(TypedDict):
+    completion: str
+    correct: int
+    accuracy: float
 
 
 class StageResult(Interval):
@@ -63,5 +81,7 @@ class Evaluation(SplitResult):
     """The test split's figures are at the top."""
 
     validation: NotRequired[SplitResult]
+    parts: NotRequired[list[Part]]
+    constant: NotRequired[Constant]
     best_step: NotRequired[int | None]
     stages: NotRequired[list[StageResult]]

@@ -14,8 +14,7 @@ from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.signals import defer_signals, raise_if_interrupted
 from grpo_recipes.engine.loading import load_model, lora_config, merge_adapter
-from grpo_recipes.evaluation.answerer import Answerer
-from grpo_recipes.evaluation.evaluator import Evaluator
+from grpo_recipes.evaluation.evaluator import Answerer, Evaluator
 from grpo_recipes.evaluation.saved_model import answer_with
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
@@ -79,7 +78,7 @@ class StageContext:
         if not self.answerer:
             return answer_with(source, self.run, self.state["data"], self.evaluator, self.status)
         with self.answerer() as answerer:
-            return self.evaluator.answer(answerer, rows or self.evaluator.rows)
+            return self.evaluator.answer(answerer, rows or self.evaluator.rows, 0 if rows else self.run.eval.samples)
 
     def evaluate_baseline(self) -> None:
         """Once for the run, so a resume and later stages find it done."""

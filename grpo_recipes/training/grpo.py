@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from grpo_recipes.core import ranks
 from grpo_recipes.core.signals import Interrupted, defer_signals
 from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.data.splits import families
 from grpo_recipes.engine.sharing.start_up import settle_sharing
-from grpo_recipes.evaluation.answerer import Answerer, ModelAnswerer
+from grpo_recipes.evaluation.answerer import ModelAnswerer
+from grpo_recipes.evaluation.evaluator import Answerer
 from grpo_recipes.evaluation.results import accuracy_of
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
@@ -90,13 +92,15 @@ def _live_answerer(trainer: SharingTrainer, context: StageContext) -> Iterator[A
 
 
 def _held_out(trainer: SharingTrainer, context: StageContext) -> dict[str, float]:
+    rows = context.evaluator.watched
     try:
-        figures = accuracy_of(context.answer("evaluating", context.source, context.evaluator.watched))
+        answers = context.answer("evaluating", context.source, rows)
     except Interrupted:
         return {}  # The step is saved first, and the signal heeded then.
     finally:
         trainer.model.train()
         context.status.update(phase="training")
+    figures = accuracy_of(answers, families([row.example for row in rows]))
     return {"eval/accuracy": figures["accuracy"], "eval/low": figures["low"], "eval/high": figures["high"]}
 
 

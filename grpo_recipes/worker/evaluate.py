@@ -22,4 +22,4 @@ def evaluate(run: Run, state: RunState, status: Status) -> None:
     before = answers(state["baseline"], "evaluating the baseline") if state["baseline"] else None
     after = answers(state["model"], "evaluating the model")
     if status.writes:
-        write_results(run.folder, evaluator.held_out, before, after)
+        write_results(evaluator, before, after)

@@ -4,7 +4,7 @@ import netrc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from grpo_recipes.core.errors import first_line
@@ -108,7 +108,13 @@ def _log_results(tracked: Any, run: Run) -> None:
     import wandb
 
     folder = run.folder
-    state, evaluation = folder.read_state(), dict(folder.read_evaluation() or {})
+    state, evaluation = folder.read_state(), cast(dict[str, Any], folder.read_evaluation() or {})
+    if parts := evaluation.pop("parts", None):
+        table = [[part["by"], redact(part["name"]), part["n"], *_correct(part)] for part in parts]
+        tracked.log({"parts": wandb.Table(columns=["by", "name", "rows", "before", "after"], data=table)})
+        # There may be hundreds of tools, so those are only in the table.
+        evaluation["parts"] = {f"{p.pop('by')}/{p.pop('name')}": p for p in parts if p["by"] != "tool"}
+    evaluation.get("constant", {}).pop("completion", None)
     splits = {"validation": evaluation.pop("validation", None), "test": evaluation}
     figures = {name.replace(".", "/"): value for name, value in flatten(splits).items() if value is not None}
     if samples := read_lines(folder.samples):
@@ -123,6 +129,10 @@ def _log_results(tracked: Any, run: Run) -> None:
     tracked.summary.update(figures | {"status": state["status"], "reason": state["reason"]})
     if run.wandb.log_model and folder.model.exists():
         tracked.log_artifact(str(folder.model), name=f"model-{tracked.id}", type="model")
+
+
+def _correct(part: dict[str, Any]) -> list[int | None]:
+    return [part[side] and part[side]["correct"] for side in ("before", "after")]
 
 
 def _transcript(answer: dict[str, Any]) -> str:

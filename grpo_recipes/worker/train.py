@@ -12,6 +12,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.host import temporary_environment
+from grpo_recipes.data.splits import families
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import accuracy_of, write_results
 from grpo_recipes.run.models import ModelSource
@@ -63,8 +64,9 @@ def train(run: Run, state: RunState, status: Status) -> str | None:
     if evaluator.rows and status.writes:
         last, before = [*outcomes.values()][-1], read_lines(folder.baseline)
         each = {"untrained": Outcome(before, 0), **outcomes} if len(stages) > 1 else {}
-        figures = [_figures(name, outcome, len(evaluator.held_out["test"])) for name, outcome in each.items()]
-        write_results(folder, evaluator.held_out, before, last.answers, last.best_step, figures)
+        units = families([row.example for row in evaluator.held_out["test"]])
+        figures = [_figures(name, outcome, units) for name, outcome in each.items()]
+        write_results(evaluator, before, last.answers, last.best_step, figures)
     return reason
 
 
@@ -122,8 +124,8 @@ def _forget_trainers() -> None:
     gc.collect()
 
 
-def _figures(name: str, outcome: Outcome, test_rows: int) -> StageResult:
-    test = accuracy_of(outcome.answers[:test_rows])
+def _figures(name: str, outcome: Outcome, test_units: list[str]) -> StageResult:
+    test = accuracy_of(outcome.answers[: len(test_units)], test_units)
     return StageResult(
         name=name, accuracy=test["accuracy"], low=test["low"], high=test["high"], seconds=outcome.seconds
     )

@@ -77,7 +77,7 @@ def test_what_would_ruin_the_run_is_refused(cli, sound, overrides, message):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["eval.size=20"], "too few to show a gain below 30 points"),
+        (["eval.size=20"], "too few to show a gain below 50 points"),
         (["trainer.learning_rate=0"], "too small to move"),
         (["trainer.max_completion_length=6"], "gold answers do not fit"),
         (["reward.terms.own._target_=toy_task.never_applies"], "returned None for every row"),

@@ -5,7 +5,7 @@ import pytest
 from grpo_recipes import InputError, compose
 from grpo_recipes.data.prepare import prepare_data
 from grpo_recipes.data.prompts import PromptRenderer
-from grpo_recipes.launch.checks.answers import gold_completion
+from grpo_recipes.rewards.shortcuts import gold_completion
 from tests.support.formats import CALL, REQUEST, ROWS, TOOL
 from tests.support.models import make_tokenizer
 from tests.support.runs import write_jsonl
@@ -41,7 +41,7 @@ def test_the_public_files_load_and_every_gold_answer_is_correct(shared_data, dat
     assert [
         row.id
         for row in collection.examples
-        if not scorer.score(gold_completion(run, scorer, row), row).verdict.correct
+        if not scorer.score(gold_completion(scorer, row, run.reward.call_syntax), row).verdict.correct
     ] == []
     assert "tool_declare" not in str([row.messages for row in collection.examples])
 

@@ -1,19 +1,46 @@
+import itertools
 import random
 
 import pytest
 
-from grpo_recipes import Example
-from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.evaluation.results import write_results
-from grpo_recipes.evaluation.statistics import mcnemar_p, paired_gain, wilson_interval
-from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.evaluation.statistics import (
+    accuracy_interval,
+    detectable_gain,
+    paired_gain,
+    pass_at,
+    sign_flip_p,
+    wilson_interval,
+)
+from grpo_recipes.evaluation.wording import direction
+
+PAIRS = [(True, True), (False, True), (True, False), (False, False)]
+
+
+def mcnemar_p(fixed, broken):
+    return sign_flip_p([1] * fixed + [-1] * broken)
+
+
+def simulate(conversations, lengths, alike, chances, runs=300):
+    """The shares of runs with a verdict, and whose gain and accuracy are covered."""
+    chance, found = random.Random(0), []
+    for _ in range(runs):
+        rows = [
+            (*(shared if chance.random() < alike else chance.choices(PAIRS, chances)[0]), unit)
+            for unit, shared in enumerate(chance.choices(PAIRS, chances, k=conversations))
+            for _ in range(chance.choice(lengths))
+        ]
+        before, after, units = zip(*rows, strict=True)
+        gain, accuracy = paired_gain(before, after, units), accuracy_interval(after, units)
+        covered = gain["low"] <= chances[1] - chances[2] <= gain["high"]
+        found.append((direction(gain) != "unclear", covered, accuracy["low"] <= sum(chances[:2]) <= accuracy["high"]))
+    return [sum(column) / runs for column in zip(*found, strict=True)]
 
 
 @pytest.mark.parametrize(
     ("correct", "n", "interval"), [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611)), (1, 29, (0.0061, 0.1718))]
 )
 def test_wilson_intervals(correct, n, interval):
-    assert wilson_interval(correct, n) == pytest.approx(interval, abs=1e-4)
+    assert wilson_interval(correct / n, n) == pytest.approx(interval, abs=1e-4)
 
 
 def test_mcnemar_is_the_exact_binomial_test():
@@ -24,23 +51,45 @@ def test_mcnemar_is_the_exact_binomial_test():
 
 @pytest.mark.parametrize("chances", [(0.3, 0.2, 0.1, 0.4), (0.02, 0.6, 0.01, 0.37), (0.5, 0.05, 0.05, 0.4)])
 def test_the_gains_interval_covers_the_truth_95_times_in_100(chances):
-    chance, pairs = random.Random(0), [(True, True), (False, True), (True, False), (False, False)]
-    gains = [paired_gain(*zip(*chance.choices(pairs, chances, k=64), strict=True)) for _ in range(2000)]
+    chance = random.Random(0)
+    gains = [paired_gain(*zip(*chance.choices(PAIRS, chances, k=64), strict=True), range(64)) for _ in range(1000)]
     covered = sum(gain["low"] <= chances[1] - chances[2] <= gain["high"] for gain in gains) / len(gains)
     assert 0.93 < covered < 0.985
 
 
 def test_no_change_is_not_certainty():
-    gain = paired_gain([False] * 10, [False] * 10)
+    gain = paired_gain([False] * 10, [False] * 10, range(10))
     assert gain["low"] < -0.2 and gain["high"] > 0.2 and gain["p"] == 1
 
 
-def test_the_gain_that_is_only_format_is_told_apart(tmp_path):
-    right, wordy, wrong = ({"correct": c, "lenient": x} for c, x in [(True, True), (False, True), (False, False)])
-    rows = [RenderedExample(Example(str(number), []), "") for number in range(5)]
-    folder = RunFolder(tmp_path)
-    held_out = {"test": rows[:4], "validation": rows[4:]}
-    write_results(folder, held_out, [wordy, wordy, wrong, wrong, right], [right, right, right, wrong, wrong])
-    evaluation = folder.read_evaluation()
-    assert (evaluation["n"], evaluation["gain"]["value"], evaluation["gain"]["format_only"]) == (4, 0.75, 0.5)
-    assert evaluation["validation"]["gain"]["value"] == -1
+def test_newcombes_own_example():
+    gain = paired_gain(*zip(*[PAIRS[0]] * 36, *[PAIRS[1]] * 12, *[PAIRS[2]] * 2, strict=True), range(50))
+    assert (gain["low"], gain["high"]) == pytest.approx((0.0569, 0.3404), abs=1e-4)
+
+
+@pytest.mark.parametrize(("conversations", "lengths", "alike"), [(8, [10], 0.7), (30, [1, 2, 4, 12], 1), (30, [4], 0)])
+def test_conversations_give_few_false_verdicts_and_honest_intervals(conversations, lengths, alike):
+    false_verdicts, *coverage = simulate(conversations, lengths, alike, (0.3, 0.15, 0.15, 0.4))
+    _, *coverage_of_a_gain = simulate(conversations, lengths, alike, (0.05, 0.3, 0.02, 0.63))
+    assert false_verdicts <= 0.05 and min(*coverage, *coverage_of_a_gain) > 0.92
+
+
+def test_turns_that_are_independent_still_show_a_gain():
+    assert simulate(30, [4], 0, (0.3, 0.25, 0.05, 0.4))[0] > 0.85
+
+
+def test_one_fixed_conversation_proves_nothing():
+    units = [0] * 128 + list(range(1, 129))
+    gain = paired_gain([False] * 256, [unit == 0 for unit in units], units)
+    assert gain["p"] == 1 and gain["low"] < 0 and gain["fixed"] == 128
+
+
+@pytest.mark.parametrize("rows", [20, 64, 256])
+def test_the_detectable_gain_is_found_in_four_runs_of_five(rows):
+    gain = detectable_gain(range(rows))
+    assert 0.73 < simulate(rows, [1], 1, ((0.9 - gain) / 2, gain + 0.05, 0.05, (0.9 - gain) / 2))[0] < 0.9
+
+
+def test_pass_at_k_counts_every_choice_of_k_samples():
+    choices = list(itertools.combinations([True] * 2 + [False] * 6, 3))
+    assert pass_at(3, 2, 8) == pytest.approx(sum(map(any, choices)) / len(choices))

@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 import yaml
 
-from grpo_recipes.evaluation.statistics import holm, pooled_gain
+from grpo_recipes.evaluation.statistics import holm, paired_gain
 from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.store.files import read_lines, write_lines
 from tests.support import runs
@@ -41,7 +41,8 @@ def test_seeds_are_pooled_and_only_what_differs_is_shown(variant, cli, tmp_path,
     folders = [variant("a1", 15, 9, run_name=formula), variant("a2", 12, 9, seed=2, run_name=formula)]
     folders += [variant("b1", 3, 2, run_name="b"), variant("b2", 0, 2, seed=2, run_name="b")]
     output = cli("compare", *(folder.path for folder in folders), f"out={tmp_path}/page.html")
-    assert "clearly ahead" in output and "learning_rate" not in output and "Warning" not in output
+    assert max(map(len, output.splitlines()[:-1])) <= 80 and f"1: trainer.run_name={formula} (2 finished" in output
+    assert "clearly ahead" in " ".join(output.split()) and "learning_rate" not in output and "Warning" not in output
     lucky = variant("b3", 13, 2, seed=3, run_name="b")
     assert "A seed of trainer.run_name=b did as well" in Comparison([*folders, lucky]).warnings[0]
     with (tmp_path / "page.csv").open(newline="") as text:
@@ -72,7 +73,18 @@ def test_the_pooled_test_counts_every_way_to_flip_the_signs():
     after = [Fraction(n, 3) for n in (3, 2, 2, 1, 3, 0, 3, 2)]
     differences = [new - old for old, new in zip(before, after, strict=True)]
     sums = [abs(sum(signed)) for signed in itertools.product(*((d, -d) for d in differences))]
-    assert pooled_gain(before, after)["p"] == pytest.approx(sum(s >= abs(sum(differences)) for s in sums) / len(sums))
+    assert paired_gain(before, after, range(8))["p"] == pytest.approx(
+        sum(s >= abs(sum(differences)) for s in sums) / len(sums)
+    )
+
+
+def test_the_turns_of_a_conversation_count_once(variant):
+    first, second = variant("first", 15, 5, beta=0.1), variant("second", 0, 1, beta=0.2)
+    assert "clearly ahead" in Comparison([first, second]).conclusion()
+    for folder in (first, second):
+        runs.join_conversations(folder)
+    comparison = Comparison([first, second])
+    assert comparison.candidates[1].against_best["p"] == 1 and comparison.best.accuracy("test")["low"] < 0.3
 
 
 def test_holm():

@@ -95,3 +95,15 @@ def environment_for_installs():
 
 def stored_settings(folder):
     return grpo_recipes.Run.from_folder(folder).to_settings()
+
+
+def join_conversations(folder):
+    """Makes the stored test rows turns of one conversation."""
+    rows = folder.read_split("test")
+    opening = [
+        {"role": "user", "content": "Book my trip."},
+        {"role": "assistant", "content": "<tool_call>{}</tool_call>"},
+    ]
+    for row in rows:
+        row.example.messages[:0] = opening
+    folder.write_split("test", rows)

@@ -1,33 +1,25 @@
 """Tries the rewards on this data's own answers, and measures those answers against the completion limit."""
 
+import math
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from grpo_recipes.core.episode import Episode, ToolUse
-from grpo_recipes.core.example import Example
+from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.finding import Finding, warning
-from grpo_recipes.core.messages import Message
 from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.data.splits import families
+from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
-from grpo_recipes.rewards.syntaxes import write_calls
+from grpo_recipes.rewards.shortcuts import as_episode, best_constant, gold_completion, score_texts, shortcuts
 from grpo_recipes.run.run import Run
 
 _SCORED_ROWS, _MEASURED_ROWS, _COSTED_ROWS = 100, 2000, 10
 _TOLERATED_SHARE, _NEARLY_ALL = 0.1, 0.9
-_SMALL_TEST_SET = 50
-# With this many rows fixed and none broken, McNemar's exact p first falls below 0.05.
-_LEAST_FIXED = 6
-_JUNK = "qwerty }{ lorem <ipsum"
-
-
-def gold_completion(run: Run, scorer: Scorer, example: Example) -> str | None:
-    """The answer as a model would write it, where that can be known."""
-    if is_calls(example.answer):
-        calls = example.answer if isinstance(example.answer, list) else [example.answer]
-        return write_calls(calls, run.reward.call_syntax) if calls else "None of my tools fits this request."
-    return scorer.written_answer(example) or (example.answer if isinstance(example.answer, str) else None)
+_SMALL_TEST_SET, _COMMON_SHARE = 50, 0.5
+# Another shortcut can be a right answer, for example in a task of copying.
+_NEVER_RIGHT = ("an empty completion", "junk", "another row's answer")
 
 
 def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
@@ -36,8 +28,7 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
 
     def scored(pairs: Iterable[tuple[Example, str | None]]) -> list[tuple[Example, Score]]:
         known = [(row, text) for row, text in pairs if text is not None]
-        texts = [_episode(text) if run.tools.use else text for _, text in known]
-        scores = scorer.score_all(texts, [row for row, _ in known])
+        scores = score_texts(scorer, [text for _, text in known], [row for row, _ in known], bool(run.tools.use))
         return [(row, score) for (row, _), score in zip(known, scores, strict=True)]
 
     if unscored := [row.id for row, score in scored((row, "") for row in rows) if score.total is None]:
@@ -50,16 +41,11 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
         )
         if not (rows := [row for row in rows if row.id not in unscored]):
             return
-    golds = [gold_completion(run, scorer, row) for row in rows]
+    golds = [gold_completion(scorer, row, run.reward.call_syntax) for row in rows]
     gold = scored(zip(rows, golds, strict=True))
-    # Where no call is right, any text without one is right.
-    calling = [row for row in rows if row.answer != []]
     swapped = zip(rows, rows[1:] + rows[:1], golds[1:] + golds[:1], strict=True)
-    wrong = {
-        "an empty completion": scored((row, "") for row in calling),
-        "junk": scored((row, _JUNK) for row in calling),
-        "another row's answer": scored((row, text) for row, other, text in swapped if _differ(row, other)),
-    }
+    wrong = {name: scored(zip(rows, texts, strict=True)) for name, texts in shortcuts(rows, golds).items()}
+    wrong["another row's answer"] = scored((row, text) for row, other, text in swapped if _differ(row, other))
     # A text answer may need a wrapping that only the person's reward knows.
     certain = all(is_calls(row.answer) or scorer.written_answer(row) for row, _ in gold)
     judged = "reward.judge" if run.reward.judge else "The reward, which must give 1 or more without a reward.judge,"
@@ -71,35 +57,48 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
             topic="rewards",
         )
     for name, scores in wrong.items():
-        if passed := [row.id for row, score in scores if score.verdict.correct]:
+        # Where no call is right, any sentence is: the constant reply below shows how much that is worth.
+        passed = [row.id for row, score in scores if score.verdict.correct and row.answer != []]
+        if len(passed) > (0 if name in _NEVER_RIGHT else _TOLERATED_SHARE * len(scores)):
             yield Finding(
                 f"{judged} takes {name} as correct for {len(passed)} of {len(scores)} rows, such as {passed[0]}, so "
                 "accuracy would mean little. Make it stricter.",
-                refuses=len(passed) > len(scores) / 2,
+                refuses=name in _NEVER_RIGHT and len(passed) > len(scores) / 2,
                 topic="rewards",
             )
+        elif paid := _paid_as_gold(gold, scores):
+            yield warning(
+                f"The total reward is as high for {name} as for the gold answer in {len(paid)} of {len(scores)} rows, "
+                f"such as {paid[0]}, so training may settle on that. Check the terms and their weights."
+            )
+    constant = best_constant(scorer, rows, run.reward.call_syntax, bool(run.tools.use))
+    if len(rows) > 1 and constant["accuracy"] > _COMMON_SHARE:
+        yield warning(
+            f"The reply {constant['completion']!r:.80} is correct for {constant['correct']} of {len(rows)} rows that "
+            "were tried, so a model can score well without reading the request. Add rows with other answers."
+        )
     if run.tools.use:
         yield from _check_costs(scorer, [(row, text) for row, text in zip(rows, golds, strict=True) if text])
     yield from _check_signal(run, gold, [pair for scores in wrong.values() for pair in scores], certain)
 
 
+def _paid_as_gold(gold: list[tuple[Example, Score]], others: list[tuple[Example, Score]]) -> list[str]:
+    """The rows where a wrong answer earns as much as a correct one, if that is more than a few."""
+    best = {id(row): score.total or 0 for row, score in gold if score.verdict.correct}
+    wrong = [(row, score) for row, score in others if id(row) in best and not score.verdict.correct]
+    paid = [row.id for row, score in wrong if (score.total or 0) >= best[id(row)]]
+    return paid if len(paid) > _TOLERATED_SHARE * len(others) else []
+
+
 def _check_costs(scorer: Scorer, golds: list[tuple[Example, str]]) -> Iterator[Finding]:
     for row, text in golds[:_COSTED_ROWS]:
-        dear, free = scorer.score(_episode(text, cost=10**12), row), scorer.score(_episode(""), row)
+        dear, free = scorer.score(as_episode(text, cost=10**12), row), scorer.score(as_episode(""), row)
         if dear.verdict.correct and (dear.total or 0) <= (free.total or 0):
             yield Finding(
                 f"reward.terms: a right answer at the highest costs earns {dear.total:.2g}, and giving up at once "
                 f"{free.total or 0:.2g}, so the model could learn to give up. Make the costs' weights smaller."
             )
             return
-
-
-def _episode(answer: str, cost: int = 0) -> Episode:
-    """A direct answer, or with a cost, one that follows a call."""
-    call = write_calls([{"name": "tool", "arguments": {}}], "tagged")
-    earlier: list[Message] = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}] * bool(cost)
-    calls = [ToolUse("tool", False, cost, cost)] if cost else []
-    return Episode(answer, [*earlier, {"role": "assistant", "content": answer}], calls, cost, cost, cost)
 
 
 def _differ(row: Example, other: Example) -> bool:
@@ -129,7 +128,11 @@ def _check_signal(
 def gold_lengths(run: Run, examples: Sequence[Example], tokenizer: Any) -> list[int]:
     """Sorted, and with the stop token."""
     scorer = run.build_scorer()
-    texts = [text for row in _sample(examples, _MEASURED_ROWS) if (text := gold_completion(run, scorer, row))]
+    texts = [
+        text
+        for row in _sample(examples, _MEASURED_ROWS)
+        if (text := gold_completion(scorer, row, run.reward.call_syntax))
+    ]
     return sorted(len(tokens) + 1 for tokens in encode_prompts(tokenizer, texts)) if texts else []
 
 
@@ -143,10 +146,13 @@ def check_gold_lengths(run: Run, lengths: Sequence[int]) -> Iterator[Finding]:
         )
 
 
-def check_test_size(rows: int) -> Iterator[Finding]:
-    if 0 < rows < _SMALL_TEST_SET:
-        shown = f"a gain below {100 * _LEAST_FIXED / rows:.0f} points" if rows >= _LEAST_FIXED else "any gain"
-        yield warning(f"{rows} test rows are too few to show {shown}. Raise eval.size to {_SMALL_TEST_SET} or more.")
+def check_test_size(rows: Sequence[RenderedExample]) -> Iterator[Finding]:
+    units = families([row.example for row in rows])
+    if 0 < (count := len(set(units))) < _SMALL_TEST_SET:
+        what = f"{len(rows)} test rows" + (f" of {count} conversations" if count < len(rows) else "")
+        shown = f"a gain below {100 * gain:.0f} points" if (gain := detectable_gain(units)) < 1 else "any gain"
+        enough = math.ceil(_SMALL_TEST_SET * len(rows) / count)
+        yield warning(f"{what} are too few to show {shown} reliably. Raise eval.size to {enough} or more.")
 
 
 def _sample(examples: Sequence[Example], count: int) -> list[Example]:

@@ -75,7 +75,9 @@ def baseline_key(plan: Plan) -> str:
         run.trainer.get("model_init_kwargs"),
     )
     numerics = plan.hardware.gpu, run.in_bfloat16(plan.hardware.has_bfloat16)
-    return hashlib.sha256(json.dumps([model, numerics, run.max_completion_tokens, rows]).encode()).hexdigest()
+    # Sampled completions are not kept, so another point could not judge them anew.
+    own = run.eval.samples and run.output_dir
+    return hashlib.sha256(json.dumps([model, numerics, run.max_completion_tokens, rows, own]).encode()).hexdigest()
 
 
 def _located(problem: str, labels: list[str], points: int) -> str:

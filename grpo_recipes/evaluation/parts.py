@@ -1,0 +1,45 @@
+"""Divides the test rows into parts, so that a gain in one cannot hide a loss in another."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from grpo_recipes.core.example import Example
+from grpo_recipes.rewards.expected import expected_calls
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import RunFolder
+
+_BFCL_ID = re.compile(r"((?:live_)?(?:simple(?:_python)?|multiple|parallel(?:_multiple)?|irrelevance))_\d[\d-]*")
+
+
+def divide(run: Run, examples: Sequence[Example], trained: set[str]) -> dict[tuple[str, str], list[int]]:
+    """The rows of each part, under its kind and its name. A kind that sets no rows apart is left out."""
+    mixed = (run.eval.dataset or run.dataset).options.get("parts")
+    parts = defaultdict(list)
+    for number, example in enumerate(examples):
+        for label in _labels(example, mixed if isinstance(mixed, dict) else {}, trained):
+            parts[label].append(number)
+    telling = {by for (by, _), members in parts.items() if len(members) < len(examples)}
+    return {label: parts[label] for label in sorted(parts) if label[0] in telling}
+
+
+def trained_tools(folder: RunFolder) -> set[str]:
+    """The tools that the answers of the training rows call, in this run and in those that its model came from."""
+    folders = [folder, *(RunFolder(Path(path)) for path in folder.read_state()["model"]["earlier_runs"])]
+    rows = (row.example for each in folders for row in each.read_split("train"))
+    return {expected.call.name for example in rows for expected in expected_calls(example) or ()}
+
+
+def _labels(example: Example, mixed: dict[str, object], trained: set[str]) -> Iterator[tuple[str, str]]:
+    if (part := example.id.partition("/")[0]) in mixed:
+        yield "dataset", part
+    if (calls := expected_calls(example)) is None:
+        return
+    if category := _BFCL_ID.fullmatch(example.id.rpartition("/")[2]):
+        yield "category", category[1]
+    yield "calls", ("none", "one", "several")[min(len(calls), 2)]
+    names = {expected.call.name for expected in calls}
+    if names and trained:
+        yield "tools", "seen" if names <= trained else "unseen"
+    yield from (("tool", name) for name in names)

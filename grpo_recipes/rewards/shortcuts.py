@@ -1,0 +1,92 @@
+"""Ways to answer that take no skill. RL finds any of them that a reward accepts, so we try them first."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import JsonValue
+
+from grpo_recipes.core.episode import Episode, ToolUse
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import Message
+from grpo_recipes.rewards.expected import is_calls
+from grpo_recipes.rewards.scorer import Score, Scorer
+from grpo_recipes.rewards.syntaxes import Syntax, write_calls
+from grpo_recipes.store.results import Constant
+
+DECLINE = "None of my tools fits this request."
+_JUNK = "qwerty }{ lorem <ipsum"
+_CONSTANTS, _OPTIONS = 3, 20
+
+
+def gold_completion(scorer: Scorer, example: Example, syntax: Syntax) -> str | None:
+    """The answer as a model would write it, where that can be known."""
+    if is_calls(example.answer):
+        calls = example.answer if isinstance(example.answer, list) else [example.answer]
+        return write_calls(calls, syntax) if calls else DECLINE
+    return scorer.written_answer(example) or (example.answer if isinstance(example.answer, str) else None)
+
+
+def shortcuts(rows: Sequence[Example], golds: Sequence[str | None]) -> dict[str, list[str | None]]:
+    """Each shortcut's completion for each row, or None where it does not apply."""
+    common = [text for text, _ in Counter(filter(None, golds)).most_common(_OPTIONS)]
+    return {
+        "an empty completion": [""] * len(rows),
+        "junk": [_JUNK] * len(rows),
+        "the request, repeated": [row.messages[-1]["content"] for row in rows],
+        "an answer whose values are blank": [_blanked(row, gold) for row, gold in zip(rows, golds, strict=True)],
+        "every answer at once": [_every_option(gold, common) for gold in golds],
+    }
+
+
+def best_constant(scorer: Scorer, rows: Sequence[Example], syntax: Syntax, episodes: bool) -> Constant:
+    """The most that one reply to every row achieves. Only the commonest answers can win, so only those are tried."""
+    golds = Counter(filter(None, (gold_completion(scorer, row, syntax) for row in rows)))
+    repeated = [text for text, count in golds.most_common(_CONSTANTS) if count > 1]
+    found = [
+        (sum(score.verdict.correct for score in score_texts(scorer, [text] * len(rows), rows, episodes)), text)
+        for text in (*(repeated or list(golds)[:1]), "")
+    ]
+    correct, text = max(found, key=lambda pair: pair[0])
+    return {"completion": text, "correct": correct, "accuracy": correct / len(rows)}
+
+
+def score_texts(scorer: Scorer, texts: Sequence[str], rows: Sequence[Example], episodes: bool) -> list[Score]:
+    return scorer.score_all([as_episode(text) for text in texts] if episodes else texts, rows)
+
+
+def as_episode(answer: str, cost: int = 0) -> Episode:
+    """A direct answer, or with a cost, one that follows a call."""
+    call = write_calls([{"name": "tool", "arguments": {}}], "tagged")
+    earlier: list[Message] = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}] * bool(cost)
+    calls = [ToolUse("tool", False, cost, cost)] if cost else []
+    return Episode(answer, [*earlier, {"role": "assistant", "content": answer}], calls, cost, cost, cost)
+
+
+def _blanked(row: Example, gold: str | None) -> str | None:
+    """The gold answer's JSON with its shape kept. A call keeps its tool's name."""
+    if not gold or row.answer == []:
+        return None
+    try:
+        start = min(gold.index(mark) for mark in "{[" if mark in gold)
+        value, end = json.JSONDecoder().raw_decode(gold, start)
+    except ValueError:
+        return None
+    blank = _blank(value, keep="name" if is_calls(row.answer) else None)
+    return None if blank == value else gold[:start] + json.dumps(blank) + gold[end:]
+
+
+def _blank(value: JsonValue, keep: str | None = None) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: item if key == keep else _blank(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_blank(item, keep) for item in value]
+    return None if value is None else type(value)()
+
+
+def _every_option(gold: str | None, common: list[str]) -> str | None:
+    """The right answer stands among the others. Where it comes last, a judge may fairly take it as the final one."""
+    others = [text for text in common if text != gold]
+    if not gold or gold == DECLINE or not others:
+        return None
+    return "\n".join([*others[: len(others) // 2], gold, *others[len(others) // 2 :]])
