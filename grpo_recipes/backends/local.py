@@ -45,9 +45,11 @@ class Local:
         processes = run.backend.processes or gpus or 1
         if 0 < gpus < processes:
             raise InputError(f"backend.processes={processes}: this machine has {gpus} GPUs. Set it to {gpus} or less.")
-        memory = torch.cuda.get_device_properties(0).total_memory if gpus else _host_memory() / processes
-        gpu = torch.cuda.get_device_name(0) if gpus else None
-        return Hardware(processes, 1, gpu, memory / GB, _room_for(run.folder.path) / GB)
+        disk_gb = _room_for(run.folder.path) / GB
+        if not gpus:
+            return Hardware(processes, 1, None, _host_memory() / processes / GB, disk_gb)
+        gpu = torch.cuda.get_device_properties(0)
+        return Hardware(processes, 1, gpu.name, gpu.total_memory / GB, disk_gb, compute_capability=gpu.major)
 
     def describe(self, run: Run) -> str:
         return shlex.join(self._command(run))

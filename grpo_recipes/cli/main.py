@@ -14,12 +14,14 @@ from grpo_recipes.cli.hydra_flags import delegate_to_hydra
 from grpo_recipes.cli.run_verbs import RUN_VERBS
 from grpo_recipes.core.errors import InputError, ServiceError, suggestion
 from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.triton import hide_unusable_triton
 
 # How many folders a verb takes. The other verbs on runs take one.
 _PATHS = {"eval": 1, "resume": 1, "export": 2, "compare": sys.maxsize}
 
 
 def main() -> None:
+    hide_unusable_triton()  # `check probe=true` runs the model in this process.
     try:
         exit_status = run_command(sys.argv[1:])
         sys.stdout.flush()

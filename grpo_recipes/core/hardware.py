@@ -1,8 +1,12 @@
 """The machines on which a run will train."""
 
+import re
 from dataclasses import dataclass
 
 GB = 2**30
+_AMPERE = 8
+# For a backend that knows only the GPU's name.
+_BEFORE_AMPERE = re.compile(r"\b(K80|M60|P40?|P100|V100S?|T4G?|T\d{3,4}|GTX|TITAN|RTX 20[678]0|Quadro)\b")
 
 
 @dataclass(frozen=True)
@@ -14,10 +18,13 @@ class Hardware:
     gpu: str | None = None
     memory_gb: float | None = None
     disk_gb: float | None = None
+    compute_capability: int | None = None
 
     @property
     def has_bfloat16(self) -> bool:
-        return bool(self.gpu) and not any(older in str(self.gpu) for older in ("T4", "V100", "P100", "RTX 20", "GTX"))
+        if self.compute_capability:
+            return self.compute_capability >= _AMPERE
+        return bool(self.gpu and not _BEFORE_AMPERE.search(self.gpu))
 
     @property
     def world_size(self) -> int:

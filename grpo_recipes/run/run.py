@@ -87,6 +87,10 @@ class Run(Settings):
         return bool(self.trainer.get("trust_remote_code"))
 
     @property
+    def compiles_model(self) -> bool:
+        return any(self.trainer.get(f"torch_compile{suffix}") for suffix in ("", "_backend", "_mode"))
+
+    @property
     def reporters(self) -> list[str]:
         names = self.trainer.get("report_to") or []
         return [name for name in ([names] if isinstance(names, str) else names) if name != "none"]
@@ -111,11 +115,13 @@ class Run(Settings):
         paged = "paged" in str(self.trainer.get("optim", ""))
         return self.model.quantization != "none" or self.has_8bit_reference or self.has_8bit_optimizer or paged
 
+    def computes_in_bfloat16(self, device_has_it: bool) -> bool:
+        return self.model.dtype == "bfloat16" or (self.model.dtype == "auto" and device_has_it)
+
     def in_bfloat16(self, device_has_it: bool) -> bool:
-        if self.model.dtype != "auto":
-            return self.model.dtype == "bfloat16"
+        """Whether the weights are in it too."""
         # LoRA's adapters and ZeRO-3's master weights stay in float32. Without either, bfloat16 rounds updates away.
-        return device_has_it and bool(self.strategy.lora or self.strategy.deepspeed)
+        return self.computes_in_bfloat16(device_has_it and bool(self.strategy.lora or self.strategy.deepspeed))
 
     def load_examples(self) -> Collection:
         return self._with_live_tools(_load(self.dataset))

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from grpo_recipes.core import signals
+from grpo_recipes.core.triton import hide_unusable_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.worker.ending import exit_afterwards
@@ -11,6 +12,7 @@ from grpo_recipes.worker.ending import exit_afterwards
 
 def main(folder: RunFolder) -> None:
     signals.exit_with_launcher()
+    hide_unusable_triton()
     with exit_afterwards(folder.record_failure):
         # Importing torch takes seconds, during which the launcher may already die.
         from grpo_recipes.worker.process import process_group, work

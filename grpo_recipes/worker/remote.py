@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.triton import hide_unusable_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, write_json, write_text
@@ -42,6 +43,7 @@ class Node:
 
 
 def main(inputs: Path) -> None:
+    hide_unusable_triton()
     job = read_json(inputs / "code" / "job.json")
     os.environ[events.TOKEN_VARIABLE] = job["token"]
     # The person's modules and files lie here as they lay in the working folder.

@@ -22,6 +22,7 @@ def test_our_model_families_share(family):
     ("overrides", "model", "reason"),
     [
         (["model.attention=flash_attention_2"], {}, "flash_attention_2"),
+        (["trainer.torch_compile_backend=inductor"], {}, "torch_compile"),
         ([], {"family": "mistral", "sliding_window": 600}, "sliding window of 600"),
         ([], {"family": "qwen3_next"}, "linear_attention"),
         ([], {"family": "mixtral"}, "load-balancing"),

@@ -51,6 +51,6 @@ def _obstacle(run: Run, config: Any, longest_sequence: int) -> str | None:
         return "the experts' load-balancing loss counts every copy of a prompt (trainer.router_aux_loss_coef)"
     if getattr(config, "attention_dropout", 0) or run.trainer.get("neftune_noise_alpha"):
         return "attention dropout and NEFTune draw other noise for each copy of a prompt"
-    if run.trainer.get("torch_compile"):
+    if run.compiles_model:
         return "trainer.torch_compile would recompile for every tree's shape"
     return None

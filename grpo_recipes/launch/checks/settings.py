@@ -6,6 +6,8 @@ from typing import Any
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.triton import triton_can_compile
+from grpo_recipes.engine.triton import settings_that_need_triton
 from grpo_recipes.run.run import Run
 
 # Published tool-calling runs use ten times these, or more.
@@ -24,6 +26,11 @@ def check_combinations(run: Run) -> Iterator[Finding]:
             yield Finding(
                 "strategy.deepspeed.zero_optimization needs stage=3 and stage3_gather_16bit_weights_on_model_save=true."
                 " Without the gather, no model that loads would be saved."
+            )
+        if trainer.get("ds3_gather_for_generation") is False:
+            yield warning(
+                "trainer.ds3_gather_for_generation=false makes the processes exchange all weights for every generated "
+                "token, which is many times slower. Leave it out, unless the model's weights exceed one device."
             )
     elif lora is None and run.model.dtype == "bfloat16":
         yield Finding(
@@ -75,12 +82,29 @@ def check_hardware(run: Run, hardware: Hardware) -> Iterator[Finding]:
             yield Finding(f"{setting} needs a GPU, and this run has none. Leave it out, or choose other hardware.")
         elif chosen and module:
             yield from backend.check_package(module, setting)
-    if hardware.gpu and not hardware.has_bfloat16 and run.model.dtype == "bfloat16":
-        yield Finding(f"model.dtype=bfloat16: a {hardware.gpu} has no such arithmetic. Use model.dtype=auto.")
+    if hardware.gpu:
+        yield from _check_gpu(run, hardware, backend.runs_here)
     for name, module in _REPORTERS.items():
         yield from backend.check_package(module, f"trainer.report_to={name}") if name in run.reporters else ()
     if run.strategy.deepspeed is not None:
         yield from backend.check_package("deepspeed", "strategy.deepspeed", extra="deepspeed")
+
+
+def _check_gpu(run: Run, hardware: Hardware, runs_here: bool) -> Iterator[Finding]:
+    if not hardware.has_bfloat16 and run.model.dtype == "bfloat16":
+        yield Finding(f"model.dtype=bfloat16: a {hardware.gpu} has no such arithmetic. Use model.dtype=auto.")
+    if not hardware.has_bfloat16 and run.trainer.get("tf32"):
+        yield Finding(f"trainer.tf32: a {hardware.gpu} has no such arithmetic. Leave it out.")
+    if "flash" in run.model.attention and not run.computes_in_bfloat16(hardware.has_bfloat16):
+        yield Finding(
+            f"model.attention={run.model.attention} needs bfloat16, and this run computes in float32. "
+            "Use model.attention=sdpa."
+        )
+    if runs_here and (settings := settings_that_need_triton(run)) and not triton_can_compile():
+        yield Finding(
+            f"{settings[0]} uses Triton, which needs a C compiler and Python's headers. "
+            "Install gcc and python3-dev, or leave that setting out."
+        )
 
 
 def check_context(run: Run, model_config: Any, longest_prompt: int) -> Iterator[Finding]:
