@@ -38,7 +38,7 @@ class Model(Section):
     id: Text = Field(description="A Hub name, a model or adapter folder, or an earlier run's folder.")
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
     dtype: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="`auto` is bfloat16 on GPUs that have it, else float32."
+        "auto", description="`auto` computes in bfloat16 on GPUs that have it, else in float32."
     )
     quantization: Literal["none", "8bit", "4bit"] = Field("none", description="Load the weights with bitsandbytes.")
     attention: Text = Field("sdpa", description="The `attn_implementation` of transformers.")

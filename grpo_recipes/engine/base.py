@@ -43,6 +43,10 @@ class Engine:
         """For `generation_kwargs`, to cap every reply."""
         raise NotImplementedError
 
+    def sampling(self, trainer: Any) -> AbstractContextManager[None]:
+        """Around each call that samples for training. All ranks enter it together."""
+        return nullcontext()
+
     def shortened(self, trainer: Any, tokens: int) -> AbstractContextManager[None]:
         """Caps the replies inside the block, if the engine can. What is too long is cut afterwards anyway."""
         return nullcontext()

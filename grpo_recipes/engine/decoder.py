@@ -1,12 +1,13 @@
 """The default engine: the model that is trained also samples."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from grpo_recipes.core.errors import suggestion
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.base import Engine
 
 
@@ -26,10 +27,12 @@ class Decoder(Engine):
         return {"max_new_tokens": tokens}
 
     @contextmanager
-    def shortened(self, trainer: Any, tokens: int) -> Iterator[None]:
-        config = trainer.generation_config
-        usual, config.max_new_tokens = config.max_new_tokens, tokens
-        try:
+    def sampling(self, trainer: Any) -> Iterator[None]:
+        from grpo_recipes.engine.loading import mixed_precision
+
+        # With `bf16`, TRL's continuous batching would cast the float32 weights that train, for good.
+        with mixed_precision(self.run), replaced(trainer.args, "bf16", False):
             yield
-        finally:
-            config.max_new_tokens = usual
+
+    def shortened(self, trainer: Any, tokens: int) -> AbstractContextManager[None]:
+        return replaced(trainer.generation_config, "max_new_tokens", tokens)

@@ -13,9 +13,18 @@ from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 
 
+def device_has_bfloat16() -> bool:
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 def choose_dtype(run: Run) -> torch.dtype:
-    native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if run.in_bfloat16(native) else torch.float32
+    return torch.bfloat16 if run.in_bfloat16(device_has_bfloat16()) else torch.float32
+
+
+def mixed_precision(run: Run) -> torch.autocast:
+    """For float32 weights that compute in bfloat16. Around a whole generation, it casts each weight only once."""
+    mixed = run.computes_in_bfloat16(device_has_bfloat16()) and choose_dtype(run) == torch.float32
+    return torch.autocast("cuda" if torch.cuda.is_available() else "cpu", torch.bfloat16, enabled=mixed)
 
 
 def loading_options(run: Run, source: ModelSource) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import decode_completion, encode_prompts
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
+from grpo_recipes.engine.loading import mixed_precision
 from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.evaluation.evaluator import Completion
@@ -50,7 +51,8 @@ class ModelAnswerer:
 
         def reply(contexts: list[list[int]], room: int) -> list[list[int]]:
             config = GenerationConfig(**options | {"max_new_tokens": room, "disable_compile": True})
-            return generate(self._model, contexts, config, None if needs_own_loop(config) else self._limit)
+            with mixed_precision(self._run):
+                return generate(self._model, contexts, config, None if needs_own_loop(config) else self._limit)
 
         def turn(contexts: list[list[int]], room: int) -> Turn:
             return Turn.measure(lambda: (reply(contexts, room), None, None))

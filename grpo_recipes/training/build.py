@@ -10,9 +10,9 @@ from trl import GRPOConfig
 
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core import ranks
+from grpo_recipes.engine import loading
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.episodes import EpisodeRunner
-from grpo_recipes.engine.loading import choose_dtype, load_model, loading_options, lora_config, quantized
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.tools.definitions import tool_definitions
@@ -26,7 +26,7 @@ def build_trainer(context: StageContext) -> SharingTrainer:
     # The arguments come first: under ZeRO-3 they make the model load straight into shards.
     arguments = grpo_config(run, source, context.state["max_steps"])
     set_seed(run.seed)
-    model = load_model(run, source, tokenizer, trainable=True)
+    model = loading.load_model(run, source, tokenizer, trainable=True)
     stops = model.generation_config.eos_token_id
     trainer = (EpisodeTrainer if run.tools.use else SharingTrainer)(
         model=model,
@@ -36,7 +36,7 @@ def build_trainer(context: StageContext) -> SharingTrainer:
         reward_funcs=reward_functions(
             context.evaluator.scorer, rows, tokenizer, stops, list(tool_definitions(run.tools))
         ),
-        peft_config=lora_config(run, source),
+        peft_config=loading.lora_config(run, source),
     )
     trainer.engine = engine_of(run)
     trainer.remove_callback(PrinterCallback)
@@ -56,7 +56,7 @@ def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
         ours["optim"] = "adamw_torch"
     if not run.strategy.deepspeed:
         ours["ddp_find_unused_parameters"] = False
-    reference = quantized("8bit" if run.has_8bit_reference else "none", choose_dtype(run))
+    reference = loading.quantized("8bit" if run.has_8bit_reference else "none", loading.choose_dtype(run))
     derived = {
         "output_dir": str(run.folder.checkpoints),
         "seed": run.seed,
@@ -66,10 +66,10 @@ def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
         "gradient_accumulation_steps": batch.accumulation,
         "reward_weights": [term.weight for term in run.reward.terms.values()],
         "use_cpu": on_cpu,
-        "bf16": choose_dtype(run) == torch.bfloat16,
+        "bf16": run.computes_in_bfloat16(loading.device_has_bfloat16()),
         "deepspeed": copy.deepcopy(run.strategy.deepspeed),
         # TRL loads the reference model with these.
-        "model_init_kwargs": loading_options(run, source) | reference,
+        "model_init_kwargs": loading.loading_options(run, source) | reference,
         # worker/tracking.py logs to W&B, and transformers would log everything a second time.
         "report_to": [name for name in run.reporters if name != "wandb"] or "none",
     }

@@ -197,10 +197,11 @@ class SharingTrainer(RecipeTrainer):
 
     def _complete(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
         other_engine = not self.engine.uses_trained_model or self.use_transformers_continuous_batching
-        if not self.generation_limit or other_engine or needs_own_loop(self.generation_config):
-            return super()._complete(prompt_ids, *arguments, **options)
-        with self.model_for_generation() as model:
-            return generate(model, prompt_ids, self.generation_config, self.micro_batch_limit), None, None
+        with self.engine.sampling(self):
+            if not self.generation_limit or other_engine or needs_own_loop(self.generation_config):
+                return super()._complete(prompt_ids, *arguments, **options)
+            with self.model_for_generation() as model:
+                return generate(model, prompt_ids, self.generation_config, self.micro_batch_limit), None, None
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         # TRL shuffles and cuts this next. We keep it whole: it is exactly one optimizer step's rows.

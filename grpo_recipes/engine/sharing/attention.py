@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
+from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
 from grpo_recipes.engine.sharing.tree import Branch, Tokens, Tree
 
@@ -53,13 +54,9 @@ AttentionInterface.register(_IMPLEMENTATION, _attention)
 @contextmanager
 def layout_attention(model: PreTrainedModel, onednn: bool = True) -> Iterator[None]:
     """Inside, the model takes `prompt_layout=`. Activation checkpointing needs the backward pass inside too."""
-    config = model.config
-    previous, config._attn_implementation = config._attn_implementation, _IMPLEMENTATION
-    try:
-        with sdpa_kernel(_KERNELS), onednn_products(model) if onednn else nullcontext():
-            yield
-    finally:
-        config._attn_implementation = previous
+    products = onednn_products(model) if onednn else nullcontext()
+    with replaced(model.config, "_attn_implementation", _IMPLEMENTATION), sdpa_kernel(_KERNELS), products:
+        yield
 
 
 class TreeLayout:
@@ -88,7 +85,7 @@ class _CausalBlock:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         query, key, value = (_select(states, self._nodes) for states in (query, key, value))
-        if query.is_cuda and query.dtype == torch.float32:
+        if value.is_cuda and value.dtype == torch.float32:
             # CUDA's only float32 kernel with linear memory needs as many key heads as query heads.
             key, value = (states.repeat_interleave(query.size(1) // key.size(1), 1) for states in (key, value))
         output = scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)

@@ -1,0 +1,32 @@
+"""Builds a run's trainer in this process, without the checks that would ask for a GPU."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from accelerate.state import AcceleratorState
+
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.host import temporary_environment
+from grpo_recipes.data.prompts import PromptRenderer
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.run.models import find_model
+from grpo_recipes.training.build import build_trainer
+from grpo_recipes.training.context import StageContext
+from tests.support import runs
+
+
+@contextmanager
+def trainer_for(*overrides, shares=True):
+    run = runs.compose("trainer.max_steps=2", "trainer.save_strategy=no", *overrides)
+    source, evaluator = find_model(run.model.id, None), SimpleNamespace(scorer=run.build_scorer())
+    context = StageContext(run, {"max_steps": run.trainer["max_steps"]}, None, evaluator, source, None, None)
+    renderer = PromptRenderer(context.tokenizer, run, "{tools}")
+    context.rows = [RenderedExample(row, renderer.render(row)) for row in run.load_examples().examples[:8]]
+    with temporary_environment():
+        AcceleratorState._reset_state(reset_partial_state=True)
+        try:
+            trainer = build_trainer(context)
+            trainer.micro_batch_limit = MicroBatchLimit(1024) if shares else None
+            yield trainer
+        finally:
+            AcceleratorState._reset_state(reset_partial_state=True)
