@@ -12,7 +12,6 @@ from grpo_recipes.data.prompts import PromptRenderer, tools_text
 from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.store.files import read_lines
 from tests.support import models, runs
-from tests.support.proxy import QuietHandler, serve
 
 # It reads the rows from standard input, and cannot import this package.
 PLAIN = """
@@ -93,27 +92,3 @@ def test_mistakes_write_nothing(finished, cli, tmp_path):
     assert "use float32" in cli("export", finished().path, tmp_path / "new", "dtype=int3", status=2)
     assert "Write: export RUN DEST" in cli("export", finished().path, status=2)
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
-
-
-def test_push_sends_every_file_to_a_private_repository(finished, cli, tmp_path, monkeypatch):
-    sent = {}
-
-    class Hub(QuietHandler):
-        def do_POST(self):
-            sent[self.path] = body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-            reply = {"url": f"{url}/team/toy", "commitUrl": f"{url}/team/toy/commit/0", "commitOid": "0"}
-            if "preupload" in self.path:
-                files = json.loads(body)["files"]
-                reply = {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]}
-            self.answer(200, json.dumps(reply).encode(), {})
-
-    url = f"http://127.0.0.1:{serve(Hub).server_port}"
-    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
-    monkeypatch.setenv("HF_TOKEN", "a-token-for-tests")
-    assert f"{url}/team/toy" in cli("export", finished().path, tmp_path / "model", "push=team/toy")
-    assert "private" in sent["/api/repos/create"]
-    lines = map(json.loads, sent["/api/models/team/toy/commit/main"].splitlines())
-    assert {line["value"]["path"] for line in lines if line["key"] == "file"} == {
-        file.name for file in (tmp_path / "model").iterdir()
-    }

@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.core.errors import InputError, ServiceError, first_line
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.reports.export.card import model_card
+from grpo_recipes.reports.export.hub import push_to_hub
 from grpo_recipes.reports.export.template import check_template, serving_template
 from grpo_recipes.reports.record import Record
 from grpo_recipes.run.models import ModelSource, find_model
@@ -34,7 +35,7 @@ def export_model(
             partial.rename(target)
     except OSError as error:
         raise InputError(f"{target} cannot be written ({first_line(error)}).") from error
-    return f"Exported to {target}" + (f" and {_push(target, push, private)}" if push else "")
+    return f"Exported to {target}" + (f" and {push_to_hub(target, push, private)}" if push else "")
 
 
 def _write(record: Record, source: ModelSource, target: Path, merge: bool, dtype: str | None) -> None:
@@ -69,18 +70,3 @@ def _full_model(record: Record, source: ModelSource, dtype: str | None) -> Any:
     from grpo_recipes.engine.loading import merged_model
 
     return merged_model(record.run, source).to(getattr(torch, dtype or "float32"))
-
-
-def _push(folder: Path, name: str, private: bool) -> str:
-    from huggingface_hub import HfApi
-
-    try:
-        api = HfApi()
-        address = api.create_repo(name, private=private, exist_ok=True)
-        api.upload_folder(repo_id=address.repo_id, folder_path=folder, commit_message="Add the trained model")
-    except Exception as error:  # The Hub's clients raise many unrelated types for the same few causes.
-        raise ServiceError(
-            f"push={name} failed ({first_line(error)}). The model is in {folder}. Check the name, set HF_TOKEN to a "
-            "token that may write, and upload it with `hf upload`."
-        ) from error
-    return str(address)
