@@ -15,7 +15,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-output_dir: runs/${now:%Y-%m-%d_%H-%M-%S}
+output_dir: runs/${new_run_name:}
 
 trainer:
   # A run is 100 steps long, unless you count epochs instead.

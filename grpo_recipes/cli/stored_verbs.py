@@ -1,6 +1,5 @@
 """`resume` and `eval`, which start from a run's stored settings and lay the command's on top."""
 
-import datetime
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from grpo_recipes.cli.command import Command, exit_status
-from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides
+from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides, new_run_name
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.launch.stored import Stored
 from grpo_recipes.run.compose import stored_run
@@ -72,7 +71,7 @@ def _result_of(folder: RunFolder, command: Command, ignore_groups: bool = False)
         if _key(text) == "eval.dataset":
             settings["eval"]["dataset"] = composed(text)["eval"]["dataset"]
             groups.append(text)
-    settings["output_dir"] = str(folder.path / "evals" / f"{datetime.datetime.now():%Y-%m-%d_%H-%M-%S}")
+    settings["output_dir"] = str(folder.path / "evals" / new_run_name())
     merged = _with_overrides(settings, [text for text in command.overrides if text not in groups])
     merged["model"] |= {"id": str(folder.path), "revision": None}
     merged["origin"]["overrides"] = [str(folder.path), *command.take("output_dir")[1].overrides]

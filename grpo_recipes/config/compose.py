@@ -1,7 +1,9 @@
 """Has Hydra compose the groups and the overrides, and words its errors."""
 
+import datetime
 import os
 import re
+import secrets
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +27,13 @@ from grpo_recipes.core.secrets import flatten
 _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+
+def new_run_name() -> str:
+    """The random part keeps apart runs that start in the same second, also on different machines."""
+    return f"{datetime.datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(3)}"
+
+
+OmegaConf.register_new_resolver("new_run_name", new_run_name, replace=True, use_cache=True)
 ConfigStore.instance().store(name="schema_defaults", node=defaults())
 OmegaConf.register_new_resolver("steps_unless_epochs", lambda steps, epochs: -1 if epochs else steps, replace=True)
 
