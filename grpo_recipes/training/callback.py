@@ -45,7 +45,7 @@ class StepCallback(TrainerCallback):
         self._before_first_step()
         for logs in state.log_history:
             self._remember(logs, state.max_steps)
-        self.guard_reason = guards.stop_reason(self._history, self._run.guards)
+        self.guard_reason = guards.stop_reason(self._history, self._run.guards, args.mask_truncated_completions)
         if self.guard_reason or state.global_step >= state.max_steps:
             raise NothingToTrain
         self._status.update(phase="training")
@@ -78,7 +78,7 @@ class StepCallback(TrainerCallback):
             return
         control.should_save = control.should_save or self._save_due or self.best_step() == state.global_step
         self._save_due = False
-        self.guard_reason = guards.stop_reason(self._history, self._run.guards)
+        self.guard_reason = guards.stop_reason(self._history, self._run.guards, args.mask_truncated_completions)
         self.interrupted_by = interruption()
         if self.guard_reason or self.interrupted_by:
             control.should_save = control.should_training_stop = True

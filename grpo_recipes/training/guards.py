@@ -10,8 +10,8 @@ from grpo_recipes.store.results import Metrics
 _FORMAT_ONLY_STEPS = 5
 
 
-def stop_reason(history: Sequence[Metrics], guards: Guards) -> str | None:
-    return _collapse(history, guards.collapse) or _no_signal(history, guards.no_signal)
+def stop_reason(history: Sequence[Metrics], guards: Guards, masks_truncated: bool = False) -> str | None:
+    return _collapse(history, guards.collapse) or _no_signal(history, guards.no_signal, masks_truncated)
 
 
 def format_only_warning(history: Sequence[Metrics], max_steps: int) -> str | None:
@@ -43,10 +43,16 @@ def _collapse(history: Sequence[Metrics], guard: CollapseGuard) -> str | None:
     )
 
 
-def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard) -> str | None:
+def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated: bool) -> str | None:
     stretch = _stretch(history, lambda step: not step["signal_rate"])
     if not guard.enabled or len(stretch) < guard.patience:
         return None
+    if masks_truncated and (cut := statistics.fmean(step["completions/clipped_ratio"] for step in stretch)) >= 0.5:
+        return (
+            f"no signal: for {len(stretch)} steps nothing was learned. {cut:.0%} of completions were cut off, and "
+            "trainer.mask_truncated_completions leaves those out. Raise trainer.max_completion_length, set "
+            "trainer.mask_truncated_completions=false, or set guards.no_signal.enabled=false."
+        )
     solved = all(step["full_match_rate"] == 1 for step in stretch)
     advice = (
         "Every answer is correct: train on harder rows"

@@ -138,6 +138,11 @@ class RecipeTrainer(GRPOTrainer):
         totals = (terms * self.reward_weights.to(terms.device)).nansum(1).view(-1, self.num_generations)
         unscored = terms.isnan().all(1).view_as(totals)
         differ = totals.masked_fill(unscored, -torch.inf).amax(1) > totals.masked_fill(unscored, torch.inf).amin(1)
+        if self.mask_truncated_completions:
+            # A group teaches nothing if TRL masks every completion in it that has a reward.
+            stops = (*self.eos_token_ids, self._tokenizer.pad_token_id)
+            ended = torch.tensor([ids[-1] in stops for ids in completion_ids_list], device=terms.device)
+            differ &= (self.accelerator.gather(ended).view_as(totals) & ~unscored).any(1)
         self._metrics["train"]["signal_rate"].append(differ.float().mean().item())
         return terms
 

@@ -1,5 +1,8 @@
+import pytest
+
 from grpo_recipes import compose
 from grpo_recipes.training.guards import format_only_warning, stop_reason
+from tests.support import runs
 
 DEFAULT, RECIPE = compose().guards, compose("experiment=sagemaker_xlam").guards
 
@@ -47,3 +50,13 @@ def test_full_format_with_nothing_correct_is_warned_of():
     assert "only the format" in format_only_warning(history(5, format_reward=1), 100)
     assert format_only_warning(history(4, format_reward=1), 100) is None
     assert format_only_warning(history(9, format_reward=1, match=0.1), 100) is None
+
+
+@pytest.mark.slow
+def test_a_run_whose_completions_are_all_masked_is_stopped_although_their_rewards_differ(toy):
+    never_ends = ["trainer.generation_kwargs={min_new_tokens:6}", "trainer.mask_truncated_completions=true"]
+    folder = runs.train(*toy, *never_ends, "guards.no_signal.patience=2", "eval.size=0", status="stopped")
+    metrics = folder.read_metrics()
+    assert [(line["grad_norm"], line["signal_rate"]) for line in metrics] == [(0, 0)] * 2
+    assert all(line["reward_std"] for line in metrics)
+    assert "100% of completions were cut off, and trainer.mask_truncated" in folder.read_state()["reason"]
