@@ -173,8 +173,8 @@ class Guards(Section):
 
 
 class Check(Section):
-    ignore: list[Literal["memory", "disk", "rewards"]] = Field(
-        [], description="Refusals that rest on an estimate or a sample, and should only warn."
+    ignore: list[Literal["memory", "disk", "rewards", "code"]] = Field(
+        [], description="Refusals that should only warn: of an estimate, a sample or edited code."
     )
 
 

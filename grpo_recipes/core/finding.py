@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
-    """`topic` marks a refusal that rests on an estimate or a sample, which `check.ignore` turns into a warning."""
+    """`topic` marks a refusal that may be mistaken, which `check.ignore` turns into a warning."""
 
     text: str
     refuses: bool = True

@@ -13,6 +13,7 @@ import yaml
 from grpo_recipes.backends import control
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.noise import captured_noise
+from grpo_recipes.launch.code_digests import code_digests
 from grpo_recipes.launch.describe import describe_plan
 from grpo_recipes.launch.plan import Plan, check_settings, make_plan
 from grpo_recipes.launch.resume import Start, find_start
@@ -142,6 +143,7 @@ def _initial_state(plan: Plan, start: Start) -> RunState:
         "model": plan.model.to_state(),
         "baseline": plan.baseline.to_state() if plan.baseline else None,
         "data": plan.data.summary(),
+        "code": code_digests(plan.run),
         "estimated_memory_bytes": round(plan.estimate.peak),
         "processes": plan.hardware.world_size,
         "distributed": None,

@@ -20,6 +20,7 @@ from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings
 from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate
 from grpo_recipes.launch.checks.resources import check_resources
+from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
@@ -90,6 +91,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     attempt, check = found.attempt, found.check
     run, hardware, batch = _from_settings(run, task, found)
     model = attempt(stored.model_for if stored and trains else _find_model, run)
+    check(check_code, run if trains and stored and stored.folder.has_progress() else None)
     baseline = None if trains else attempt(_find_baseline, run, model)
     config = attempt(_model_config, model, run)
     shape = attempt(model_shape, run, config)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.secrets import flatten
+from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
@@ -61,7 +62,7 @@ def find_start(plan: Plan, job_is_active: bool = False) -> Start:
     finished = state["status"] == "finished"
     if not (job_is_active or folder.has_progress()):
         # It never trained, so there is nothing to lose.
-        return Start(fresh=not folder.config.exists() or any(_changes(plan, folder)))
+        return Start(fresh=not folder.config.exists() or any(_changes(plan, folder)) or any(check_code(plan.run)))
     if changes := list(_changes(plan, folder)):
         refuse([f"output_dir={folder.path} holds a different run. Undo these changes, or use a new folder:", *changes])
     if job_is_active and plan.steps != state["max_steps"]:

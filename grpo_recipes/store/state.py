@@ -42,6 +42,7 @@ class StateChanges(TypedDict, total=False):
     resumed_from_step: int
     finished_stages: list[str]
     model_saved: bool
+    code: dict[str, str]
     versions: dict[str, str]
     processes: int
     device: str

@@ -26,7 +26,7 @@ def test_a_setting_that_refers_to_the_folder_means_the_same_one():
 
 @pytest.mark.slow
 def test_evaluations_of_one_run_get_a_folder_each(finished, cli, monkeypatch):
-    folders = []
+    path, folders = finished().path, []
 
     def launch(run, *_):
         folders.append(run.folder.path)
@@ -34,6 +34,6 @@ def test_evaluations_of_one_run_get_a_folder_each(finished, cli, monkeypatch):
 
     monkeypatch.setattr("grpo_recipes.launch.execute.launch", launch)
     for _ in range(3):
-        cli("eval", finished().path)
-    assert {folder.parent for folder in folders} == {finished().path / "evals"}
+        cli("eval", path)
+    assert {folder.parent for folder in folders} == {path / "evals"}
     assert len({folder.name[len("2026-01-01_00-00-00") :] for folder in folders}) == 3
