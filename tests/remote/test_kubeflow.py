@@ -9,7 +9,7 @@ import yaml
 from grpo_recipes.backends.kubeflow.job import TrainJob
 from tests.support import runs, tasks
 from tests.support.aws import BUCKET
-from tests.support.job_controller import run_job
+from tests.support.job_controller import JobController, run_job
 from tests.support.kubernetes import FORMS
 from tests.support.proxy import DROP, json_reply
 
@@ -17,12 +17,16 @@ DETACHED = ("backend=kubeflow", "backend.wait=false", "backend.poll_seconds=0.05
 TWO_NODES = (*DETACHED, "backend.gpus=0", *runs.ZERO3, "backend.processes=1", "backend.nodes=2")
 
 
-def test_from_a_workbench_everything_travels_on_the_pvc(cluster, cli, toy, folder, finished):
+def test_from_a_workbench_all_travels_on_the_pvc_and_a_lost_node_resumes(cluster, cli, toy, folder, finished):
     cluster.server.use_release("2.1")
-    cli(*toy, *TWO_NODES, f"backend.mount={cluster.pvc}")
+    cli(*toy, *TWO_NODES, f"backend.mount={cluster.pvc}", "backend.env.TOY_PAUSE=0.01", "backend.grace_seconds=5")
     assert not cluster.list("configmaps")
-    run_job(cluster)
+    with JobController(cluster, *cluster.list("trainjobs")) as job:
+        job.until(lambda: '"checkpoint": 3' in job.output)
+        job.lose_node(1)
+        job.finish()
     assert "The model improved" in cli("fetch", folder.path)
+    assert len(job.containers) == 3 and folder.read_state()["resumed_from_step"] >= 3
     runs.assert_same_run(folder, finished(*runs.ZERO3))
 
 
@@ -51,6 +55,23 @@ def test_without_storage_large_data_loads_in_the_pod_and_results_come_through_th
     for file in folder.results:
         assert file.read_text() == (on_pvc / file.name).read_text()
     assert f"{on_pvc.relative_to(cluster.pvc)}/model on the PVC" in cli("fetch", folder.path, status=2)
+
+
+def test_openshift_toucan_replays_on_red_hats_runtime(cluster, cli, tiny_models, shared_data, folder):
+    cluster.server.use_release("2.1")
+    image = "quay.io/opendatahub/odh-th06-cuda130-torch210-py312:odh-3.5-ea1"
+    runtime = cluster.add_runtime("training-hub", lambda text: re.sub(r'pytorch/pytorch:[^"]+', image, text))
+    recipe = ["experiment=openshift_toucan", *runtime, "backend.wait=false", f"backend.mount={cluster.pvc}"]
+    recipe += [f"model.id={tiny_models['qwen3']}", f"dataset.path={shared_data}/toucan/rows.jsonl"]
+    recipe += [f"output_dir={folder.path}", "dataset.train_size=4", "eval.size=2", "batch.prompts_per_step=2"]
+    recipe += ["trainer.max_steps=2", "trainer.max_completion_length=16", "prompt.max_tokens=1900"]
+    refusal = cli(*recipe, status=2)
+    assert "needs 2.11 or 2.13" in refusal and "backend.index_url" in refusal
+    cli(*recipe, "rollout=transformers", "backend.gpus=0", "backend.index_url=https://index.example/simple")
+    run_job(cluster)
+    cli("fetch", folder.path)
+    assert folder.read_state()["status"] == "finished" and (folder.model / "adapter_config.json").exists()
+    assert [("name_match_rate" in step) for step in folder.read_metrics()] == [True, True]
 
 
 @pytest.mark.parametrize("release", FORMS)
@@ -104,6 +125,7 @@ def test_the_job_has_the_clusters_form_and_keeps_the_webhooks_rules(cluster, cli
         ("backend.env.PET_NNODES=2", "Kubeflow sets it"),
         ("backend.tolerations=[{keey:gpu}]", "unknown field .*keey"),
         ("backend.patch_form=podTemplateOverrides", "patch_form=auto"),
+        ("backend.image=quay.io/modh/training:py312-cuda128-torch280", "has torch 2.8"),
         ("backend.memory=lots", "backend.memory"),
         ("backend.mount=/absent", "no such folder"),
         ("backend.context=absent", "No Kubernetes credentials"),
@@ -126,6 +148,17 @@ def test_a_runtime_that_would_not_run_our_command_is_refused(cluster, cli, toy, 
     cluster.add_runtime("suitable", str)
     unsuitable = cluster.add_runtime("unsuitable", lambda text: text.replace(old, new))
     assert "(there are: suitable)" in cli(*toy, *DETACHED, *unsuitable, status=2)
+
+
+def test_the_runtimes_image_is_judged_unless_another_is_named(cluster, cli, toy):
+    def with_image(image):
+        return lambda text: re.sub(r'pytorch/pytorch:[^"]+', image, text)
+
+    old = cluster.add_runtime("old", with_image("pytorch/pytorch:2.7.1-cuda12.8-cudnn9-runtime"))
+    assert "has torch 2.7, and a job needs 2.10" in cli(*toy, *DETACHED, *old, status=2)
+    red_hat = "backend.image=quay.io/opendatahub/odh-th-torch-cuda-py312:odh-stable"
+    output = cli(*toy, *DETACHED, *old, red_hat, status=2)
+    assert "Set backend.index_url" in output and "2.7" not in output
 
 
 def test_the_webhooks_objection_is_not_taken_for_a_missing_permission(cluster, cli, toy, monkeypatch):

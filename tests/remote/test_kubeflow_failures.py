@@ -36,7 +36,7 @@ def two_pods(cluster, cli, toy):
 def test_a_failure_ends_the_job_after_one_try_and_its_log_stays(cluster, cli, toy, folder):
     cli(*toy, *DETACHED, "backend.requirements=[absent-package]")
     assert len(run_job(cluster).containers) == 1
-    assert "pod 0 ended with status 1" in cli("status", folder.path, status=1)
+    assert "Failed: pod 0 ended with status 1: pip could not install" in cli("status", folder.path, status=1)
     assert "No matching distribution found for absent-package" in folder.read_log()
     assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in cluster.list("trainjobs")[0]["spec"]["trainer"]["env"]
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from grpo_recipes.backends.kubeflow.cluster import TRAINER_API, Cluster, Refusal, call, call_unless
 from grpo_recipes.backends.kubeflow.manifest import Manifest, node_resources, secret_reference
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
+from grpo_recipes.backends.remote.known_images import image_problems, index_problems
+from grpo_recipes.backends.remote.requirements import image_needs
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.run.run import Run
@@ -18,7 +20,7 @@ def check_cluster(cluster: Cluster, settings: KubeflowSettings, run: Run, disk_b
         )
     problems: list[str] = []
     for check in (
-        _runtime(cluster, settings),
+        _runtime(cluster, settings, run),
         _service_account(cluster, settings),
         _queue(cluster, settings),
         _pvc(cluster, settings, nodes, disk_bytes),
@@ -34,7 +36,7 @@ def check_cluster(cluster: Cluster, settings: KubeflowSettings, run: Run, disk_b
     refuse(problems)
 
 
-def _runtime(cluster: Cluster, settings: KubeflowSettings) -> Iterator[str]:
+def _runtime(cluster: Cluster, settings: KubeflowSettings, run: Run) -> Iterator[str]:
     if settings.runtime_kind == "TrainingRuntime":
         listed = call(cluster.custom.list_namespaced_custom_object, *TRAINER_API, cluster.namespace, "trainingruntimes")
     else:
@@ -46,12 +48,17 @@ def _runtime(cluster: Cluster, settings: KubeflowSettings) -> Iterator[str]:
             f"backend.runtime={settings.runtime}: no such {settings.runtime_kind} (there are: {names}). "
             "Name one of them, set backend.runtime_kind, or have Kubeflow's runtimes installed."
         )
-    elif not _trainer_container(runtimes[settings.runtime]):
+    elif not (container := _trainer_container(runtimes[settings.runtime])):
         names = ", ".join(name for name, spec in runtimes.items() if _trainer_container(spec)) or "none"
         yield (
             f"backend.runtime={settings.runtime} is not made for torchrun. Name a runtime with mlPolicy.torch "
             f"whose trainer is the job and container `node` (there are: {names})."
         )
+    else:
+        image = settings.image or container.get("image", "")
+        variables = [entry["name"] for entry in container.get("env", ())]
+        yield from image_problems(image, image_needs(run, settings.requirements))
+        yield from index_problems(image, [*variables, *settings.job_environment(reveal=False), *settings.secrets])
 
 
 def _trainer_container(runtime: Manifest) -> Manifest | None:

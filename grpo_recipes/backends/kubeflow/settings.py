@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from grpo_recipes.backends.remote.known_images import image_problems
 from grpo_recipes.backends.remote.launcher import RemoteBackend
+from grpo_recipes.backends.remote.requirements import image_needs
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
@@ -44,6 +46,7 @@ class KubeflowSettings(RemoteBackend):
         return Hardware(run.backend.processes or self.gpus or 1, run.backend.nodes, "GPU" if self.gpus else None)
 
     def _own_problems(self, run: Run) -> Iterator[str]:
+        yield from image_problems(self.image or "", image_needs(run, self.requirements))
         for name in {*self.env, *self.secrets, *self.plain_secrets}.intersection(_SET_BY_CONTROLLER):
             yield f"backend.env.{name}: Kubeflow sets it. Use backend.nodes and backend.processes."
         if self.gpus and (run.backend.processes or 0) > self.gpus:

@@ -16,7 +16,7 @@ from typing import Any
 import yaml
 
 from grpo_recipes.backends.remote.own_code import OwnCode
-from grpo_recipes.backends.remote.requirements import job_requirements
+from grpo_recipes.backends.remote.requirements import image_needs, job_requirements
 from grpo_recipes.core.example import answer_file
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import write_json, write_text
@@ -47,7 +47,7 @@ def lay_out_payload(
     _zip_package(root / "code/grpo_recipes.zip")
     text = job_requirements(run, [*node_requirements, *own.requirements, *requirements])
     write_text(root / "code/requirements.txt", text)
-    write_json(root / "code/job.json", job)
+    write_json(root / "code/job.json", {**job, "image_needs": image_needs(run, requirements)})
 
     sent, state = RunFolder(root / "train"), run.folder.read_state()
     for role, model in (("model", state["model"]), ("baseline", state["baseline"])):

@@ -4,8 +4,10 @@ import importlib.metadata
 import re
 from collections.abc import Iterable
 
+from grpo_recipes.backends.remote.scripts.check_image import Needs
 from grpo_recipes.config.compose import CONF
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.triton import settings_that_need_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
 
@@ -27,6 +29,13 @@ def job_requirements(run: Run, more: Iterable[str]) -> str:
     # A later line for the same package wins, so that a person can replace a pin.
     chosen = {name: pins[name] for name in names if name not in _NOT_FOR_JOBS} | {_name(line): line for line in more}
     return "".join(f"{line}\n" for line in chosen.values())
+
+
+def image_needs(run: Run, more: Iterable[str]) -> Needs:
+    engine = engine_of(run)
+    # A person who names another release of the engine has chosen it for their image.
+    is_replaced = {*map(_name, engine.requirements)} & {*map(_name, more)}
+    return Needs(() if is_replaced else engine.torch_versions, settings_that_need_triton(run))
 
 
 def _name(requirement: str) -> str:

@@ -2,24 +2,11 @@
 # A remote job's first process. It runs its arguments, which install the requirements and start torchrun.
 set -eu
 scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export GRPO_RECIPES_SCRATCH=$scratch
 
+python3 "$(dirname "$0")/check_image.py" "$scratch"
 # pip then fails rather than replace the torch, CUDA or NCCL that the image was built with.
-python3 - >"$scratch/image.txt" <<'PYTHON'
-import importlib.metadata
-import re
-import sys
-
-if sys.version_info < (3, 11):
-    sys.exit("The image's Python is older than 3.11. Set backend.image to a newer one.")
-kept = {}
-for package in importlib.metadata.distributions():
-    name = (package.metadata["Name"] or "").lower().replace("_", "-")
-    if re.fullmatch(r"torch(vision|audio)?|(pytorch-)?triton|(nvidia|cuda)-.*", name):
-        kept.setdefault(name, package.version)
-if "torch" not in kept:
-    sys.exit("The image has no torch. Set backend.image to a PyTorch image.")
-print("\n".join(f"{name}=={version}" for name, version in kept.items()))
-PYTHON
 export PIP_CONSTRAINT="$scratch/image.txt${PIP_CONSTRAINT:+ $PIP_CONSTRAINT}"
 
 # DeepSpeed looks for nvcc even when it compiles nothing, and runtime images have none.
