@@ -106,7 +106,7 @@ def _held_out(trainer: SharingTrainer, context: StageContext) -> dict[str, float
 
 def _go_back_to(step: int | None, trainer: SharingTrainer, folder: RunFolder, status: Status) -> int | None:
     if step and step != trainer.state.global_step:
-        if not all(ranks.gather(checkpoints.is_sealed(checkpoints.at_step(folder.checkpoints, step)))):
+        if not any(ranks.gather(checkpoints.is_sealed(checkpoints.at_step(folder.checkpoints, step)))):
             status.warn(f"the checkpoint of the best step, {step}, is lost, so the model is that of the last step.")
             return None
         trainer.load_weights(step)

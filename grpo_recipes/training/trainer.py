@@ -24,7 +24,7 @@ from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs
 from grpo_recipes.engine.sharing.micro_batches import aligned_micro_batches, take_rows, training_micro_batches
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.store import checkpoints
-from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.training.checkpointing import seal_and_prune
 
 # TRL divides these losses by a micro-batch's rows, and those by the step's tokens. Others depend on the cut.
 _MEAN_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")
@@ -102,13 +102,7 @@ class RecipeTrainer(GRPOTrainer):
         if any(ranks.gather(checkpoints.is_sealed(checkpoint))):
             return
         super()._save_checkpoint(model, trial)
-        if ranks.rank() == 0:
-            RunFolder(root.parent).copy_history(checkpoint)
-        ranks.barrier()
-        listings = ranks.gather(checkpoints.list_files(checkpoint) if ranks.leads_node() else {})
-        if ranks.keeps_disk():
-            checkpoints.seal(checkpoint, listings)
-            checkpoints.keep_newest(root, self._checkpoints_kept, also=self.best_step())
+        seal_and_prune(root, step, self._checkpoints_kept, self.best_step())
         self.on_sealed(step)
         ranks.barrier()
 

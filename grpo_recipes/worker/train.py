@@ -105,7 +105,7 @@ def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outc
     trained = _source_in(result, context.source)
     answers = context.answer("evaluating after training", trained) if context.evaluator.rows else []
     outcome = Outcome(answers, seconds, context.best_step)
-    if not is_final and ranks.keeps_disk():
+    if not is_final and ranks.rank() == 0:
         write_json(result / _OUTCOME, asdict(outcome))
         checkpoints.seal(result, [checkpoints.list_files(result)])
     ranks.barrier()

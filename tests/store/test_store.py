@@ -24,9 +24,47 @@ def test_the_newest_whole_checkpoint_is_verified_and_not_assumed(tmp_path):
     save(tmp_path, 13, sealed=False)
     (save(tmp_path, 14) / "shards/rank1.pt").write_bytes(b"WEIGHTS")
     assert checkpoints.whole_steps(tmp_path) == {9, 10}
-    checkpoints.keep_only(tmp_path, {9, 10})
-    checkpoints.keep_newest(tmp_path, 1)
-    assert list(tmp_path.iterdir()) == [whole]
+    causes = [checkpoints.damage(checkpoints.at_step(tmp_path, step)) for step in (11, 12, 13)]
+    assert causes[:2] == ["shards/rank1.pt is missing", "shards/rank1.pt has changed"] and "no manifest" in causes[2]
+    kept = [checkpoints.set_aside(tmp_path, step) for step in (11, 12, 13, 14)]
+    checkpoints.delete(tmp_path, checkpoints.replaced_steps(tmp_path, 1, uploading=()))
+    assert list(tmp_path.glob("checkpoint-*")) == [whole]
+    save(tmp_path, 14)
+    assert checkpoints.set_aside(tmp_path, 14) not in kept and (kept[3] / "shards/rank1.pt").read_bytes() == b"WEIGHTS"
+
+
+def test_sagemakers_markers_are_no_part_of_a_checkpoint(tmp_path):
+    folder = save(tmp_path, 1, sealed=False)
+    markers = [folder / f"shards/rank1.pt.sagemaker-{state}" for state in ("uploading", "uploaded", "ignore")]
+    for marker in markers:
+        marker.touch()
+    listed = checkpoints.list_files(folder)
+    assert list(listed) == ["shards/rank1.pt"]
+    # The first release did list them.
+    checkpoints.seal(folder, [listed, {"shards/rank1.pt.sagemaker-uploading": "0" * 16}])
+    markers[0].unlink()
+    assert checkpoints.is_whole(folder)
+
+
+@pytest.mark.parametrize(("uploading", "replaced"), [(None, [1, 2]), (4, [1, 2]), (3, [1]), (2, []), (1, [])])
+def test_a_checkpoint_stays_until_a_newer_one_has_reached_s3(tmp_path, uploading, replaced):
+    for step in (1, 2, 3, 4):
+        marker = save(tmp_path, step) / "shards/rank1.pt.sagemaker-uploading"
+        marker.touch()
+        if step != uploading:
+            marker.with_suffix(".sagemaker-uploaded").touch()
+    assert checkpoints.replaced_steps(tmp_path, 2, checkpoints.uploading_steps(tmp_path)) == replaced
+    assert checkpoints.replaced_steps(tmp_path, None, ()) == []
+
+
+def test_a_stages_result_needs_its_tokenizer_and_not_its_readme(tmp_path):
+    for name in ("README.md", "tokenizer.json", "model.safetensors"):
+        (tmp_path / name).write_text(name)
+    checkpoints.seal(tmp_path, [checkpoints.list_files(tmp_path)])
+    (tmp_path / "README.md").unlink()
+    assert checkpoints.is_whole(tmp_path)
+    (tmp_path / "tokenizer.json").unlink()
+    assert not checkpoints.is_whole(tmp_path)
 
 
 def test_a_checkpoint_is_whole_only_with_the_files_of_every_node(tmp_path):
