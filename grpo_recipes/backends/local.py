@@ -1,6 +1,7 @@
 """Runs the workers on this machine, under torchrun."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -16,10 +17,12 @@ from typing import IO, Annotated
 import psutil
 from pydantic import Field
 
+from grpo_recipes.core.cuda import gpu_required
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.core.host import import_path, usable_cores
 from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.signals import handled_by
 from grpo_recipes.reports.progress import Progress
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.lock import held_locks
@@ -30,6 +33,7 @@ _CPU_ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     "THP_MEM_ALLOC_ENABLE": "1",
 }
+_DEVICES = Path("/dev")
 
 
 class Local:
@@ -42,6 +46,9 @@ class Local:
         if run.backend.nodes != 1:
             raise InputError(f"backend.nodes={run.backend.nodes}: the local backend has one machine. Set it to 1.")
         gpus = torch.cuda.device_count()
+        if gpus or _is_given_gpus(torch.version.cuda is not None):
+            with gpu_required("set CUDA_VISIBLE_DEVICES to an empty value to train on the CPU"):
+                torch.cuda.get_device_properties(0)
         processes = run.backend.processes or gpus or 1
         if 0 < gpus < processes:
             raise InputError(f"backend.processes={processes}: this machine has {gpus} GPUs. Set it to {gpus} or less.")
@@ -101,6 +108,13 @@ class Local:
         ]
 
 
+def _is_given_gpus(torch_has_cuda: bool) -> bool:
+    """Whatever torch makes of them. A torch without CUDA is taken as a choice, unless GPUs are named."""
+    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return bool(re.match(r"\d|GPU-|MIG-", named))
+    return torch_has_cuda and any(_DEVICES.glob("nvidia[0-9]*"))
+
+
 def _host_memory() -> int:
     """A container's limit may be far below the machine's memory."""
     total = psutil.virtual_memory().total
@@ -151,16 +165,7 @@ def _forward_signals(torchrun: subprocess.Popen[bytes]) -> Iterator[list[signal.
             torchrun.kill()
         received.append(signal.Signals(number))
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if on_main_thread else ()
     # An ignored SIGHUP is nohup's doing, and stays ignored.
-    previous = {
-        number: signal.signal(number, handle)
-        for number in numbers
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    }
-    try:
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    with handled_by(handle, signal.SIGINT, signal.SIGTERM, *hangup):
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -3,13 +3,28 @@
 import os
 import signal
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 
 _received: list[str] = []
 
 
 class Interrupted(Exception):
     pass
+
+
+@contextmanager
+def handled_by(handler: Callable[[int, FrameType | None], object], *numbers: int) -> Iterator[None]:
+    """Off the main thread, where Python allows no handlers, this does nothing."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if on_main_thread}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def exit_with_launcher() -> None:

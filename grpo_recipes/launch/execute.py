@@ -146,6 +146,7 @@ def _initial_state(plan: Plan, start: Start) -> RunState:
         "code": code_digests(plan.run),
         "estimated_memory_bytes": round(plan.estimate.peak),
         "processes": plan.hardware.world_size,
+        "planned_gpu": plan.hardware.gpu,
         "distributed": None,
         "share_prompts": None,
         "job": None,

@@ -45,6 +45,7 @@ class StateChanges(TypedDict, total=False):
     code: dict[str, str]
     versions: dict[str, str]
     processes: int
+    planned_gpu: str | None
     device: str
     dtype: str
     distributed: Literal["none", "ddp", "zero3"] | None

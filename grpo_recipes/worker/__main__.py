@@ -18,7 +18,7 @@ def main(folder: RunFolder) -> None:
         from grpo_recipes.worker.process import process_group, work
 
         run = Run.from_folder(folder)
-        with process_group(run, folder.read_state()["task"]):
+        with process_group(run, folder.read_state()):
             work(run)
 
 

@@ -12,19 +12,24 @@ import torch
 
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core import ranks
+from grpo_recipes.core.cuda import gpu_required
 from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
-from grpo_recipes.store.state import Task
+from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.versions import installed_versions
 from grpo_recipes.worker.tracking import tracking
 
 
 @contextmanager
-def process_group(run: Run, task: Task) -> Iterator[None]:
+def process_group(run: Run, state: RunState) -> Iterator[None]:
     gc.disable()  # Until `work` has imported the libraries.
-    zero3 = task == "train" and run.strategy.deepspeed is not None
+    if state.get("planned_gpu"):
+        with gpu_required("an image that has one, and check that the job gets a GPU for each process"):
+            # A kernel must run, since torch also lists a GPU that it has no code for.
+            torch.ones(1, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}").add(1).item()
+    zero3 = state["task"] == "train" and run.strategy.deepspeed is not None
     join_ranks(zero3, datetime.timedelta(seconds=run.trainer.get("ddp_timeout", 1800)))
     yield
     ranks.barrier()

@@ -69,7 +69,7 @@ def _work(node: Node) -> None:
     sent = RunFolder(node.inputs / "train")
     run = Run.from_folder(sent).model_copy(update={"output_dir": str(node.folder.path)})
     state = sent.read_state()
-    with process_group(run, state["task"]):
+    with process_group(run, state):
         if ranks.leads_node():
             node.receive()
         ranks.barrier()

@@ -4,6 +4,7 @@ set -eu
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export GRPO_RECIPES_SCRATCH=$scratch
+source "$(dirname "$0")/cuda_compat.sh"
 
 python3 "$(dirname "$0")/check_image.py" "$scratch"
 # pip then fails rather than replace the torch, CUDA or NCCL that the image was built with.
