@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from grpo_recipes.backends.base import backend_of
+from grpo_recipes.backends.job import SUBMITTING
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.compose import stored_run
@@ -57,11 +58,16 @@ def stop(folder: RunFolder) -> None:
     refresh(folder)
     if not folder.is_unfinished():
         return
-    if folder.read_job():
-        tracker_of(folder).job.stop()
-    else:
+    if not folder.read_job():
         terminate_holder(folder.path)
     print("The run saves and stops. Ctrl-C ends only the wait for that.", file=sys.stderr, flush=True)
+    while holder(folder.path) and (not folder.read_job() or folder.read_state()["phase"] == SUBMITTING):
+        time.sleep(_POLL_SECONDS)
+    if folder.read_job():
+        tracker_of(folder).job.stop()
+    elif folder.is_unfinished():
+        # The signal ended a launcher that was not listening for it.
+        folder.update_state(status="stopped", reason="interrupted by SIGTERM", phase=None)
     _wait(folder, lambda: None)
 
 

@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol
 
 # What a backend keeps in run.json to find its job again.
 Record = dict[str, Any]
+# The phase in which a job may be recorded and not exist yet.
+SUBMITTING = "submitting the job"
 
 
 @dataclass(frozen=True)

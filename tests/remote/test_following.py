@@ -4,13 +4,17 @@ import io
 import json
 import signal
 import tarfile
+import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from grpo_recipes.backends import control
 from grpo_recipes.store.events import marker
 from tests.support import runs
 from tests.support.aws import ON_SAGEMAKER, aws_error
-from tests.support.proxy import DROP
+from tests.support.proxy import DROP, json_reply
 
 
 @pytest.fixture
@@ -79,6 +83,7 @@ def test_a_time_limit_is_named(aws, cli, folder, event):
     assert "backend.max_hours ran out" in cli("status", folder.path, status=3)
 
 
+@pytest.mark.slow
 def test_ctrl_c_detaches_and_says_how_to_stop(aws, cli, toy, folder, steps):
     aws.log(steps(1))
     with runs.start_command(*toy, *ON_SAGEMAKER) as follower:
@@ -102,3 +107,24 @@ def test_an_archive_writes_nothing_outside_the_model_folder(aws, cli, folder, ev
     aws.end("Completed")
     cli("fetch", folder.path, status=0 if name.startswith("link") else 2)
     assert not (folder.path / "escaped").exists() and not (folder.model / "link").is_symlink()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("held", ["PUT /", "CreateTrainingJob"], ids=["upload", "request"])
+def test_a_stop_while_the_job_is_submitted_is_a_stop_and_leaves_no_job_running(aws, cli, toy, folder, held):
+    released = threading.Event()
+
+    def hold(request):
+        released.wait()
+        return aws.create(request) if held == "CreateTrainingJob" else request.forward()
+
+    aws.on(held, hold, times=1)
+    aws.on("StopTrainingJob", lambda request: aws.end("Stopped") or json_reply({}))
+    with runs.start_command(*toy, *ON_SAGEMAKER) as launcher, pytest.MonkeyPatch.context() as patch:
+        runs.wait_until(lambda: aws.sent(held), launcher)
+        # The request is answered only once `stop` has begun to wait.
+        patch.setattr(control, "time", SimpleNamespace(sleep=lambda _: released.set() or time.sleep(0.05)))
+        assert "Stopped: interrupted" in cli("stop", folder.path)
+        output = launcher.stdout.read()
+    assert launcher.returncode == 3 and "Traceback" not in output
+    assert len(aws.jobs) == len(aws.sent("StopTrainingJob")) == (held == "CreateTrainingJob")

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shlex
+import signal
 import sys
 import tempfile
 from abc import abstractmethod
@@ -15,12 +16,13 @@ from typing import Annotated
 from pydantic import Field
 
 from grpo_recipes.backends.base import Backend
-from grpo_recipes.backends.job import Job, Record
+from grpo_recipes.backends.job import SUBMITTING, Job, Record
 from grpo_recipes.backends.remote.submission import Submission, node_command, run_slug
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.signals import handled_by
 from grpo_recipes.run.run import Run
 
 
@@ -65,21 +67,29 @@ class RemoteBackend(Backend):
         folder, token = run.folder, secrets.token_hex(3)
         remote_folder = folder.read_state()["remote_folder"] or f"{run_slug(run)}-{token}"
         try:
-            with tempfile.TemporaryDirectory() as scratch:
+            # `stop` sends SIGTERM while there is no job yet, and that ends the upload as Ctrl-C does.
+            with handled_by(signal.default_int_handler, signal.SIGTERM), tempfile.TemporaryDirectory() as scratch:
+                folder.update_state(phase=SUBMITTING)
                 job = self.hardware(run), self.job_environment(reveal=True), token, remote_folder
                 self.submit(Submission(run, *job, Path(scratch), self.requirements, self.files))
             if not folder.read_job():
                 raise InputError(f"{run.backend.target}.submit recorded no job. It must call submission.record.")
+        except KeyboardInterrupt:
+            if folder.read_job():
+                raise
+            folder.update_state(status="stopped", reason="interrupted before its job was created", phase=None)
+            return
         except Exception as error:
             # Only a refusal shows that a recorded job does not exist. Otherwise the next command finds out.
             if isinstance(error, InputError) or not folder.read_job():
                 reason = redact(f"not submitted: {error}")
                 folder.update_state(status="failed", reason=reason, phase=None, job=None)
             raise
+        folder.update_state(phase="starting")
         print(f"Submitted {folder.read_job()['where']}", flush=True)
 
     def follow(self, run: Run) -> None:
-        if self.wait:
+        if self.wait and run.folder.read_job():
             Tracker(run.folder, self.job(run.folder.read_job()), self.poll_seconds).follow()
 
     def job_environment(self, reveal: bool) -> dict[str, str]:
