@@ -96,8 +96,8 @@ def _init(run: Run, mode: str) -> Any:
         job_type=state["task"],
         config=settings | choices,
         allow_val_change=True,
-        # The console may hold what a library printed of a secret.
-        settings=wandb.Settings(mode=mode, console="off", disable_git=True, **_TIMEOUTS),
+        # The console may hold what a library printed of a secret. On SageMaker, W&B would replace our id and group.
+        settings=wandb.Settings(mode=mode, console="off", disable_git=True, sagemaker_disable=True, **_TIMEOUTS),
     )
     # W&B's own step may not go back, and ours does when a run resumes from a checkpoint.
     tracked.define_metric("*", step_metric="step")

@@ -126,7 +126,8 @@ def test_3b_fits_eight_a100s_and_not_one(cli, xlam):
     assert "each A100 has 40.0 GB. It would fit with strategy=lora." in refusal
     assert "LoRA" in cli(*recipe, "backend.processes=1", "strategy=lora")
     assert "Warning: The run needs about" in cli(*recipe, "backend.processes=1", "check.ignore=[memory]")
-    assert "GB of disk" in cli(*recipe, "backend.volume_gb=50", status=2)
+    assert "Disk" in cli(*recipe, "backend.volume_gb=50")  # The instance has its own disk, and gets no volume.
+    assert "GB of disk" in cli(*recipe, "backend.instance_type=ml.m5.24xlarge", "backend.volume_gb=50", status=2)
 
 
 def test_the_cpu_experiments_pass(cli, xlam):

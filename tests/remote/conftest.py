@@ -1,15 +1,19 @@
+import functools
 import itertools
 import logging
 import os
 import urllib.request
 
 import pytest
+from botocore.loaders import create_loader
 
 from tests.support import runs
 from tests.support.aws import Aws
 from tests.support.kubernetes import ApiServer, Namespace
 
 _numbers = itertools.count()
+# Each session would parse the services' models again.
+_shared_loader = functools.cache(create_loader)
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +25,7 @@ def no_accounts(monkeypatch, tmp_path):
         if name.startswith(("AWS_", "KUBERNETES_", "SAGEMAKER_")) and not name.endswith(("_FILE", "_DISABLED")):
             monkeypatch.delenv(name)
     monkeypatch.delenv("AWS_WEB_IDENTITY_TOKEN_FILE", raising=False)
+    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
     monkeypatch.setattr("grpo_recipes.backends.kubeflow.cluster.PAUSES", (0.01,) * 3)
 

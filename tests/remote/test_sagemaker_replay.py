@@ -1,5 +1,6 @@
 """What was uploaded really runs, through the request's own entry point."""
 
+import base64
 import json
 import re
 import signal
@@ -8,12 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from grpo_recipes.store import s3
-from tests.support import runs
+from grpo_recipes.store.folder import RunFolder
+from tests.runs.test_wandb import logged
+from tests.support import models, runs
 from tests.support.aws import ON_SAGEMAKER, Replay
+from tests.support.proxy import QuietHandler, serve
 from tests.support.runs import ZERO3, assert_same_run
 
 # SageMaker's ports are fixed, so these run one after another.
-pytestmark = pytest.mark.xdist_group("sagemaker")
+pytestmark = [pytest.mark.xdist_group("sagemaker"), pytest.mark.slow]
 ON_CPUS = (*ON_SAGEMAKER, "backend.instance_type=ml.m5.xlarge", "backend.wait=false")
 
 
@@ -57,6 +61,10 @@ def test_two_nodes_resume_from_the_newest_checkpoint_that_has_every_shard(aws, c
     Replay(aws, tmp_path / "job").finish()
     cli("fetch", folder.path)
     assert folder.read_state()["resumed_from_step"] == 3
+    assert any(f"{shard.partition('/')[2]} is missing" in text for text in folder.read_state()["warnings"])
+    stored = set(s3.names(aws.s3, uri))
+    assert f"set-aside/{shard.replace('rank_1', 'rank_0')}" in stored
+    assert {"checkpoint-9/manifest.json", "checkpoint-12/manifest.json"} <= stored
     assert_same_run(folder, finished(*ZERO3))
 
 
@@ -72,7 +80,10 @@ def test_a_killed_job_resumes_and_a_stopped_one_saves_for_the_next_job(aws, cli,
     with ThreadPoolExecutor() as pool:
         stopping = pool.submit(cli, "stop", folder.path)
         runs.wait_until(lambda: aws.sent("StopTrainingJob"))
+        replay.syncs[0].stalled = True
         replay.nodes[0].signal(signal.SIGTERM)
+        runs.wait_until(lambda: replay.nodes[0].has_said("checkpoint files to reach S3"))
+        replay.syncs[0].stalled = False
         replay.finish("Stopped", exit_status=143)
         assert "Stopped: interrupted by SIGTERM" in stopping.result()
     saved = folder.read_state()["checkpoint"]
@@ -95,3 +106,60 @@ def test_a_secret_that_the_job_cannot_read_fails_it_with_the_fix(aws, cli, toy, 
     replay.finish("Failed", exit_status=1)
     assert "GetSecretValue" in (replay.disks["algo-1"] / "output/failure").read_text()
     assert "Failed: backend.secrets.TOY_TOKEN: the job cannot read toy" in cli("status", folder.path, status=1)
+
+
+def test_the_headline_command_trains_where_it_has_the_devices_that_it_asked_for(aws, cli, shared_data, tmp_path):
+    """With a tiny SmolLM3 on two CPU ranks, since the job of a GPU instance refuses to run here."""
+    folder = RunFolder(tmp_path / "run")
+    small = [f"model.id={models.write_model(tmp_path / 'model', 'smollm3')}", f"output_dir={folder.path}"]
+    small += [f"dataset.path={shared_data}/xlam/first_1200.jsonl", "dataset.train_size=4", "eval.size=2"]
+    small += ["trainer.max_steps=2", "trainer.max_completion_length=4", "batch.prompts_per_step=1", "trainer.bf16=true"]
+    cli("model=smollm3", "strategy=zero3", *ON_CPUS, "backend.processes=2", *small)
+    Replay(aws, tmp_path / "job").finish()
+    cli("fetch", folder.path)
+    state = folder.read_state()
+    assert (state["status"], state["distributed"], state["dtype"]) == ("finished", "zero3", "bfloat16")
+    assert len(folder.read_metrics()) == 2 and runs.weights(folder)
+
+
+def test_a_job_on_a_gpu_instance_fails_rather_than_train_on_the_cpu(aws, cli, toy, folder, tmp_path):
+    cli(*toy, *ON_CPUS, "backend.instance_type=ml.g5.xlarge")
+    Replay(aws, tmp_path / "job", CUDA_VISIBLE_DEVICES="").finish("Failed", exit_status=1)
+    assert "Failed: The run was given GPUs" in cli("status", folder.path, status=1)
+    assert not folder.read_metrics()
+
+
+def test_episodes_train_with_a_plain_secret_the_large_disk_and_our_wandb_run(aws, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:open-sesame@db")
+    folder = RunFolder(tmp_path / "run")
+    settings = [f"model.id={models.write_caller(tmp_path / 'model')}", f"output_dir={folder.path}"]
+    settings += ["experiment=toy_episodes", "trainer.max_steps=2", "eval.size=2", "wandb.mode=offline"]
+    settings += ["wandb.group=mine", "reward.terms.job._target_=toy_job.is_set_up"]
+    cli(*settings, *ON_CPUS, "backend.plain_secrets=[DATABASE_URL]")
+    replay = Replay(aws, tmp_path / "job")
+    replay.finish()
+    cli("fetch", folder.path)
+    assert all(step["rewards/job/mean"] == 1 and step["tools/look/calls"] for step in folder.read_metrics())
+    assert len(folder.read_metrics()) == 2 and "open-sesame" not in replay.nodes[0].output
+    (log,) = logged(folder)
+    assert (log.run.run_id, log.run.run_group) == (folder.read_state()["wandb_id"], "mine")
+    assert "current_host" not in log.config
+
+
+def test_pip_gets_the_password_of_its_index_and_the_log_does_not(aws, cli, toy, folder, tmp_path, monkeypatch):
+    logins = []
+
+    class Index(QuietHandler):
+        def do_GET(self):
+            logins.append(self.headers["Authorization"])
+            self.answer(404, b"", {})
+
+    index = serve(Index)
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://me:open-sesame@127.0.0.1:{index.server_port}/simple")
+    cli(*toy, *ON_CPUS, "backend.plain_secrets=[PIP_INDEX_URL]", "backend.requirements=[absent-package]")
+    replay = Replay(aws, tmp_path / "job", PIP_NO_INDEX="0")
+    replay.finish("Failed", exit_status=1)
+    index.shutdown()
+    assert f"Basic {base64.b64encode(b'me:open-sesame').decode()}" in logins
+    assert "open-sesame" not in replay.nodes[0].output
+    assert "pip could not install" in cli("status", folder.path, status=1)

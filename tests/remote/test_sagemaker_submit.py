@@ -1,33 +1,19 @@
 import json
 import re
+from contextlib import suppress
 
 import pytest
-from botocore.session import Session
 
+from grpo_recipes import InputError
+from grpo_recipes.backends.sagemaker.instances import has_local_disk, instance_hardware
+from grpo_recipes.core.hardware import GB
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.store import s3
-from tests.support.aws import BUCKET, ON_SAGEMAKER, REGION, ROLE, aws_error
+from tests.support.aws import BUCKET, ON_SAGEMAKER, REGION, ROLE, aws_error, ec2_instance_types, request_shape
 from tests.support.proxy import DROP
 
 DETACHED = (*ON_SAGEMAKER, "backend.wait=false")
 TOKEN = "a-token-for-tests"
-
-
-def assert_within_limits(value, shape):
-    """botocore knows AWS's lengths and patterns, and checks few of them."""
-    limits = shape.metadata
-    if shape.type_name != "boolean" and shape.type_name != "structure":
-        size = value if isinstance(value, int) else len(value)
-        assert limits.get("min", 0) <= size <= limits.get("max", size), shape.name
-    if shape.type_name == "string":
-        assert value in limits.get("enum", [value]), shape.name
-        assert "\\p{" in (pattern := limits.get("pattern", ".*")) or re.fullmatch(pattern, value), shape.name
-    elif shape.type_name == "list":
-        for item in value:
-            assert_within_limits(item, shape.member)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            assert_within_limits(item, shape.value if shape.type_name == "map" else shape.members[key])
 
 
 def uploads(aws):
@@ -49,7 +35,7 @@ def test_the_headline_command_creates_the_recipes_job(aws, cli, shared_data, dow
     assert job["ResourceConfig"] == {"InstanceType": "ml.p4d.24xlarge", "InstanceCount": 1, "VolumeSizeInGB": 200}
     assert (job["StoppingCondition"], job["Environment"]["NCCL_DEBUG"]) == ({"MaxRuntimeInSeconds": 21600}, "WARN")
     assert job["AlgorithmSpecification"]["TrainingImage"].endswith("pytorch-training:2.10.0-gpu-py313")
-    assert_within_limits(job, Session().get_service_model("sagemaker").operation_model("CreateTrainingJob").input_shape)
+    assert not [request for request in aws.requests if b"SimulatePrincipalPolicy" in request.body[:200]]
     files = {name.partition("/input/")[2]: text for name, text in uploads(aws).items()}
     assert json.loads(files["sm_drivers/distributed.json"])["process_count_per_node"] == 8
     assert "stage: 3" in files["train/config.yaml"] and "deepspeed==" in files["code/requirements.txt"]
@@ -85,13 +71,50 @@ def test_a_dry_run_needs_no_account_and_writes_nothing(cli, tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-def test_the_role_and_the_bucket_are_found_as_the_sdk_finds_them(aws, cli, toy, tmp_path, monkeypatch):
-    config = {"SchemaVersion": "1.0", "SageMaker": {"TrainingJob": {"RoleArn": ROLE}}}
-    (tmp_path / "sdk.yaml").write_text(json.dumps(config))
-    monkeypatch.setenv("SAGEMAKER_USER_CONFIG_OVERRIDE", str(tmp_path / "sdk.yaml"))
-    cli(*toy, "backend=sagemaker", "backend.wait=false")
-    assert aws.jobs[0]["RoleArn"] == ROLE
+@pytest.fixture
+def sdk_config(tmp_path, monkeypatch):
+    def write(**job):
+        (tmp_path / "sdk.yaml").write_text(json.dumps({"SchemaVersion": "1.0", "SageMaker": {"TrainingJob": job}}))
+        monkeypatch.setenv("SAGEMAKER_USER_CONFIG_OVERRIDE", str(tmp_path / "sdk.yaml"))
+
+    return write
+
+
+def test_the_sdks_config_file_and_default_bucket_apply_beside_our_settings(aws, cli, toy, sdk_config):
+    same = {"RoleArn": ROLE, "EnableInterContainerTrafficEncryption": True}
+    same["VpcConfig"] = {"Subnets": ["subnet-1"], "SecurityGroupIds": ["sg-1"]}
+    tags = [{"Key": "cost", "Value": "lab"}, {"Key": "team", "Value": "other"}]
+    sdk_config(**same, Tags=tags, Environment={"NO_PROXY": "corp", "NCCL_DEBUG": "INFO"})
+    cli(*toy, "backend=sagemaker", "backend.wait=false", "backend.tags.team=tools")
+    (job,) = aws.jobs
+    assert {key: job.get(key) for key in same} == same
+    assert {tag["Key"]: tag["Value"] for tag in job["Tags"]} == {"cost": "lab", "team": "tools"}
+    assert (job["Environment"]["NO_PROXY"], job["Environment"]["NCCL_DEBUG"]) == ("corp", "WARN")
     assert list(s3.names(aws.s3, f"s3://sagemaker-{REGION}-123456789012/grpo-recipes"))
+
+
+@pytest.mark.parametrize(("instance", "key"), [("ml.g4dn.xlarge", None), ("ml.r5d.large", None), ("ml.m5.large", "k")])
+def test_the_volumes_key_and_size_go_only_where_there_is_a_volume(aws, cli, toy, sdk_config, instance, key):
+    sdk_config(ResourceConfig={"VolumeKmsKeyId": "k"})
+    cli(*toy, *DETACHED, f"backend.instance_type={instance}")
+    resources = aws.jobs[0]["ResourceConfig"]
+    assert resources.get("VolumeKmsKeyId") == key and (resources["VolumeSizeInGB"] == 200) == bool(key)
+
+
+def test_the_instance_types_are_as_ec2_describes_them():
+    offered = request_shape().members["ResourceConfig"].members["InstanceType"].enum
+    described = {name: found for name in offered if (found := ec2_instance_types().get(name.removeprefix("ml.")))}
+    known = []
+    for name, instance in described.items():
+        disk = instance.get("InstanceStorageInfo", {}).get("TotalSizeInGB")
+        assert has_local_disk(name) == bool(disk), name
+        with suppress(InputError):
+            if (ours := instance_hardware(name, None, 1, 200)).gpu:
+                (gpu,) = instance["GpuInfo"]["Gpus"]
+                theirs = gpu["Name"], gpu["Count"], gpu["MemoryInfo"]["SizeInMiB"] / 1024, disk * 1e9 / GB
+                assert (ours.gpu, ours.processes, ours.memory_gb, ours.disk_gb) == theirs, name
+                known.append(name)
+    assert len(known) == 37
 
 
 @pytest.mark.parametrize(
@@ -110,13 +133,18 @@ def test_the_role_and_the_bucket_are_found_as_the_sdk_finds_them(aws, cli, toy, 
         ("backend.nodes=3", "24 processes cannot share"),
         ("backend.subnets=[subnet-1]", "go together"),
         (f"backend.env.LONG={'x' * 513}", "512 characters"),
+        ("backend.tags.team=a+b$c", "only letters, digits"),
+        ("backend.plain_secrets=[LONG_URL]", "longer than SageMaker's 512"),
+        ("backend.secrets.PIP_INDEX_URL=index", "only after pip has run"),
+        ("backend.nodes=2 eval.keep_best=true eval.every_steps=3", "nodes share no disk"),
         ("backend.volume=1", "Did you mean volume_gb?"),
         ("trainer.save_total_limit=1", "before the next has reached S3"),
     ],
     ids=lambda text: text[:30],
 )
-def test_a_mistake_is_refused_before_anything_is_written(aws, cli, toy, folder, override, message):
-    assert message in cli(*toy, *DETACHED, override, status=2)
+def test_a_mistake_is_refused_before_anything_is_written(aws, cli, toy, folder, monkeypatch, override, message):
+    monkeypatch.setenv("LONG_URL", "x" * 513)
+    assert message in cli(*toy, *DETACHED, *override.split(), status=2)
     assert not (aws.jobs or aws.sent("PUT") or folder.path.exists())
 
 
@@ -128,20 +156,16 @@ def test_missing_credentials_and_region_name_their_fix(aws, cli, toy, monkeypatc
     assert message in cli(*toy, *DETACHED, status=2)
 
 
-@pytest.mark.parametrize(
-    ("action", "reply", "message"),
-    [
+def test_a_refused_job_names_its_fix_and_the_same_command_works_later(aws, cli, toy, folder):
+    for action, reply, message in [
+        ("PUT /", (403, b"<Error><Code>AccessDenied</Code><Message>No</Message></Error>", {}), "denies a permission"),
         ("CreateTrainingJob", aws_error("ResourceLimitExceeded", "The limit is 0 Instances"), "Service Quotas"),
         ("CreateTrainingJob", aws_error("AccessDeniedException", "may not iam:PassRole"), "iam:PassRole). Add it"),
         ("CreateTrainingJob", aws_error("ValidationException", "Could not assume role"), "trust sagemaker"),
-        ("PUT /", (403, b"<Error><Code>AccessDenied</Code><Message>No</Message></Error>", {}), "denies a permission"),
-    ],
-    ids=["quota", "permission", "trust", "upload"],
-)
-def test_a_refused_job_names_its_fix_and_the_same_command_works_later(aws, cli, toy, folder, action, reply, message):
-    aws.on(action, reply, times=1)
-    assert message in cli(*toy, *DETACHED, status=2)
-    assert (folder.read_state()["status"], folder.read_state()["job"]) == ("failed", None)
+    ]:
+        aws.on(action, reply, times=1)
+        assert message in cli(*toy, *DETACHED, status=2)
+        assert (folder.read_state()["status"], folder.read_state()["job"]) == ("failed", None)
     cli(*toy, *DETACHED)
     assert len(aws.jobs) == 1
 

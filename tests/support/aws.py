@@ -1,11 +1,17 @@
-"""moto, with the parts of SageMaker that it lacks: jobs that stay in progress, and that really run."""
+"""moto, with the parts of SageMaker that it lacks: its limits, its checkpoint sync, and jobs that really run."""
 
 import json
+import re
 import shutil
 import tarfile
+import threading
 import time
+from contextlib import suppress
+from functools import cache
 
 import boto3
+from botocore.session import Session
+from moto.utilities.utils import load_resource
 
 from grpo_recipes.backends.sagemaker.job import LOG_GROUP
 from grpo_recipes.store import s3
@@ -18,6 +24,60 @@ ON_SAGEMAKER = ("backend=sagemaker", f"backend.role={ROLE}", f"backend.bucket={B
 
 def aws_error(code, message="", status=400):
     return json_reply({"__type": code, "message": message}, status)
+
+
+@cache
+def ec2_instance_types():
+    """moto ships the reply of EC2's DescribeInstanceTypes."""
+    return load_resource("ec2/resources/instance_types.json")
+
+
+@cache
+def request_shape():
+    return Session().get_service_model("sagemaker").operation_model("CreateTrainingJob").input_shape
+
+
+def shape_problems(value, shape):
+    """botocore knows AWS's lengths, patterns and choices, and checks few of them."""
+    limits = shape.metadata
+    if shape.type_name not in ("boolean", "structure"):
+        size = value if isinstance(value, int) else len(value)
+        if not limits.get("min", 0) <= size <= limits.get("max", size):
+            yield f"Value {value!r} of {shape.name} is outside its limits"
+    if shape.type_name == "string":
+        pattern = limits.get("pattern", "(?s).*").replace(r"\p{L}\p{Z}\p{N}", r"\w ")
+        if value not in limits.get("enum", [value]) or not re.fullmatch(pattern, value):
+            yield f"Value {value!r} is no valid {shape.name}"
+    elif shape.type_name == "list":
+        for item in value:
+            yield from shape_problems(item, shape.member)
+    elif shape.type_name == "map":
+        for key, item in value.items():
+            yield from (*shape_problems(key, shape.key), *shape_problems(item, shape.value))
+    elif shape.type_name == "structure":
+        yield from (f"{shape.name} lacks {name}" for name in shape.required_members if name not in value)
+        for key, item in value.items():
+            yield from shape_problems(item, shape.members[key])
+
+
+def request_problems(job):
+    """The service model, and then the rules that its documentation states in words."""
+    yield from shape_problems(job, request_shape())
+    resources, limits = job["ResourceConfig"], job["StoppingCondition"]
+    instance = ec2_instance_types().get(resources["InstanceType"].removeprefix("ml."), {})
+    if disk := instance.get("InstanceStorageInfo", {}).get("TotalSizeInGB"):
+        if "VolumeKmsKeyId" in resources:
+            yield "VolumeKmsKeyId is not allowed with local instance storage"
+        if resources["VolumeSizeInGB"] > disk:
+            yield f"Invalid VolumeSizeInGB: the local instance storage has a fixed size of {disk} GB"
+    if limits["MaxRuntimeInSeconds"] > 28 * 24 * 3600:
+        yield "MaxRuntimeInSeconds is at most 28 days"
+    if bool(job.get("EnableManagedSpotTraining")) != ("MaxWaitTimeInSeconds" in limits):
+        yield "MaxWaitTimeInSeconds goes with managed spot training"
+    if limits.get("MaxWaitTimeInSeconds", float("inf")) < limits["MaxRuntimeInSeconds"]:
+        yield "MaxWaitTimeInSeconds is below MaxRuntimeInSeconds"
+    if len(keys := [tag["Key"] for tag in job.get("Tags", ())]) != len(set(keys)):
+        yield "Tag keys must be unique"
 
 
 class Aws(Proxy):
@@ -43,6 +103,8 @@ class Aws(Proxy):
 
     def create(self, request):
         name = request.json["TrainingJobName"]
+        if problems := list(request_problems(request.json)):
+            return aws_error("ValidationException", "; ".join(problems))
         if name in self._states:
             return aws_error("ResourceInUse", "Training job names must be unique")
         self.jobs.append(request.json)
@@ -75,6 +137,51 @@ class Aws(Proxy):
         return json_reply(json.loads(request.forward()[1]) | state)
 
 
+class CheckpointSync:
+    """SageMaker's agent on one node. It marks each file beside it, and mirrors deletions."""
+
+    def __init__(self, aws, folder, uri):
+        self._s3, self._folder, (self._bucket, self._prefix) = aws.s3, folder, s3.split_uri(uri)
+        self._stored, self._begun = self._files(), {}
+        self.uploaded, self.stalled, self._ended = set(), False, threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def end(self):
+        self._ended.set()
+        self._thread.join()
+
+    def step(self):
+        files = self._files()
+        for name in {*self._stored, *self._begun} - files.keys():
+            self._s3.delete_object(Bucket=self._bucket, Key=f"{self._prefix}/{name}")
+            self._stored.pop(name, None)
+            self._begun.pop(name, None)
+        for name, version in files.items() - self._stored.items():
+            uploading, uploaded = (self._folder / f"{name}.sagemaker-{state}" for state in ("uploading", "uploaded"))
+            with suppress(FileNotFoundError):
+                if self._begun.get(name) != version:
+                    self._begun[name] = version
+                    uploaded.unlink(missing_ok=True)
+                    uploading.touch()
+                elif not self.stalled:
+                    content = (self._folder / name).read_bytes()
+                    self._s3.put_object(Bucket=self._bucket, Key=f"{self._prefix}/{name}", Body=content)
+                    self._stored[name] = version
+                    self.uploaded.add(name)
+                    uploaded.touch()
+                    uploading.unlink()
+
+    def _run(self):
+        while not self._ended.wait(0.1):
+            with suppress(FileNotFoundError):
+                self.step()
+
+    def _files(self):
+        files = (file for file in self._folder.rglob("*") if ".sagemaker-" not in file.name and file.is_file())
+        return {str(file.relative_to(self._folder)): file.stat().st_mtime_ns for file in files}
+
+
 class Replay:
     """Runs the newest job's own entry point on what it uploaded, with a fresh disk for each node."""
 
@@ -84,12 +191,14 @@ class Replay:
         self.disks = {host: folder / host for host in hosts}
         for host in hosts:
             self._fill_disk(host, hosts)
+        uri = self._job["CheckpointConfig"]["S3Uri"]
+        self.syncs = [CheckpointSync(aws, disk / "checkpoints", uri) for disk in self.disks.values()]
         algorithm = self._job["AlgorithmSpecification"]
         environment |= aws.environment | self._job["Environment"] | {"TRAINING_JOB_NAME": self._job["TrainingJobName"]}
         self.nodes = [
             Container(
                 [*algorithm["ContainerEntrypoint"], *algorithm["ContainerArguments"]],
-                environment | {"HOME": "/tmp"},
+                environment | {"HOME": "/mnt"},  # Outside /tmp, as on the system disk.
                 {"/opt/ml": disk} | hosts_file(folder, *hosts),
                 hostname=host,
             )
@@ -97,14 +206,18 @@ class Replay:
         ]
 
     def kill(self):
-        for node in self.nodes:
+        """Once all that is on the disks has reached S3."""
+        for node, sync in zip(self.nodes, self.syncs, strict=True):
             node.kill()
-        self._sync()
+            sync.end()
+            sync.step()
+            sync.step()
+        self._end()
 
     def finish(self, status="Completed", exit_status=0):
         for node in self.nodes:
             assert node.wait() == exit_status, node.output[-6000:]
-        self._sync()
+        self._end()
         for name, folder in {"model.tar.gz": "model", "output.tar.gz": "output/data"}.items():
             packed = self.disks["algo-1"].parent / name
             with tarfile.open(packed, "w:gz") as archive:
@@ -114,10 +227,13 @@ class Replay:
         failure = self.disks["algo-1"] / "output/failure"
         self._aws.end(status, **{"FailureReason": f"AlgorithmError: {failure.read_text()}"} if failure.exists() else {})
 
-    def _sync(self):
-        for (host, disk), node in zip(self.disks.items(), self.nodes, strict=True):
-            s3.upload(self._aws.s3, disk / "checkpoints", self._job["CheckpointConfig"]["S3Uri"])
+    def _end(self):
+        """AWS documents no last sync when a job ends, and no protection against nodes that write one key."""
+        for host, node, sync in zip(self.disks, self.nodes, self.syncs, strict=True):
+            sync.end()
             self._aws.log(node.lines, host)
+        keys = [name for sync in self.syncs for name in sync.uploaded]
+        assert not {name for name in keys if keys.count(name) > 1}
 
     def _fill_disk(self, host, hosts):
         disk = self.disks[host]

@@ -6,12 +6,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from grpo_recipes.backends.sagemaker.driver import CHECKPOINTS
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.store.s3 import patient_config
 from grpo_recipes.worker.remote import Node
 
-INPUTS = "/opt/ml/input/data"
-CHECKPOINTS = "/opt/ml/checkpoints"
 RUN_FOLDER = "/tmp/grpo-recipes/run"
 _OUTPUT = Path("/opt/ml/output")
 _MODEL = Path("/opt/ml/model")
@@ -21,7 +20,9 @@ class Container(Node):
     def enter(self) -> None:
         os.environ["GRPO_RECIPES_DISK_PER_NODE"] = "1"
         for variable, secret in self.job["secrets"].items():
-            os.environ[variable] = _read_secret(variable, secret, self.job["region"])
+            value = _read_secret(variable, secret, self.job["region"])
+            # The second name keeps the value out of our own messages.
+            os.environ[variable] = os.environ[f"GRPO_RECIPES_{variable}_SECRET"] = value
 
     def receive(self) -> None:
         for path in (self.folder.path, Path(CHECKPOINTS)):
@@ -56,7 +57,7 @@ def _read_secret(variable: str, secret: str, region: str) -> str:
         if not text.startswith("{"):
             return text
         pairs = json.loads(text)
-        return pairs[variable if len(pairs) != 1 else next(iter(pairs))]
+        return str(pairs[variable if len(pairs) != 1 else next(iter(pairs))])
     except (BotoCoreError, ClientError) as error:
         raise InputError(
             f"backend.secrets.{variable}: the job cannot read {secret} ({first_line(error)}). "

@@ -1,12 +1,15 @@
 """The settings of `backend=sagemaker`, and SageMaker's limits on them."""
 
+import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from grpo_recipes.backends.remote.launcher import RemoteBackend
+from grpo_recipes.backends.sagemaker.driver import masked_name
 from grpo_recipes.backends.sagemaker.instances import instance_hardware
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.hardware import Hardware
@@ -31,8 +34,12 @@ class SageMakerSettings(RemoteBackend):
 
     def hardware(self, run: Run) -> Hardware:
         refuse([*self.setting_problems(), *self._limit_problems(run)])
-        hardware = instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes)
-        return replace(hardware, disk_gb=self.volume_gb)
+        return instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes, self.volume_gb)
+
+    def job_environment(self, reveal: bool) -> dict[str, str]:
+        # The home folder is on a small system disk, and /tmp is on the job's own.
+        variables = {"HF_HOME": "/tmp/huggingface", "XDG_CACHE_HOME": "/tmp/cache", **super().job_environment(reveal)}
+        return {masked_name(name) if name in self.plain_secrets else name: value for name, value in variables.items()}
 
     def _limit_problems(self, run: Run) -> Iterator[str]:
         environment = self.job_environment(reveal=False)
@@ -41,9 +48,18 @@ class SageMakerSettings(RemoteBackend):
         for name, value in environment.items():
             if max(len(name), len(value)) > 512:
                 yield f"backend.env.{name[:40]}: SageMaker takes 512 characters. Send a file with backend.files."
+        # SageMaker's own refusal would quote the value.
+        for name in (name for name in self.plain_secrets if len(os.environ.get(name, "")) > 512):
+            yield f"backend.plain_secrets: {name} is longer than SageMaker's 512 characters. Use backend.secrets."
+        for name in (name for name in self.secrets if name.startswith("PIP_")):
+            yield f"backend.secrets.{name} would be read only after pip has run. Name it in backend.plain_secrets."
         for name, value in self.tags.items():
             if len(name) > 128 or len(value) > 256 or name.lower().startswith("aws:"):
                 yield f"backend.tags.{name[:40]}: AWS takes 128 characters, not `aws:`, for a key and 256 for a value."
+            if not re.fullmatch(r"[\w .:/=+@-]+", name + value):
+                yield f"backend.tags.{name[:40]}: AWS takes only letters, digits, spaces and _.:/=+-@ in a tag."
+        if run.eval.keep_best and run.backend.nodes > 1:
+            yield "eval.keep_best reloads a checkpoint, and SageMaker's nodes share no disk. Use backend.nodes=1."
         if bool(self.subnets) != bool(self.security_groups):
             yield "backend.subnets and backend.security_groups go together. Set both, or neither."
         if self.spot and run.trainer.get("save_strategy") == "no":
