@@ -13,6 +13,7 @@ from grpo_recipes.run.compose import compose
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result
 from grpo_recipes.training.stage import Stage
+from grpo_recipes.worker.remote import Node
 
 keep_bitsandbytes_offline()
 
@@ -24,6 +25,7 @@ __all__ = [
     "InputError",
     "Job",
     "JobState",
+    "Node",
     "RemoteBackend",
     "Result",
     "Run",

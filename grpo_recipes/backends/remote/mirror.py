@@ -50,7 +50,7 @@ class Mirror:
 
     def read_results(self, downloaded: Path) -> None:
         remote = RunFolder(downloaded)
-        # A claim may still hold the state of an earlier attempt.
+        # A shared volume may still hold the state of an earlier attempt.
         if not remote.state.exists() or (state := read_json(remote.state))["job"]["token"] != self._job["token"]:
             return
         self._reported |= state
