@@ -128,6 +128,7 @@ def test_the_instance_types_are_as_ec2_describes_them():
         ("backend.env.HF_TOKEN=abc", "backend.secrets"),
         ("backend.plain_secrets=[UNSET_TOKEN]", "is not set here"),
         ("backend.image=public.ecr.aws/a/b:1", "grpo-recipes mirror-image"),
+        ("backend.image=763104351884.dkr.ecr.eu-west-1.amazonaws.com/pytorch-training:2.8.0-gpu", "has torch 2.8"),
         ("backend.instance_type=ml.p4d.24xlarg", "Did you mean ml.p4d.24xlarge?"),
         ("backend.processes=9", "has 8 GPUs"),
         ("backend.nodes=3", "24 processes cannot share"),

@@ -8,7 +8,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from grpo_recipes.backends.remote.known_images import image_problems
 from grpo_recipes.backends.remote.launcher import RemoteBackend
+from grpo_recipes.backends.remote.requirements import image_needs
 from grpo_recipes.backends.sagemaker.driver import masked_name
 from grpo_recipes.backends.sagemaker.instances import instance_hardware
 from grpo_recipes.core.errors import refuse
@@ -42,6 +44,7 @@ class SageMakerSettings(RemoteBackend):
         return {masked_name(name) if name in self.plain_secrets else name: value for name, value in variables.items()}
 
     def _limit_problems(self, run: Run) -> Iterator[str]:
+        yield from image_problems(self.image or "", image_needs(run, self.requirements))
         environment = self.job_environment(reveal=False)
         if len(environment) > 100:
             yield f"backend.env: SageMaker takes 100 variables, and the job has {len(environment)}. Remove some."
