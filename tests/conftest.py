@@ -6,7 +6,10 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+from grpo_recipes.backends.local import Local
 from grpo_recipes.cli.main import run_command
+from grpo_recipes.reports import run_report
+from grpo_recipes.reports.charts import run_charts
 from grpo_recipes.store.folder import RunFolder
 from tests.support import forking, models, runs, sandbox
 from tests.support.guard import sitecustomize as guard
@@ -39,13 +42,35 @@ def stays_on_loopback():
     assert not reached
 
 
+@pytest.fixture(scope="session", autouse=True)
+def real_launch():
+    """Forks the workers of all runs, also of those that a module's fixture trains, and yields what it has replaced."""
+    launch = Local.launch
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Local, "launch", forking.launch)
+        yield launch
+
+
 @pytest.fixture(autouse=True)
-def quick_workers(request, monkeypatch):
-    if request.node.get_closest_marker("gpu"):
-        if not os.environ.get("GRPO_RECIPES_TEST_GPU"):
-            pytest.skip("needs a GPU: run GRPO_RECIPES_TEST_GPU=1 scripts/test -m gpu")
-    elif not request.node.get_closest_marker("torchrun"):
-        monkeypatch.setattr("grpo_recipes.backends.local.Local.launch", forking.launch)
+def processes_by_marker(request, monkeypatch, real_launch):
+    markers = {marker.name for marker in request.node.iter_markers()}
+    if "gpu" in markers and not os.environ.get("GRPO_RECIPES_TEST_GPU"):
+        pytest.skip("needs a GPU: run GRPO_RECIPES_TEST_GPU=1 scripts/test -m gpu")
+    if markers & {"gpu", "torchrun"}:
+        monkeypatch.setattr(Local, "launch", real_launch)
+    monkeypatch.setattr(sandbox.Container, "forks_torchrun", "forked_jobs" in markers)
+
+
+@pytest.fixture(autouse=True)
+def few_charts(request, monkeypatch):
+    """Drawing takes a third of a toy run's time, so the report of a run that simply finished goes without."""
+
+    def unless_finished(record):
+        charts = run_charts(record)
+        return [] if record.state["status"] == "finished" else charts
+
+    if request.path.parent.name not in ("reports", "release"):
+        monkeypatch.setattr(run_report, "run_charts", unless_finished)
 
 
 @pytest.fixture
@@ -113,7 +138,8 @@ def finished(tiny_model, common_folder):
 
     def train(*overrides):
         folder = RunFolder(common_folder / "-".join(["finished", *overrides]).replace("=", "_"))
-        with FileLock(f"{folder.path}.lock"):
+        with FileLock(f"{folder.path}.lock"), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(run_report, "run_charts", run_charts)
             if not folder.state.exists():
                 runs.train(f"model.id={tiny_model}", f"output_dir={folder.path}", *models.TOY, *overrides)
         assert folder.read_state()["status"] == "finished"

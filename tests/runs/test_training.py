@@ -92,10 +92,11 @@ def test_a_non_finite_loss_stops_before_it_reaches_the_weights(toy):
     assert all(weight.isfinite().all() for weight in runs.weights(folder).values())
 
 
-@pytest.mark.torchrun
-def test_a_failure_in_a_worker_names_its_cause(toy, capsys):
-    assert run_command([*toy, "reward.terms.share._target_=toy_task.broken", f"--config-dir={CONFIG_DIR}"]) == 1
-    assert "Failed: reward.terms.share raised KeyError" in capsys.readouterr().out
+@pytest.mark.slow
+def test_a_failure_in_a_worker_names_its_cause(toy):
+    with runs.start_command(*toy, "reward.terms.share._target_=toy_task.broken") as launcher:
+        output = launcher.stdout.read()
+    assert launcher.returncode == 1 and "Failed: reward.terms.share raised KeyError" in output
 
 
 @pytest.mark.slow

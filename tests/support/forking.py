@@ -1,4 +1,4 @@
-"""Starts Python programs as forks of a process that has imported the libraries, which saves each one 10 seconds.
+"""Starts Python programs as forks of a process that has imported the libraries, which saves each 10 to 20 seconds.
 
 A fork is a process of its own, with its own environment and signals. It cannot show what happens during those imports,
 and a variable that a library reads on import does not reach it.
@@ -8,11 +8,12 @@ import atexit
 import multiprocessing
 import multiprocessing.connection
 import os
-import runpy
 import signal
 import socket
 import subprocess
 import sys
+
+from tests.support import standby
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.support.preload", __name__])
@@ -26,7 +27,7 @@ class Program:
         reader, writer = _context.Pipe(duplex=False)
         with reader, writer:
             self.args = [module, *map(str, arguments)]
-            self._process = _start(self.args, environment, writer)
+            self._process = start(_run_module, self.args, dict(environment), writer)
             self.pid, self.stdout = self._process.pid, os.fdopen(os.dup(reader.fileno()))
 
     def __enter__(self):
@@ -64,9 +65,10 @@ def run_ranks(count, module, *arguments, log):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(listener.getsockname()[1])}
     place |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
+    command = [module, *map(str, arguments)]
     with log.open("ab") as file, multiprocessing.connection.Connection(os.dup(file.fileno())) as output:
         ranks = [
-            _start([module, *map(str, arguments)], os.environ | place | {"RANK": str(n), "LOCAL_RANK": str(n)}, output)
+            start(_run_module, command, os.environ | place | {"RANK": str(n), "LOCAL_RANK": str(n)}, output)
             for n in range(count)
         ]
     try:
@@ -87,24 +89,27 @@ def launch(_launcher, run):
         folder.update_state(status="failed", reason=folder.crash_reason(statuses[0]), phase=None)
 
 
-def _start(command, environment, output):
-    process = _context.Process(target=_work, args=(command, dict(environment), output))
+def start(function, *arguments):
+    process = _context.Process(target=_work, args=(function, arguments))
     process.start()
-    started.append(command[0])
+    started.append(process)
     return process
 
 
-def _work(command, environment, output):
+def _work(function, arguments):
     atexit._clear()  # They would remove folders that later forks still need.
-    os.environ.clear()
-    os.environ.update(environment)
     # A background job ignores SIGINT, and Python leaves a signal ignored that it inherits so.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        function(*arguments)
+    finally:
+        atexit._run_exitfuncs()
+
+
+def _run_module(command, environment, output):
+    os.environ.clear()
+    os.environ.update(environment)
     with output:
         os.dup2(output.fileno(), sys.stdout.fileno())
         os.dup2(output.fileno(), sys.stderr.fileno())
-    sys.argv[:] = command
-    try:
-        runpy.run_module(command[0], run_name="__main__", alter_sys=True)
-    finally:
-        atexit._run_exitfuncs()
+    standby.run_python(["-m", *command])

@@ -26,8 +26,10 @@ from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
 from grpo_recipes.worker.process import join_ranks
-from tests.support import runs
+from tests.support import runs, warm_up
 from tests.support.models import WORDS
+
+warm_up.libraries()
 
 GROUP, STEPS, LEARNING_RATE = 4, 2, 0.05
 # The word that is a call, in the models of `write_caller`.

@@ -11,7 +11,7 @@ from tests.support import forking
 
 # They train, download, or start a server or a browser.
 SLOW_FIXTURES = {"finished", "downloads", "api_server", "browser"}
-SLOW_MARKERS = {"torchrun", "gpu"}
+SLOW_MARKERS = {"torchrun", "forked_jobs", "gpu"}
 _modules_frozen = 0
 
 
@@ -45,4 +45,4 @@ def only_slow_tests_start_workers(request):
     forking.started.clear()
     yield
     if forking.started and not request.node.get_closest_marker("slow"):
-        warnings.warn(f"this test starts {forking.started[0]}. Mark it @pytest.mark.slow.", stacklevel=1)
+        warnings.warn("this test starts a process with torch. Mark it @pytest.mark.slow.", stacklevel=1)

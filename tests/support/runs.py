@@ -27,7 +27,7 @@ def train(*overrides, status="finished"):
 
 
 def start_command(*arguments, **environment):
-    """The command in a process of its own. It starts its workers through the real torchrun."""
+    """The command in a process of its own. It starts its workers through torchrun, which is forked too."""
     return forking.Program(
         "grpo_recipes", f"--config-dir={CONFIG_DIR}", *arguments, environment=os.environ | environment
     )

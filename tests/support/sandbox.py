@@ -3,13 +3,17 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 import psutil
 import pytest
+
+from tests.support import container_fork, forking
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -24,6 +28,9 @@ def program(name):
 
 class Container:
     """`mounts` maps paths inside to folders or files here. Everything else is read-only."""
+
+    # The marker `forked_jobs` sets this.
+    forks_torchrun = False
 
     def __init__(self, command, environment, mounts, hostname, user=None):
         hidden = ["/tmp", "/opt", "/mnt", ROOT, *filter(Path.is_dir, [ROOT.parent / "shared", Path.home() / ".cache"])]
@@ -46,7 +53,11 @@ class Container:
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        self.lines = []
+        self.lines, self._fork = [], None
+        if self.forks_torchrun:
+            own["TESTS_FORK_ADDRESS"] = address = uuid.uuid4().hex
+            with socket.create_server(f"\0{address}", family=socket.AF_UNIX) as listener:
+                self._fork = forking.start(container_fork.serve, listener)
         self.process = subprocess.Popen(
             [program("bwrap"), *map(str, arguments), *command],
             env=own | environment,
@@ -84,6 +95,8 @@ class Container:
         with self.process.stdout as output:
             for line in output:
                 self.lines.append(line.rstrip("\n"))
+        if self._fork:
+            self._fork.kill()  # It still waits if the job ended before torchrun.
 
 
 def hosts_file(folder, *names):

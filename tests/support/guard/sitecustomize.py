@@ -35,6 +35,24 @@ def collect_garbage_seldom():
     gc.set_threshold(100_000, 20, 20)
 
 
+def hand_torchrun_over(address):
+    """If this process is about to be torchrun, tests/support/container_fork.py does its work."""
+    words = sys.orig_argv[2:] if sys.orig_argv[1:2] == ["-m"] else sys.orig_argv[1:]
+    if not words or os.path.basename(words[0]) not in ("torchrun", "torch.distributed.run"):
+        return
+    import pickle
+    import socket
+
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(f"\0{address}")
+    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt", "uts", "pid")]
+    socket.send_fds(connection, [b"!"], [0, 1, 2, *namespaces])
+    connection.sendall(pickle.dumps((words[1:], os.getcwd(), dict(os.environb), sys.executable, sys.path)))
+    os._exit(ord(connection.recv(1) or b"\1"))
+
+
 if __name__ == "sitecustomize":
     sys.addaudithook(end_program)
     collect_garbage_seldom()
+    if "TESTS_FORK_ADDRESS" in os.environ:
+        hand_torchrun_over(os.environ["TESTS_FORK_ADDRESS"])
