@@ -3,19 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.data.splits import families
-from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.parts import divide, trained_tools
 from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain, pass_at
 from grpo_recipes.rewards.shortcuts import best_constant
 from grpo_recipes.store.files import write_json, write_lines
 from grpo_recipes.store.results import Accuracy, Answer, Evaluation, Part, Sample, SplitResult, StageResult
 
+if TYPE_CHECKING:  # It imports torch, and the reports use this module.
+    from grpo_recipes.evaluation.evaluator import Evaluator
+
 
 def write_results(
-    evaluator: Evaluator,
+    evaluator: "Evaluator",
     before: Sequence[Answer] | None,
     after: Sequence[Answer],
     best_step: int | None = None,
