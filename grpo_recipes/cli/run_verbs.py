@@ -7,10 +7,11 @@ from typing import Any
 from grpo_recipes.backends import control
 from grpo_recipes.cli.command import Command, exit_status
 from grpo_recipes.cli.help import usage
-from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.reports.compare_report import write_comparison
 from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.reports.comparison_table import describe_comparison
+from grpo_recipes.reports.record import Record
 from grpo_recipes.reports.run_report import update_report, write_report
 from grpo_recipes.reports.summary import describe_status
 from grpo_recipes.store.folder import RunFolder
@@ -48,7 +49,7 @@ def fetch(command: Command) -> int:
 def report(command: Command) -> int:
     paths, _ = _arguments(command, "report")
     for folder in runs_in(paths[0]):
-        write_report(folder)
+        write_report(Record(folder))
         print(folder.report)
     return 0
 
@@ -82,13 +83,18 @@ RUN_VERBS: dict[str, Callable[[Command], int]] = {
 
 
 def _shown_after(action: Callable[[RunFolder], None], path: str) -> list[RunFolder]:
-    folders = runs_in(path)
+    """One damaged point of a sweep does not keep the others from being shown, or stopped."""
+    folders, problems = runs_in(path), list[str]()
     for folder in folders:
         if len(folders) > 1:
             print(f"\n=== {folder.path.name} ===")
-        action(folder)
-        update_report(folder)
-        print(describe_status(folder))
+        try:
+            action(folder)
+            update_report(folder)
+            print(describe_status(folder))
+        except InputError as error:
+            problems += error.problems
+    refuse(problems)
     return folders
 
 

@@ -108,6 +108,7 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     if start.fresh:
         folder.baseline.unlink(missing_ok=True)
     else:
+        folder.keep_baseline_only_with(len(plan.data.splits["test"] + plan.data.splits["validation"]))
         before = folder.read_state()
         state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
         state["finished_stages"] = before.get("finished_stages", [])

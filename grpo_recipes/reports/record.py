@@ -4,17 +4,17 @@ import functools
 import hashlib
 import json
 import shlex
+from collections.abc import Sized
 from dataclasses import dataclass, field
-from typing import Any, cast
+from pathlib import Path
 
-from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, placeless_answer
 from grpo_recipes.data.splits import families
 from grpo_recipes.evaluation.results import summarise
 from grpo_recipes.run.run import Run
-from grpo_recipes.store.files import read_lines
+from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Evaluation, Sample
+from grpo_recipes.store.results import Evaluation
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,14 @@ class Record:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.state, self.run = folder, folder.read_state(), Run.from_folder(folder)
         try:
-            self.metrics, self.evaluation = folder.read_metrics(), folder.read_evaluation()
-            self.samples = read_lines(folder.samples)
-            self.baseline = read_lines(folder.baseline)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{folder.path} has a result file that cannot be read ({error}). Restore it.") from error
+            self.metrics, self.evaluation = folder.read_metrics(skip_damaged=False), folder.read_evaluation()
+            self.samples, self.baseline = folder.read_samples(), folder.read_baseline()
+            if self.evaluation:
+                parts = filter(None, [self.evaluation, self.evaluation.get("validation")])
+                _require_rows(folder.samples, self.samples, sum(part["n"] for part in parts))
+        except DamagedFile as error:
+            fix = "Restore it from a copy, or move it away to go on without it."
+            raise DamagedFile(error.path, error.cause, fix) from error
         if self.evaluation and "conversations" not in self.evaluation:
             self._count_conversations(self.evaluation)
 
@@ -41,12 +44,14 @@ class Record:
         """The first release took the turns of a conversation as independent, which made its verdicts too sure."""
         examples = [self.examples.get((sample["split"], sample["id"])) for sample in self.samples]
         if examples and all(examples):
-            evaluation.update(summarise(cast(list[Sample], self.samples), list(filter(None, examples))))
+            evaluation.update(summarise(self.samples, list(filter(None, examples))))
 
     @functools.cached_property
     def examples(self) -> dict[tuple[str, str], Example]:
         """The held-out ones, by split and id."""
         splits = {name: self.folder.read_split(name) for name in ("test", "validation")}
+        for name, rows in splits.items():
+            _require_rows(self.folder.split(name), rows, self.state["data"]["rows"][name])
         return {(name, row.example.id): row.example for name, rows in splits.items() for row in rows}
 
     def units(self, split: str) -> list[str]:
@@ -70,9 +75,15 @@ class Record:
 
     def command(self) -> str:
         origin, rows = self.run.origin, self.state["data"]["rows"]
-        words: list[Any] = ["grpo-recipes", *["eval"] * (self.state["task"] == "eval"), *origin.overrides]
+        words: list[str] = ["grpo-recipes", *["eval"] * (self.state["task"] == "eval"), *origin.overrides]
         if origin.sweep and self.run.eval.validation_size is None and self.state["task"] == "train":
             words.append(f"eval.validation_size={rows['validation']}")
         words += [f"--config-dir={origin.config_dir}"] if origin.config_dir else []
         words += [f"--config-name={origin.config_name}"] if origin.config_name != "config" else []
         return shlex.join(words)
+
+
+def _require_rows(path: Path, rows: Sized, count: int) -> None:
+    """A file that was cut short would give figures for fewer rows, in silence."""
+    if path.exists() and len(rows) != count:
+        raise DamagedFile(path, f"it holds {len(rows)} whole rows, and should hold {count}")

@@ -3,13 +3,13 @@
 import json
 import sys
 from collections import Counter
-from typing import Any
+from typing import Any, Final
 
 from pydantic import JsonValue
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import placeless_answer
-from grpo_recipes.core.secrets import flatten
+from grpo_recipes.core.secrets import flatten, redact
 from grpo_recipes.evaluation.wording import conclusion, direction
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.charts import run_charts
@@ -18,10 +18,10 @@ from grpo_recipes.reports.plot import as_png
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.files import write_bytes
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Part
+from grpo_recipes.store.results import Part, Sample
 
 _SHOWN, _SHOWN_UNCHANGED = 25, 5
-_SIDES = ("before", "after")
+_SIDES: Final = ("before", "after")
 
 
 def update_report(folder: RunFolder) -> None:
@@ -29,15 +29,16 @@ def update_report(folder: RunFolder) -> None:
     if not (folder.state.exists() and folder.config.exists()):
         return
     newest = max(file.stat().st_mtime_ns for file in (folder.state, *folder.results) if file.exists())
-    if not folder.report.exists() or folder.report.stat().st_mtime_ns <= newest:
-        try:
-            write_report(folder)
-        except InputError as error:
-            print(f"warning: {error}", file=sys.stderr)
+    try:
+        record = Record(folder)  # Also where the report is new enough, since this is what warns of a damaged file.
+        if not folder.report.exists() or folder.report.stat().st_mtime_ns <= newest:
+            write_report(record)
+    except InputError as error:
+        print(f"warning: {redact(str(error))}", file=sys.stderr)
 
 
-def write_report(folder: RunFolder) -> None:
-    record = Record(folder)
+def write_report(record: Record) -> None:
+    folder = record.folder
     charts, gain = run_charts(record), record.evaluation and record.evaluation.get("gain")
     tested = [sample for sample in record.samples if sample["split"] == "test"]
     columns = list(dict.fromkeys(["step", *(name for line in record.metrics for name in line)]))
@@ -67,6 +68,8 @@ def _headline(record: Record) -> str:
     if record.evaluation:
         return conclusion(record.evaluation)
     status = record.state["status"]
+    if status == "finished" and record.state["data"]["rows"]["test"]:
+        return "The run has finished, but its eval.json is missing. `eval` evaluates its model again."
     if status == "finished":
         return "Nothing was held out (eval.size=0), so the data cannot tell whether the model improved."
     stage = {"failed": "failed", "stopped": "was stopped"}.get(status, f"is {status}")
@@ -80,7 +83,7 @@ def _losses_first(part: Part) -> tuple[float, bool, str, int]:
     return round(lost), part["by"] == "tool", part["by"], -part["n"]
 
 
-def _mistakes(samples: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
+def _mistakes(samples: list[Sample]) -> dict[str, dict[str, int]]:
     """By kind, then by side."""
     counts = {
         side: Counter(answer["mistake"] or "wrong" for sample in samples if not (answer := sample[side])["correct"])
@@ -91,7 +94,7 @@ def _mistakes(samples: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
     return {kind.replace("_", " "): {side: counts[side][kind] for side in counts} for kind, _ in kinds.most_common()}
 
 
-def _sections(record: Record, samples: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _sections(record: Record, samples: list[Sample]) -> list[dict[str, Any]]:
     titles = {
         (True, False): ("Broken", _SHOWN),
         (False, True): ("Fixed", _SHOWN),
@@ -119,7 +122,7 @@ def _sample_table(record: Record) -> list[list[object]]:
     return [list(header), *rows]
 
 
-def _request(record: Record, sample: dict[str, Any]) -> str:
+def _request(record: Record, sample: Sample) -> str:
     example = record.examples.get((sample["split"], sample["id"]))
     requests = [message["content"] for message in example.messages if message["role"] == "user"] if example else []
     return requests[-1] if requests else sample["prompt"]

@@ -2,6 +2,7 @@
 
 import shlex
 
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
 from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes
@@ -37,10 +38,14 @@ def describe_result(result: Result) -> str:
         lines += ["The job's last lines:", *(f"  {line}" for line in folder.read_log().splitlines()[-_LOG_LINES:]), ""]
     if result.status != "finished":
         lines.append(f"{result.status.capitalize()}" + (f": {result.reason}" if result.reason else ""))
-    record = Record(folder)
-    if record.evaluation:
-        lines += _evaluation(record.evaluation)
-    if advice := advise(record):
+    try:
+        record = Record(folder)
+        evaluation, advice = record.evaluation, advise(record)
+    except InputError:  # update_report has named the damaged file.
+        evaluation, advice = result.evaluation, None
+    if evaluation:
+        lines += _evaluation(evaluation)
+    if advice:
         lines.append(f"The likely cause: {advice.cause}")
         lines += [f"  Try a new run with: {shlex.join(advice.overrides)}"] if advice.overrides else []
     if folder.model.exists():

@@ -63,8 +63,8 @@ def find_model(name: str, revision: str | None, setting: str = "model.id") -> Mo
                 f"{setting}={name}: the folder lacks config.json or weights. Use save_pretrained's folder."
             )
         return ModelSource(str(folder), None, None, _folder_fingerprint(folder), earlier)
-    adapter = read_json(folder / "adapter_config.json")
-    base = find_model(adapter["base_model_name_or_path"], adapter.get("revision"), f"the base of {setting}")
+    named = read_json(folder / "adapter_config.json", lambda c: (str(c["base_model_name_or_path"]), c.get("revision")))
+    base = find_model(*named, f"the base of {setting}")
     fingerprint = f"{base.fingerprint}+{_folder_fingerprint(folder)}"
     return ModelSource(base.base, base.revision, str(folder), fingerprint, earlier)
 

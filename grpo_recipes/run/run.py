@@ -16,6 +16,7 @@ from grpo_recipes.core.errors import InputError, refuse, under_key
 from grpo_recipes.core.example import Collection, collect
 from grpo_recipes.core.secrets import secret_problems
 from grpo_recipes.rewards.scorer import Scorer, Term
+from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.tools.definitions import tool_definitions
 
@@ -56,10 +57,13 @@ class Run(Settings):
     def from_folder(cls, folder: RunFolder) -> Self:
         """The frozen config, read as plain YAML so that nothing in it is interpolated twice."""
         try:
-            settings = yaml.safe_load(folder.config.read_text(encoding="utf-8"))
+            settings = yaml.safe_load(folder.config.read_bytes())
+            # It is written last, and without it defaults would stand in for settings that were cut off.
+            if "origin" not in settings:
+                raise ValueError("its end is missing")
             return cls.model_validate({**settings, "output_dir": str(folder.path)})
         except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
-            raise InputError(f"{folder.config} cannot be read as a run's config: {error}") from error
+            raise DamagedFile(folder.config, error) from error
 
     def launch(self) -> Result:
         """Checks the run, then trains or resumes it on its backend."""

@@ -1,15 +1,32 @@
-"""File writes that a kill at any moment leaves either undone or whole."""
+"""File writes that a kill leaves either undone or whole, and reads that say what is damaged."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
 
 from grpo_recipes.core.errors import InputError
 
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 16
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError)
+T = TypeVar("T")
+
+
+class DamagedFile(InputError, ValueError):
+    def __init__(self, path: Path, cause: object, fix: str = "Restore it from a copy.") -> None:
+        self.path, self.cause = path, _in_words(cause)
+        super().__init__(f"{path} cannot be read ({self.cause}). {fix}")
+
+
+def _in_words(cause: object) -> str:
+    if isinstance(cause, ValidationError):
+        first = cause.errors()[0]
+        return f"{'.'.join(map(str, first['loc'])) or 'its content'}: {first['msg']}"
+    return f"it lacks {cause}" if isinstance(cause, KeyError) else " ".join(str(cause).split())
 
 
 def sync(path: Path) -> None:
@@ -41,15 +58,28 @@ def write_lines(path: Path, rows: Iterable[Any]) -> None:
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
+def read_json(path: Path, parse: Callable[[Any], T] = lambda content: content) -> T:
+    try:
+        return parse(json.loads(path.read_bytes()))
+    except _UNREADABLE as error:
+        raise DamagedFile(path, error) from error
 
 
-def read_lines(path: Path) -> list[Any]:
+def read_lines(path: Path, parse: Callable[[Any], T] = lambda row: row, skip_damaged: bool = False) -> list[T]:
     """A missing file is empty, and a last line that its writer did not finish is left out."""
-    if not path.exists():
-        return []
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1] if line.strip()]
+    try:
+        lines = path.read_bytes().split(b"\n") if path.exists() else []
+    except OSError as error:
+        raise DamagedFile(path, error) from error
+    rows = []
+    for number, line in enumerate(lines, 1):
+        try:
+            rows += [parse(json.loads(line))] if line.strip() else []
+        except _UNREADABLE as error:
+            if number < len(lines) and not skip_damaged:
+                cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else _in_words(error)
+                raise DamagedFile(path, f"line {number}: {cause}") from error
+    return rows
 
 
 def sampled_digest(path: Path) -> str:

@@ -1,28 +1,32 @@
 """The layout of a run folder. docs/run-folder.md describes the format."""
 
+import functools
 import json
 import math
 import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FiniteFloat, TypeAdapter
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample
-from grpo_recipes.store.files import read_json, read_lines, write_json, write_lines, write_text
-from grpo_recipes.store.results import Evaluation, Metrics
+from grpo_recipes.store.files import DamagedFile, read_json, read_lines, write_json, write_lines, write_text
+from grpo_recipes.store.results import Answer, Evaluation, Metrics, Sample
 from grpo_recipes.store.state import RunState, StateChanges
 
 FORMAT = 1
 T = TypeVar("T")
-_STATE, _EVALUATION = TypeAdapter(RunState), TypeAdapter(Evaluation)
+# Every run has had these from its launch on, though their type is that of a change, in which any may be missing.
+_REQUIRED = ("status", "reason", "phase", "warnings", "checkpoint", "versions", "processes", "job", "remote_folder")
 
 
 @dataclass(frozen=True)
 class Result:
-    """How a launch ended. `evaluation` is the content of eval.json, if there is one."""
+    """How a launch ended. `evaluation` is the content of eval.json, if there is one that can be read."""
 
     status: str
     reason: str | None
@@ -61,7 +65,13 @@ class RunFolder:
         self.failure = path / ".failure"
 
     def read_state(self) -> RunState:
-        return _read_checked(self.state, _STATE)
+        def parse(content: dict[str, Any]) -> RunState:
+            refuse_newer_format(self.path, content)
+            if missing := [key for key in _REQUIRED if key not in content]:
+                raise KeyError(missing[0])
+            return _state(content)
+
+        return read_json(self.state, parse)
 
     def read_job(self) -> dict[str, Any]:
         """The newest remote job's record, which is empty for a local run."""
@@ -71,8 +81,10 @@ class RunFolder:
         write_json(self.state, self.read_state() | changes)
 
     def result(self) -> Result:
-        state = self.read_state()
-        return Result(state["status"], state["reason"], self.path, self.read_evaluation())
+        state, evaluation = self.read_state(), None
+        with suppress(DamagedFile):
+            evaluation = self.read_evaluation()
+        return Result(state["status"], state["reason"], self.path, evaluation)
 
     def is_unfinished(self) -> bool:
         return self.read_state()["status"] in ("submitted", "running")
@@ -89,20 +101,33 @@ class RunFolder:
         return bool(state["job"] and state.get("model_saved")) and not self.model.exists()
 
     def read_log(self) -> str:
-        return self.log.read_text(encoding="utf-8", errors="replace") if self.log.exists() else ""
+        return self.log.read_text(encoding="utf-8", errors="replace") if self.log.is_file() else ""
 
     def read_evaluation(self) -> Evaluation | None:
-        return _read_checked(self.evaluation, _EVALUATION) if self.evaluation.exists() else None
+        return read_json(self.evaluation, _evaluation) if self.evaluation.exists() else None
+
+    def read_samples(self) -> list[Sample]:
+        return read_lines(self.samples, _sample)
+
+    def read_baseline(self) -> list[Answer]:
+        return read_lines(self.baseline, _answer)
+
+    def keep_baseline_only_with(self, rows: int) -> None:
+        """A checkpoint or a new evaluation replaces one that is damaged, which would fail the run at its very end."""
+        with suppress(DamagedFile):
+            if len(self.read_baseline()) == rows:
+                return
+        self.baseline.unlink(missing_ok=True)
 
     def write_split(self, name: str, rows: list[RenderedExample]) -> None:
-        write_lines(self._split(name), ({**vars(row.example), "prompt": row.prompt} for row in rows))
+        write_lines(self.split(name), ({**vars(row.example), "prompt": row.prompt} for row in rows))
 
     def read_split(self, name: str) -> list[RenderedExample]:
-        rows = read_lines(self._split(name))
-        return [RenderedExample(prompt=row.pop("prompt"), example=Example(**row)) for row in rows]
+        return read_lines(self.split(name), _row)
 
-    def read_metrics(self) -> list[Metrics]:
-        return read_lines(self.metrics)
+    def read_metrics(self, skip_damaged: bool = True) -> list[Metrics]:
+        """A damaged line must not keep anyone from following, stopping or resuming a run."""
+        return read_lines(self.metrics, _step, skip_damaged)
 
     def append_metrics(self, metrics: Metrics) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
@@ -151,25 +176,34 @@ class RunFolder:
 
     def crash_reason(self, exit_status: int) -> str:
         if self.failure.exists():
-            return self.failure.read_text(encoding="utf-8")
+            return self.failure.read_text(encoding="utf-8", errors="replace")
         return f"a worker died without a message (status {exit_status}); it was killed, or the memory ran out"
 
-    def _split(self, name: str) -> Path:
+    def split(self, name: str) -> Path:
         return self.data / f"{name}.jsonl"
 
 
-def _read_checked(path: Path, kind: TypeAdapter[T]) -> T:
+def refuse_newer_format(path: Path, content: dict[str, Any]) -> None:
+    if content["format"] > FORMAT:
+        raise InputError(f"{path} has format {content['format']}, which is newer. Upgrade grpo-recipes.")
+
+
+def _parser(kind: type[T]) -> Callable[[object], T]:
     """Keys that the type does not know are kept, since a later release of the same format may have added them."""
-    try:
-        content = read_json(path)
-        if isinstance(content, dict) and content.get("format", FORMAT) > FORMAT:
-            raise InputError(f"{path.parent} has format {content['format']}, which is newer. Upgrade grpo-recipes.")
-        kind.validate_python(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc'])) or 'its content'}: {first['msg']}"
-    except (OSError, ValueError, TypeError) as error:
-        cause = str(error)
-    else:
-        return content
-    raise InputError(f"{path} cannot be read ({cause}). Check the folder, or restore the file.")
+    return functools.partial(TypeAdapter(kind).validate_python, extra="allow")
+
+
+_state, _evaluation, _sample, _answer = _parser(RunState), _parser(Evaluation), _parser(Sample), _parser(Answer)
+_numbers = _parser(dict[str, int | FiniteFloat | None])
+
+
+def _step(line: object) -> Metrics:
+    if not isinstance((metrics := _numbers(line))["step"], int):
+        raise ValueError("its step is not a whole number")
+    return metrics
+
+
+def _row(line: dict[str, Any]) -> RenderedExample:
+    if not all(isinstance(text, str) for text in (line["prompt"], *(message["role"] for message in line["messages"]))):
+        raise ValueError("its prompt or a message's role is not text")
+    return RenderedExample(prompt=line["prompt"], example=Example(**{k: line[k] for k in line if k != "prompt"}))

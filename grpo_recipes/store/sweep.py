@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.store.files import read_json, write_json
-from grpo_recipes.store.folder import FORMAT, RunFolder
+from grpo_recipes.store.files import DamagedFile, read_json, write_json
+from grpo_recipes.store.folder import FORMAT, RunFolder, refuse_newer_format
 
 _LONGEST_NAME = 80
 
@@ -37,13 +37,15 @@ class SweepFolder:
         write_json(self.index, {"format": FORMAT, "points": self.points, **summary})
 
     def _read_points(self) -> list[dict[str, Any]]:
-        try:
-            index = read_json(self.index)
-            if index["format"] > FORMAT:
-                raise InputError(f"{self.path} has format {index['format']}, which is newer. Upgrade grpo-recipes.")
+        def parse(index: dict[str, Any]) -> list[dict[str, Any]]:
+            refuse_newer_format(self.path, index)
             return [{"folder": Path(p["folder"]).name, "overrides": dict(p["overrides"])} for p in index["points"]]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{self.index} cannot be read as a sweep's index ({error}). Check the folder.") from error
+
+        try:
+            return read_json(self.index, parse)
+        except DamagedFile as error:
+            fix = "Restore it from a copy, or name the folders of the sweep's points instead."
+            raise DamagedFile(self.index, error.cause, fix) from error
 
 
 def runs_in(path: str) -> list[RunFolder]:

@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.prompts import PromptRenderer
@@ -13,6 +15,7 @@ from grpo_recipes.reports.export.hub import push_to_hub
 from grpo_recipes.reports.export.template import check_template, serving_template
 from grpo_recipes.reports.record import Record
 from grpo_recipes.run.models import ModelSource, find_model
+from grpo_recipes.store.files import DamagedFile, read_json
 from grpo_recipes.store.folder import RunFolder
 
 
@@ -26,6 +29,7 @@ def export_model(
         raise InputError(f"{target} exists and is not empty. Name a new folder.")
     if dtype not in (None, "float32", "bfloat16", "float16") or (dtype and not merge):
         raise InputError(f"dtype={dtype}: use float32, bfloat16 or float16, and not with merge=false.")
+    _check_files(folder.model)
     record, source = Record(folder), find_model(str(folder.path), None)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -36,6 +40,17 @@ def export_model(
     except OSError as error:
         raise InputError(f"{target} cannot be written ({first_line(error)}).") from error
     return f"Exported to {target}" + (f" and {push_to_hub(target, push, private)}" if push else "")
+
+
+def _check_files(model: Path) -> None:
+    """Files that are only copied would carry their damage into the export."""
+    for file in model.glob("*.json"):
+        read_json(file)
+    for file in model.glob("*.safetensors"):
+        try:
+            safe_open(file, "numpy")
+        except SafetensorError as error:
+            raise DamagedFile(file, error) from error
 
 
 def _write(record: Record, source: ModelSource, target: Path, merge: bool, dtype: str | None) -> None:
