@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from grpo_recipes.backends.base import backend_of
@@ -55,7 +56,9 @@ def print_logs(folder: RunFolder, follow: bool) -> None:
 
 def stop(folder: RunFolder) -> None:
     """Asks for the stop, then waits for it, so that the folder records the last checkpoint."""
-    refresh(folder)
+    # A job that costs money must be stopped also when the disk here is full.
+    with suppress(InputError, OSError):
+        refresh(folder)
     if not folder.is_unfinished():
         return
     if not folder.read_job():

@@ -75,7 +75,7 @@ class Local:
                 start_new_session=True,
                 pass_fds=held_locks(),
             ) as torchrun,
-            folder.log.open("a", encoding="utf-8", buffering=1) as log,
+            folder.log.open("ab", buffering=0) as log,
             Progress(folder) as progress,
             _forward_signals(torchrun) as received,
         ):
@@ -148,9 +148,11 @@ def _environment(hardware: Hardware) -> dict[str, str]:
     }
 
 
-def _copy_lines(source: IO[bytes], log: IO[str]) -> None:
+def _copy_lines(source: IO[bytes], log: IO[bytes]) -> None:
     for line in source:
-        log.write(redact(line.decode(errors="replace")))
+        # On a full disk the lines must still be taken, or the workers would wait for ever to print theirs.
+        with suppress(OSError):
+            log.write(redact(line.decode(errors="replace")).encode())
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from grpo_recipes.cli.command import Command
 from grpo_recipes.cli.help import general_help, verb_help
 from grpo_recipes.cli.hydra_flags import delegate_to_hydra
 from grpo_recipes.cli.run_verbs import RUN_VERBS
+from grpo_recipes.core.disk import full_disk_reason, reporting_full_disk
 from grpo_recipes.core.errors import InputError, ServiceError, suggestion
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.triton import hide_unusable_triton
@@ -25,10 +26,12 @@ def main() -> None:
     try:
         exit_status = run_command(sys.argv[1:])
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if not (isinstance(error, BrokenPipeError) or full_disk_reason(error)):
+            raise
         # `data | head` is no error, and Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        exit_status = 0
+        exit_status = 0 if isinstance(error, BrokenPipeError) else 2
     except KeyboardInterrupt:
         exit_status = 130
     gc.freeze()  # The last collection would take seconds, among all that torch has imported.
@@ -37,7 +40,10 @@ def main() -> None:
 
 def run_command(arguments: Sequence[str]) -> int:
     try:
-        return _dispatch(arguments)
+        with reporting_full_disk():
+            exit_status = _dispatch(arguments)
+            sys.stdout.flush()
+        return exit_status
     except InputError as error:
         for warning in error.warnings:
             print(f"warning: {redact(warning)}", file=sys.stderr)

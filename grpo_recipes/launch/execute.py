@@ -4,7 +4,7 @@ import dataclasses
 import gc
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ import yaml
 
 from grpo_recipes.backends import control
 from grpo_recipes.backends.base import backend_of
+from grpo_recipes.core.disk import full_disk_reason
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.launch.code_digests import code_digests
 from grpo_recipes.launch.describe import describe_plan
@@ -85,6 +87,13 @@ def execute(plan: Plan, detach: bool = False, baseline: Path | None = None) -> R
                 backend.start(run)
             if (active or not start.finished) and not detach:
                 backend.follow(run)
+        except OSError as error:
+            if not (reason := full_disk_reason(error, folder.path)):
+                raise
+            with suppress(OSError):
+                if folder.state.exists() and folder.is_unfinished() and not folder.read_job():
+                    folder.update_state(status="failed", reason=reason, phase=None)
+            raise InputError(reason) from error
         finally:
             update_report(folder)
         return folder.result()
@@ -105,6 +114,7 @@ def _without_collections() -> Iterator[None]:
 def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     folder = plan.run.folder
     state = _initial_state(plan, start)
+    folder.reserve_space()
     if start.fresh:
         folder.baseline.unlink(missing_ok=True)
     else:
@@ -115,9 +125,10 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     folder.set_result_aside()
     # The state comes first: it is what marks the folder as a run's.
     write_json(folder.state, state)
-    write_text(folder.config, yaml.safe_dump(plan.run.to_settings(), sort_keys=False, allow_unicode=True))
     for name, rows in plan.data.splits.items():
         folder.write_split(name, rows)
+    # Without it, a launch that failed before this line is started afresh.
+    write_text(folder.config, yaml.safe_dump(plan.run.to_settings(), sort_keys=False, allow_unicode=True))
     folder.shared_baseline.unlink(missing_ok=True)
     if baseline:
         write_text(folder.shared_baseline, baseline.read_text(encoding="utf-8"))

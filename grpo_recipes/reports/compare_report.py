@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from urllib.parse import quote
 
+from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.reports.charts import COLOURS, pooled_charts
 from grpo_recipes.reports.comparison import Comparison
@@ -23,5 +24,6 @@ def write_comparison(comparison: Comparison, page: Path) -> Path:
             link=lambda record: "./" + quote(os.path.relpath(record.folder.report, page.parent)),
         )
     except OSError as error:
-        raise InputError(f"{page} cannot be written ({error.strerror}). Name another with out=FILE.html.") from error
+        reason = full_disk_reason(error) or f"{page} cannot be written ({error.strerror})."
+        raise InputError(f"{reason} Another place can be named with out=FILE.html.") from error
     return page

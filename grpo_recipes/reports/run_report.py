@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from pydantic import JsonValue
 
+from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import placeless_answer
 from grpo_recipes.core.secrets import flatten, redact
@@ -61,7 +62,8 @@ def write_report(record: Record) -> None:
             settings={key: value for key, value in flatten(settings).items() if value not in (None, [], {})},
         )
     except OSError as error:
-        raise InputError(f"The report cannot be written in {folder.path} ({error.strerror}).") from error
+        reason = full_disk_reason(error) or f"{error.filename}: {error.strerror}."
+        raise InputError(f"The report cannot be written. {reason}") from error
 
 
 def _headline(record: Record) -> str:

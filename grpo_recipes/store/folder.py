@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,13 +13,23 @@ from typing import Any, TypeVar, Unpack
 
 from pydantic import FiniteFloat, TypeAdapter
 
+from grpo_recipes.core.disk import full_disk_message
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample
-from grpo_recipes.store.files import DamagedFile, read_json, read_lines, write_json, write_lines, write_text
+from grpo_recipes.store.files import (
+    DamagedFile,
+    read_json,
+    read_lines,
+    write_bytes,
+    write_json,
+    write_lines,
+    write_text,
+)
 from grpo_recipes.store.results import Answer, Evaluation, Metrics, Sample
 from grpo_recipes.store.state import RunState, StateChanges
 
 FORMAT = 1
+_RESERVED_BYTES = 64 << 10
 T = TypeVar("T")
 # Every run has had these from its launch on, though their type is that of a change, in which any may be missing.
 _REQUIRED = ("status", "reason", "phase", "warnings", "checkpoint", "versions", "processes", "job", "remote_folder")
@@ -63,6 +74,7 @@ class RunFolder:
         self.merged_base = path / "base"
         self.log = path / "run.log"
         self.failure = path / ".failure"
+        self._reserve = path / ".reserve"
 
     def read_state(self) -> RunState:
         def parse(content: dict[str, Any]) -> RunState:
@@ -78,7 +90,13 @@ class RunFolder:
         return self.read_state()["job"] or {}
 
     def update_state(self, **changes: Unpack[StateChanges]) -> None:
+        if changes.get("status") in ("finished", "stopped", "failed"):
+            self._reserve.unlink(missing_ok=True)
         write_json(self.state, self.read_state() | changes)
+
+    def reserve_space(self) -> None:
+        """It is given up when the run ends, so that even a full disk has room to record why."""
+        write_bytes(self._reserve, os.urandom(_RESERVED_BYTES))
 
     def result(self) -> Result:
         state, evaluation = self.read_state(), None
@@ -168,15 +186,13 @@ class RunFolder:
 
     def record_failure(self, reason: str) -> None:
         """The first rank to fail has the cause; the others only lose their connection to it."""
-        try:
-            with self.failure.open("x", encoding="utf-8") as file:
-                file.write(reason)
-        except FileExistsError:
-            pass
+        with suppress(FileExistsError), self.failure.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(reason)
 
     def crash_reason(self, exit_status: int) -> str:
         if self.failure.exists():
-            return self.failure.read_text(encoding="utf-8", errors="replace")
+            reason = self.failure.read_text(encoding="utf-8", errors="replace")
+            return reason or full_disk_message(f"{self.path} had no room left for a worker's last message")
         return f"a worker died without a message (status {exit_status}); it was killed, or the memory ran out"
 
     def split(self, name: str) -> Path:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from grpo_recipes.core.disk import reporting_full_disk
 from grpo_recipes.core.errors import InputError
 
 LOCK_NAME = ".lock"
@@ -43,14 +44,16 @@ def held_locks() -> tuple[int, ...]:
 @contextmanager
 def lock_folder(path: Path) -> Iterator[None]:
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
+        with reporting_full_disk():
+            path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(path / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise InputError(f"output_dir={path}: cannot be written ({error.strerror}). Choose another folder.") from error
     try:
         _acquire(descriptor, path)
         os.ftruncate(descriptor, 0)
-        os.pwrite(descriptor, f"{socket.gethostname()} {os.getpid()}".encode(), 0)
+        with reporting_full_disk(path):
+            os.pwrite(descriptor, f"{socket.gethostname()} {os.getpid()}".encode(), 0)
         _held.append(descriptor)
         try:
             yield

@@ -5,8 +5,9 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.secrets import redact
 
@@ -16,8 +17,9 @@ def exit_afterwards(record_failure: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        print(redact(traceback.format_exc()), file=sys.stderr, flush=True)
         try:
+            with suppress(OSError):  # The log may be on a full disk.
+                print(redact(traceback.format_exc()), file=sys.stderr, flush=True)
             record_failure(redact(_reason(error)))
         finally:
             # An orderly shutdown would wait for ranks that are waiting for this one.
@@ -32,6 +34,8 @@ def exit_afterwards(record_failure: Callable[[str], None]) -> Iterator[None]:
 def _reason(error: Exception) -> str:
     if isinstance(error, InputError | ServiceError):
         return str(error)
+    if reason := full_disk_reason(error):
+        return reason
     reason = f"{type(error).__name__}: {first_line(error)}"
     if "out of memory" in reason.lower():
         reason += " Lower batch.max_tokens, batch.per_device or eval.batch_size, or use strategy=zero3_lora."

@@ -61,7 +61,7 @@ class Tracker:
         try:
             with Progress(self._folder) as progress:
                 self.wait(on_poll=lambda: progress.refresh(stopping=False))
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, OSError):
             print(f"\nDetached. The job goes on, and so does its cost. {self._commands()}", file=sys.stderr)
             raise
 

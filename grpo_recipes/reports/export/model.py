@@ -7,6 +7,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from grpo_recipes.core.disk import reporting_full_disk
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.prompts import PromptRenderer
@@ -32,11 +33,12 @@ def export_model(
     _check_files(folder.model)
     record, source = Record(folder), find_model(str(folder.path), None)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with captured_noise(), tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-            partial = Path(scratch, target.name)
-            _write(record, source, partial, merge, dtype)
-            partial.rename(target)
+        with reporting_full_disk(target), captured_noise():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
+                partial = Path(scratch, target.name)
+                _write(record, source, partial, merge, dtype)
+                partial.rename(target)
     except OSError as error:
         raise InputError(f"{target} cannot be written ({first_line(error)}).") from error
     return f"Exported to {target}" + (f" and {push_to_hub(target, push, private)}" if push else "")

@@ -1,0 +1,39 @@
+"""Knows a full disk by its errors, which each library words in its own way."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from grpo_recipes.core.errors import InputError
+
+_CAUSES = {text: text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))}
+# torch.save keeps the system's reason to itself.
+_CAUSES |= dict.fromkeys(("PytorchStreamWriter failed writing", "] . unexpected pos "), "torch.save could not write")
+
+
+def full_disk_message(cause: str) -> str:
+    return (
+        f"The disk is full ({cause}). What was saved before is intact. Free some space or use a larger disk, and "
+        "repeat the command."
+    )
+
+
+def full_disk_reason(error: BaseException | None, place: object = None) -> str | None:
+    """`place` is named where the error names no file."""
+    while error:
+        if cause := next((cause for sign, cause in _CAUSES.items() if sign in str(error)), None):
+            place = getattr(error, "filename2", None) or getattr(error, "filename", None) or place
+            return full_disk_message(f"{place}: {cause}" if place else cause)
+        error = error.__cause__ or error.__context__
+    return None
+
+
+@contextmanager
+def reporting_full_disk(place: object = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or not (reason := full_disk_reason(error, place)):
+            raise
+        raise InputError(reason) from error
