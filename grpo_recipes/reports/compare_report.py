@@ -13,8 +13,12 @@ from grpo_recipes.reports.output import write_csv, write_page
 
 def write_comparison(comparison: Comparison, page: Path) -> Path:
     page, candidates = page.absolute(), comparison.candidates
+    table = page.with_suffix(".csv")
+    # The person named only the page, so a table of that name may be their own. Ours all have this column.
+    if table.is_file() and b"runs" not in table.read_bytes().partition(b"\r\n")[0].split(b","):
+        raise InputError(f"{table} would be overwritten, and is no comparison. Name another with out=FILE.html.")
     try:
-        write_csv(page.with_suffix(".csv"), comparison.table())
+        write_csv(table, comparison.table())
         write_page(
             page,
             "compare.html",

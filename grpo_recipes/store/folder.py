@@ -1,6 +1,7 @@
 """The layout of a run folder. docs/run-folder.md describes the format."""
 
 import functools
+import itertools
 import json
 import math
 import os
@@ -170,19 +171,20 @@ class RunFolder:
         """A run that goes on will write a new result, and the old one is kept."""
         if not self.state.exists():
             return
-        state, step = self.read_state(), len(self.read_metrics())
-        earlier = self.path / "earlier" / f"step-{step}"
         found = [path for path in (self.model, self.evaluation, self.samples, self.report) if path.exists()]
         if found in ([], [self.report]):
             return
+        # A run can end at the same step twice. A place that a kill left half filled is used again.
+        state, first = self.read_state(), self.path / "earlier" / f"step-{len(self.read_metrics())}"
+        places = itertools.chain([first], (first.with_suffix(f".{number}") for number in itertools.count(2)))
+        earlier = next(place for place in places if not any((place / path.name).exists() for path in found))
         if not (earlier / self.state.name).exists():
-            write_text(earlier / self.config.name, self.config.read_text(encoding="utf-8"))
+            write_bytes(earlier / self.config.name, self.config.read_bytes())
             write_json(earlier / self.state.name, state)
         # From here on a kill must not leave a run that is marked as finished but has no model.
         self.update_state(status="submitted")
         for path in found:
-            if not (earlier / path.name).exists():
-                path.rename(earlier / path.name)
+            path.rename(earlier / path.name)
 
     def record_failure(self, reason: str) -> None:
         """The first rank to fail has the cause; the others only lose their connection to it."""
