@@ -57,6 +57,7 @@ def write_report(record: Record) -> None:
             advice=advise(record),
             parts=sorted(record.evaluation.get("parts", []) if record.evaluation else [], key=_losses_first),
             charts=charts,
+            tested=len(tested),
             mistakes=_mistakes(tested),
             sections=_sections(record, tested),
             settings={key: value for key, value in flatten(settings).items() if value not in (None, [], {})},
