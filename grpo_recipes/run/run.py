@@ -57,7 +57,7 @@ class Run(Settings):
     def from_folder(cls, folder: RunFolder) -> Self:
         """The frozen config, read as plain YAML so that nothing in it is interpolated twice."""
         try:
-            settings = yaml.safe_load(folder.config.read_bytes())
+            settings = yaml.safe_load(folder.config.read_bytes()) or {}
             # It is written last, and without it defaults would stand in for settings that were cut off.
             if "origin" not in settings:
                 raise ValueError("its end is missing")

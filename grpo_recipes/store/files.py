@@ -72,7 +72,7 @@ def read_json(path: Path, parse: Callable[[Any], T] = lambda content: content) -
 def read_lines(path: Path, parse: Callable[[Any], T] = lambda row: row, skip_damaged: bool = False) -> list[T]:
     """A missing file is empty, and a last line that its writer did not finish is left out."""
     try:
-        lines = path.read_bytes().split(b"\n") if path.exists() else []
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     except OSError as error:
         raise DamagedFile(path, error) from error
     rows = []
@@ -80,7 +80,7 @@ def read_lines(path: Path, parse: Callable[[Any], T] = lambda row: row, skip_dam
         try:
             rows += [parse(json.loads(line))] if line.strip() else []
         except _UNREADABLE as error:
-            if number < len(lines) and not skip_damaged:
+            if line.endswith((b"\n", b"\r")) and not skip_damaged:
                 cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else _in_words(error)
                 raise DamagedFile(path, f"line {number}: {cause}") from error
     return rows

@@ -59,11 +59,12 @@ def test_a_file_that_was_cut_at_the_end_of_a_line_is_noticed(copied, cli, name):
     assert f"{file} cannot be read" in cli("report", copied.path, status=2)
 
 
-def test_files_that_an_editor_saved_read_as_before(copied, cli):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_files_that_an_editor_saved_read_as_before(copied, cli, newline):
     before = cli("status", copied.path), copied.read_metrics(), copied.read_samples()
     for name in (*RESULTS, "run.json"):
         file = copied.path / name
-        file.write_text(file.read_text().strip(), encoding="utf-8-sig", newline="\r\n")
+        file.write_text(file.read_text().strip(), encoding="utf-8-sig", newline=newline)
     assert (cli("status", copied.path), copied.read_metrics(), copied.read_samples()) == before
 
 
