@@ -120,6 +120,8 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     else:
         folder.keep_baseline_only_with(len(plan.data.splits["test"] + plan.data.splits["validation"]))
         before = folder.read_state()
+        if start.step < before["checkpoint"]:
+            folder.keep_metrics_aside()
         state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
         state["finished_stages"] = before.get("finished_stages", [])
     folder.set_result_aside()

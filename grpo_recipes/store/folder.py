@@ -174,10 +174,7 @@ class RunFolder:
         found = [path for path in (self.model, self.evaluation, self.samples, self.report) if path.exists()]
         if found in ([], [self.report]):
             return
-        # A run can end at the same step twice. A place that a kill left half filled is used again.
-        state, first = self.read_state(), self.path / "earlier" / f"step-{len(self.read_metrics())}"
-        places = itertools.chain([first], (first.with_suffix(f".{number}") for number in itertools.count(2)))
-        earlier = next(place for place in places if not any((place / path.name).exists() for path in found))
+        state, earlier = self.read_state(), self._earlier_place(found)
         if not (earlier / self.state.name).exists():
             write_bytes(earlier / self.config.name, self.config.read_bytes())
             write_json(earlier / self.state.name, state)
@@ -185,6 +182,17 @@ class RunFolder:
         self.update_state(status="submitted")
         for path in found:
             path.rename(earlier / path.name)
+
+    def keep_metrics_aside(self) -> None:
+        """For a run that has lost a checkpoint, whose steps may have taken days and will now be logged anew."""
+        if self.metrics.exists():
+            write_bytes(self._earlier_place([self.metrics]) / self.metrics.name, self.metrics.read_bytes())
+
+    def _earlier_place(self, paths: list[Path]) -> Path:
+        """A run can end at the same step twice. A place that a kill left half filled is used again."""
+        first = self.path / "earlier" / f"step-{len(self.read_metrics())}"
+        places = itertools.chain([first], (first.with_suffix(f".{number}") for number in itertools.count(2)))
+        return next(place for place in places if not any((place / path.name).exists() for path in paths))
 
     def record_failure(self, reason: str) -> None:
         """The first rank to fail has the cause; the others only lose their connection to it."""
