@@ -1,10 +1,13 @@
 """Reads JSON Lines, a JSON array or indented objects, one row at a time."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
+
+import ijson
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
@@ -12,7 +15,9 @@ from grpo_recipes.data.files.row import Row
 from grpo_recipes.data.files.text import lines
 
 _CHUNK = 1 << 18
-_BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")
+_NEXT_TOKEN = re.compile(r"[^\s,\ufeff]")
+# ijson would silently turn this into another character.
+_HALF_A_PAIR = re.compile(r"\\u[dD][89abAB]..(?:[^\\]|\\[^u]|\\u[^dD]|\\u[dD][^c-fC-F])")
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "train")
 _NOT_ROWS = ("#", "//", "```")
 _DECODER = json.JSONDecoder()
@@ -35,7 +40,7 @@ def json_rows(text: IO[str], file: Path) -> Iterator[Row]:
     by_line = first.rstrip().endswith("}") or (any(line.startswith("{") for line in rest) and "}" not in rest)
     if start.startswith("{") and first.strip() != "{" and (by_line or not rest):
         return _line_rows(text, file)
-    return _document_rows(text, file)
+    return _document_rows(text, file, is_array=start.startswith("["))
 
 
 def _line_rows(text: IO[str], file: Path) -> Iterator[Row]:
@@ -51,47 +56,61 @@ def _line_rows(text: IO[str], file: Path) -> Iterator[Row]:
             yield Row(place, {}, f"not valid JSON ({getattr(error, 'msg', 'a number is too long')})")
 
 
-def _document_rows(text: IO[str], file: Path) -> Iterator[Row]:
-    buffer, position, first_line, number, in_array = "", 0, 1, 0, False
-
-    def read_more() -> bool:
-        nonlocal buffer, position, first_line
-        if len(buffer) - position > limits.MAX_ROW_CHARACTERS:
-            raise limits.too_large(f"{file} row {number}")
-        # Doubling keeps the repeated attempts at one long row linear.
-        if more := text.read(max(_CHUNK, len(buffer) - position)):
-            first_line += buffer.count("\n", 0, position)
-            buffer, position = buffer[position:] + more, 0
-        return bool(more)
-
-    while True:
-        position = _BETWEEN_ROWS.match(buffer, position).end()  # type: ignore[union-attr]
-        if position == len(buffer):
-            if read_more():
-                continue
-            if in_array:
-                raise InputError(f"{file} ends after {number} rows, before its closing ]. It was cut short.")
-            return
-        if buffer[position] == ("]" if in_array else "["):
-            in_array, position = not in_array, position + 1
-            continue
-        try:
-            value, end = _DECODER.raw_decode(buffer, position)
-        except RecursionError:
-            raise InputError(f"{file} row {number}: {limits.TOO_DEEP}. Remove it.") from None
-        except json.JSONDecodeError as error:
-            cut_off = error.msg.startswith("Unterminated") or error.pos > len(buffer) - 16
-            if cut_off and read_more():
-                continue
-            line = first_line + error.lineno - 1
-            raise InputError(f"{file} line {line}, row {number}: not valid JSON ({error.msg}). Repair it.") from None
-        if end - position > limits.MAX_ROW_CHARACTERS:
-            raise limits.too_large(f"{file} row {number}")
-        yield from _unwrapped(f"{file} row {number}", value)
-        position, number = end, number + 1
+def _document_rows(text: IO[str], file: Path, is_array: bool) -> Iterator[Row]:
+    number = 0
+    try:
+        for value in _values(text, is_array):
+            yield from _unwrapped(f"{file} row {number}", value)
+            number += 1
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file} line {error.lineno}, row {number}: not valid JSON ({error.msg}).") from None
+    except RecursionError:
+        raise InputError(f"{file} row {number}: {limits.TOO_DEEP}. Remove it.") from None
+    except OverflowError:
+        raise limits.too_large(f"{file} row {number}") from None
 
 
-def _unwrapped(place: str, value: Any) -> Iterator[Row]:
+def _values(text: IO[str], is_array: bool) -> Iterator[object]:
+    """Streams standard JSON. Where the file stops being that, the rest of it is read leniently."""
+    count = size = 0
+
+    def chunks() -> Iterator[bytes]:
+        nonlocal size
+        chunk = ""
+        while more := text.read(_CHUNK):
+            if size > limits.MAX_ROW_CHARACTERS + _CHUNK:
+                raise OverflowError
+            if _HALF_A_PAIR.search(chunk := chunk[-9:] + more):
+                raise ijson.JSONError
+            size += len(more)
+            yield more.encode()
+
+    try:
+        prefix = "item" if is_array else ""
+        for value in ijson.items(ijson.from_iter(chunks()), prefix, multiple_values=not is_array, use_float=True):
+            if isinstance(value, list) and not is_array:
+                raise ijson.JSONError  # Files of both forms were joined.
+            yield value
+            count, size = count + 1, 0
+    except (ijson.JSONError, UnicodeError):
+        text.seek(0)
+        yield from itertools.islice(_lenient_values(text.read()), count, None)
+
+
+def _lenient_values(document: str) -> Iterator[object]:
+    """Reads what the standard forbids, such as NaN and stray commas. Unlike ijson, it names the line of a fault."""
+    position, in_array = 0, False
+    while start := _NEXT_TOKEN.search(document, position):
+        if start[0] == ("]" if in_array else "["):
+            position, in_array = start.end(), not in_array
+        else:
+            value, position = _DECODER.raw_decode(document, start.start())
+            yield value
+    if in_array:
+        raise json.JSONDecodeError("it was cut short before its closing ]", document, position)
+
+
+def _unwrapped(place: str, value: object) -> Iterator[Row]:
     """Exports often put the rows under one key, beside a little about the export."""
     if isinstance(value, dict):
         lists = [key for key, child in value.items() if isinstance(child, list) and child]
