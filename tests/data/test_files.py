@@ -54,6 +54,14 @@ FILES = {
     "array_by_line.json": "[\n" + ",\n".join(map(json.dumps, CLEAN)) + "\n]",
     "indented.jsonl": "\n".join(json.dumps(row, indent=1) for row in CLEAN),
     "wrapped.json": json.dumps({"version": 1, "data": CLEAN}),
+    "last_comma.json": json.dumps(CLEAN)[:-1] + ",]",
+    "no_commas.json": "[" + "\n".join(map(json.dumps, CLEAN)) + "]",
+    "no_brackets.json": ",\n".join(json.dumps(row, indent=1) for row in CLEAN),
+    "joined_arrays.json": "".join("\ufeff" + json.dumps([row]) for row in CLEAN),
+    "joined_forms.json": json.dumps(CLEAN[0], indent=1) + json.dumps(CLEAN[1:]),
+    "data_frame.json": json.dumps([CLEAN[0], CLEAN[1] | {"score": float("nan")}]),
+    "long_number.json": json.dumps([CLEAN[0], CLEAN[1] | {"hash": 2**64}]),
+    "mark.json": json.dumps(CLEAN).encode("utf-8-sig"),
     "lines.json": "\r\n" + lines(CLEAN).replace("\n", "\r\n\r\n"),
     "strings.jsonl": lines(
         {key: v if isinstance(v, str) else json.dumps(v) for key, v in row.items()} for row in CLEAN
@@ -101,6 +109,23 @@ def test_unquoted_tsv_keeps_a_cells_own_quotes(tmp_path):
     assert load(path).examples[0].messages[0]["content"] == row["query"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("question", ["é", "Grüßenaïve", "¿Qué?§Café±ñ" * 9, "x" * 70_000 + "é"], ids=len)
+def test_text_that_is_unlike_prose_is_decoded_rightly(tmp_path, question, encoding):
+    (example,) = load(saved(tmp_path, "a.csv", f"question,answer\n{question},1\n".encode(encoding))).examples
+    assert example.messages[-1]["content"] == question
+
+
+@pytest.mark.parametrize("chunk", [*range(1, 8), 4096])
+@pytest.mark.parametrize("half", ["\ud83d", "\ud83dA", "\ude00"], ids=ascii)
+def test_half_a_surrogate_pair_in_an_array_costs_its_row_and_is_never_replaced(tmp_path, monkeypatch, half, chunk):
+    monkeypatch.setattr(json_rows, "_CHUNK", chunk)
+    rows = [{"question": text, "answer": 1} for text in ("😀", half, "last")]
+    found = load(saved(tmp_path, "a.json", json.dumps(rows)))
+    assert [row.messages[-1]["content"] for row in found.examples] == ["😀", "last"]
+    assert "surrogate" in found.dropped[0].detail
+
+
 def test_a_guessed_encoding_is_noted_and_another_can_be_named(tmp_path):
     assert "Windows-1252" in load(saved(tmp_path, "a.jsonl", FILES["windows.jsonl"])).notes[0]
     path = saved(tmp_path, "b.jsonl", lines([ROWS["xlam"] | {"query": "Отправьте"}]).encode("cp1251"))
@@ -113,6 +138,8 @@ def test_a_guessed_encoding_is_noted_and_another_can_be_named(tmp_path):
     ("content", "message"),
     [
         (lines(CLEAN).encode() + lines(CLEAN).encode("cp1252"), "line 3 is not UTF-8.*mixes encodings"),
+        ("question,answer\nCafé,1\n".encode() + "Café,2\n".encode("cp1252"), "line 3 is not UTF-8"),
+        (b"question,answer\nCaf\xc3\xa9,1\n" + b"a,2\n" * 20_000 + b"Caf\xe9,3\n", "line 20003 is not UTF-8"),
         (json.dumps(CLEAN)[:-1], "cut short"),
         (json.dumps(CLEAN, indent=1).replace('"NA"', "NA"), r"line \d+, row 1: not valid JSON"),
         (table(CLEAN) + '3,"open', "line 5: its quotes do not pair up"),

@@ -13,7 +13,7 @@ from grpo_recipes.data.files import arrow_rows
 from grpo_recipes.data.files.json_rows import beginning, json_rows
 from grpo_recipes.data.files.row import Row
 from grpo_recipes.data.files.table_rows import table_rows
-from grpo_recipes.data.files.text import find_encoding, open_bytes, open_text
+from grpo_recipes.data.files.text import find_encoding, open_bytes, open_text, undecodable
 
 _DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -72,7 +72,9 @@ class Source:
         try:
             yield from arrow_rows.saved_rows(part, self.split) if part.is_dir() else self._file_rows(part)
         except UnicodeError as error:
-            raise InputError(f"{part} is not text in one encoding ({error}). Save it again as UTF-8.") from error
+            if self.encoding:
+                raise InputError(f"dataset.encoding={self.encoding} does not fit {part}: {error}.") from error
+            raise undecodable(part) from error
         except (OSError, EOFError, ValueError, zlib.error) as error:
             raise InputError(f"{self.setting}: {part} cannot be read: {first_line(error)}") from error
 
