@@ -3,12 +3,12 @@
 import json
 import random
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.data.builtin_tools import CITIES, DAYS, FOODS, GOODS, NAMES
+from grpo_recipes.data.builtin import VALUES, json_type
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.splits import family
 from grpo_recipes.data.task_reader import TaskReader
@@ -21,26 +21,19 @@ _ORDERS = (
     "We sold {quantity} {item} to {name}, who lives in {city}.",
     "{city} branch: {name} picked up {quantity} {item} today.",
 )
-_PROPERTIES: dict[str, tuple[str, Any]] = {
-    "name": ("string", NAMES),
-    "city": ("string", CITIES),
-    "dish": ("string", FOODS),
-    "day": ("string", DAYS),
-    "age": ("integer", range(18, 90)),
-    "guests": ("integer", range(2, 12)),
-    "room": ("integer", range(100, 400)),
-}
+_ORDER = {"name": VALUES["contact"], "city": VALUES["city"], "item": VALUES["item"], "quantity": range(2, 60)}
+_BOOKING = {"name": VALUES["contact"], **{name: VALUES[name] for name in ("city", "dish", "day")}}
+_BOOKING |= {"age": range(18, 90), "guests": range(2, 12), "room": range(100, 400)}
 
 
 def _extraction(chance: random.Random) -> Cells:
-    fields: dict[str, Any] = {"name": NAMES, "city": CITIES, "item": GOODS, "quantity": range(2, 60)}
-    chosen = {name: chance.choice(values) for name, values in fields.items()}
+    chosen = {name: chance.choice(values) for name, values in _ORDER.items()}
     return {"text": chance.choice(_ORDERS).format(**chosen), "fields": chosen}
 
 
 def _schema(chance: random.Random) -> Cells:
-    values = {name: chance.choice(_PROPERTIES[name][1]) for name in chance.sample(list(_PROPERTIES), 3)}
-    properties = {name: {"type": _PROPERTIES[name][0]} for name in values}
+    values = {name: chance.choice(_BOOKING[name]) for name in chance.sample(list(_BOOKING), 3)}
+    properties = {name: {"type": json_type(_BOOKING[name])} for name in values}
     booking = {"type": "object", "properties": properties, "required": list(values), "additionalProperties": False}
     facts = ", ".join(f"the {name} is {value}" for name, value in values.items())
     return {"prompt": f"Record this booking: {facts}.", "schema": booking, "example": json.dumps(values)}
@@ -69,9 +62,9 @@ def generate(
     task: Literal["extraction", "schema", "calculation"], rows: Annotated[int, Field(ge=1, le=100_000)] = 1000
 ) -> Iterator[Example]:
     """Always the same rows, each with a request of its own."""
-    (reader, make), chance, requests = _ROWS[task], random.Random(0), set[str]()
+    (module, make_row), chance, requests = _ROWS[task], random.Random(0), set[str]()
     while len(requests) < rows:
-        example = TaskReader().example(reader, str(len(requests)), make(chance))
+        example = TaskReader().example(module, str(len(requests)), make_row(chance))
         if family(example) not in requests:
             requests.add(family(example))
             yield example

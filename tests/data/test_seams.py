@@ -2,15 +2,16 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
-import grpo_recipes
 from grpo_recipes import InputError, compose
+from grpo_recipes.backends.remote.payload import _zip_package
+from grpo_recipes.data import builtin
 from tests.support.formats import CALL, REQUEST, ROWS, TOOL
 from tests.support.runs import write_jsonl
 from tests.support.sandbox import ROOT
@@ -21,10 +22,8 @@ def documented_blocks(page, heading):
     return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
 
 
-def write_block(block):
-    """Its first line is a comment with the file's name."""
-    (path := Path(block.splitlines()[0].removeprefix("# "))).parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(block)
+def file_name(block):
+    return block.splitlines()[0].removeprefix("# ")
 
 
 @pytest.fixture
@@ -45,7 +44,8 @@ def test_the_documented_task_reads_and_judges_from_outside_the_package(tmp_path,
     monkeypatch.chdir(tmp_path)
     *files, command = documented_blocks("tasks.md", "Adding a task")
     for block in files:
-        write_block(block)
+        Path(file_name(block)).parent.mkdir(parents=True, exist_ok=True)
+        Path(file_name(block)).write_text(block)
     Path("reviews.csv").write_text("Reviews of May\nComment;Stars\nLoved it.;5\nBroke at once.;1\n")
     _, verb, *settings = command.split()
     first, second = (json.loads(line) for line in cli(verb, *settings).splitlines() if line.startswith("{"))
@@ -84,16 +84,15 @@ def test_an_unknown_task_or_column_is_refused(tmp_path, override, message):
         compose("dataset=file", f"dataset.path={path}", override).load_examples()
 
 
-def test_the_documented_format_is_found_once_its_module_is_there(tmp_path, monkeypatch):
-    """The package is imported from a zip file, as in a remote job."""
+def test_a_remote_jobs_package_finds_the_documented_format_and_the_builtin_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(Path(grpo_recipes.__file__).parent, "grpo_recipes", ignore=shutil.ignore_patterns("__pycache__"))
     (block,) = documented_blocks("data.md", "Adding a format")
-    write_block(block)
-    archive = shutil.make_archive("package", "zip", ".", "grpo_recipes")
+    _zip_package(tmp_path / "package.zip")
+    with zipfile.ZipFile("package.zip", "a") as archive:
+        archive.writestr(file_name(block), block)
     Path("rows.tsv").write_text(f"Utterance\tInvocations\tTools\n{REQUEST}\t{[CALL]}\t{[TOOL]}\n")
-    program = f"import sys; sys.path.insert(0, {archive!r}); from grpo_recipes.data.file import load\n"
-    program += "import json; print(json.dumps([vars(example) for example in load('rows.tsv')]))"
-    printed = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True).stdout
-    messages = [{"role": "user", "content": REQUEST}]
-    assert json.loads(printed) == [{"id": "0", "messages": messages, "tools": [TOOL], "answer": [CALL]}]
+    program = "import json, sys; sys.path.insert(0, 'package.zip'); from grpo_recipes.data import builtin, file\n"
+    program += "print(json.dumps([vars(row) for row in (*file.load('rows.tsv'), *builtin.generate(1))]))"
+    read, generated = json.loads(subprocess.check_output([sys.executable, "-c", program]))
+    assert read == {"id": "0", "messages": [{"role": "user", "content": REQUEST}], "tools": [TOOL], "answer": [CALL]}
+    assert generated == vars(next(builtin.generate(1)))

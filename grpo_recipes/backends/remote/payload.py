@@ -86,7 +86,7 @@ def _send_data(folder: RunFolder, sent: RunFolder | None, own: OwnCode) -> None:
 def _zip_package(target: Path) -> None:
     """One file uploads much faster than a hundred. It is left uncompressed, for the ConfigMap's better compression."""
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        for file in sorted(_PACKAGE.rglob("*.py")):
+        for file in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("data/*.yaml")]):
             archive.write(file, file.relative_to(_PACKAGE.parent))
 
 
