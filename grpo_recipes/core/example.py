@@ -37,7 +37,7 @@ def answer_file(example: Example) -> str | None:
     return file if isinstance(file, str) else None
 
 
-def placeless_answer(answer: JsonValue) -> JsonValue:
+def portable_answer(answer: JsonValue) -> JsonValue:
     """Without the folder of its file, which differs from one machine to the next."""
     if isinstance(answer, dict) and isinstance(file := answer.get("file"), str):
         return answer | {"file": Path(file).name}

@@ -10,7 +10,7 @@ from pydantic import Field
 from grpo_recipes.core.example import Example
 from grpo_recipes.data.builtin import VALUES, json_type
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.splits import family
+from grpo_recipes.data.splits import first_request
 from grpo_recipes.data.task_reader import TaskReader
 from grpo_recipes.data.tasks import extraction, schema, text
 
@@ -65,6 +65,6 @@ def generate(
     (module, make_row), chance, requests = _ROWS[task], random.Random(0), set[str]()
     while len(requests) < rows:
         example = TaskReader().example(module, str(len(requests)), make_row(chance))
-        if family(example) not in requests:
-            requests.add(family(example))
+        if first_request(example) not in requests:
+            requests.add(first_request(example))
             yield example

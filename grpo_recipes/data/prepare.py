@@ -10,9 +10,9 @@ from typing import Any
 
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, placeless_answer
+from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
-from grpo_recipes.data.splits import family, split_examples
+from grpo_recipes.data.splits import first_request, split_examples
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import DataSummary
 
@@ -91,9 +91,11 @@ def prepare_data(
     split = functools.partial(split_examples, seed=settings.dataset.split_seed, fits=fits, seen_before=seen_before)
     if settings.eval.dataset and test_source:
         test = split(pool, seed=settings.eval.dataset.split_seed, test_size=test_size, validation_size=0, train_size=0)
-        taken = {family(example) for example in test.test}
-        rest = [example for example in collection.examples if family(example) not in taken]
-        left_out += [Dropped(row.id, "also in eval.dataset") for row in collection.examples if family(row) in taken]
+        taken = {first_request(example) for example in test.test}
+        rest = [example for example in collection.examples if first_request(example) not in taken]
+        left_out += [
+            Dropped(row.id, "also in eval.dataset") for row in collection.examples if first_request(row) in taken
+        ]
         splits = replace(
             split(rest, test_size=0, validation_size=validation_size, train_size=train_size), test=test.test
         )
@@ -144,5 +146,5 @@ def _fingerprint(splits: dict[str, list[RenderedExample]]) -> str:
     digest = hashlib.sha256()
     for name, rows in splits.items():
         for row in rows:
-            digest.update(json.dumps([name, row.example.id, row.prompt, placeless_answer(row.example.answer)]).encode())
+            digest.update(json.dumps([name, row.example.id, row.prompt, portable_answer(row.example.answer)]).encode())
     return digest.hexdigest()[:16]

@@ -8,7 +8,7 @@ from collections.abc import Sized
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from grpo_recipes.core.example import Example, placeless_answer
+from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.data.splits import families
 from grpo_recipes.evaluation.results import summarise
 from grpo_recipes.run.run import Run
@@ -65,7 +65,7 @@ class Record:
             if sample["split"] == split:
                 example = self.examples.get((split, sample["id"]))
                 asked = example.messages if example else sample["prompt"]
-                content = json.dumps([sample["id"], asked, placeless_answer(sample["answer"])])
+                content = json.dumps([sample["id"], asked, portable_answer(sample["answer"])])
                 digest = hashlib.sha256(content.encode()).hexdigest()
                 found[Row(digest, units.get(sample["id"], digest))] = sample["after"]["correct"]
         return found

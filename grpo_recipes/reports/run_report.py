@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import placeless_answer
+from grpo_recipes.core.example import portable_answer
 from grpo_recipes.core.secrets import flatten, redact
 from grpo_recipes.evaluation.wording import conclusion, direction
 from grpo_recipes.reports.advice import advise
@@ -132,4 +132,4 @@ def _request(record: Record, sample: Sample) -> str:
 
 
 def _text(answer: JsonValue) -> str:
-    return answer if isinstance(answer, str) else json.dumps(placeless_answer(answer), ensure_ascii=False)
+    return answer if isinstance(answer, str) else json.dumps(portable_answer(answer), ensure_ascii=False)

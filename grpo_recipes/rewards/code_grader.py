@@ -24,12 +24,12 @@ _PLAIN = (
     *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
 )
 # Each of these would let a solution reach the grader's own variables.
-_PRYING = ("sys._current_frames", "sys.settrace", "sys.setprofile", "sys.monitoring", "gc.get_", "ctypes")
+_INTROSPECTION = ("sys._current_frames", "sys.settrace", "sys.setprofile", "sys.monitoring", "gc.get_", "ctypes")
 _FRAMES = ("tb_frame", "gi_frame", "cr_frame", "ag_frame")
 Texts = tuple[str, ...]
 
 
-class Foreign:
+class Opaque:
     """An object of the solution's own making. It compares only with another of its class."""
 
     def __init__(self, value: Any) -> None:
@@ -42,9 +42,9 @@ class Foreign:
         return map(plain, self.value)
 
 
-def _between_equals(name: str) -> Callable[[Foreign, object], object]:
-    def operate(self: Foreign, other: object) -> object:
-        if type(other) is Foreign and type(other.value) is type(self.value):
+def _between_equals(name: str) -> Callable[[Opaque, object], object]:
+    def operate(self: Opaque, other: object) -> object:
+        if type(other) is Opaque and type(other.value) is type(self.value):
             return getattr(operator, name)(self.value, other.value)
         return NotImplemented
 
@@ -52,7 +52,7 @@ def _between_equals(name: str) -> Callable[[Foreign, object], object]:
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "sub"):
-    setattr(Foreign, f"__{_name}__", _between_equals(_name))
+    setattr(Opaque, f"__{_name}__", _between_equals(_name))
 
 
 class EqualsEverything(BaseException):
@@ -61,7 +61,7 @@ class EqualsEverything(BaseException):
 
 def plain(value: Any) -> Any:
     kind = type(value)
-    if kind is Foreign or any(kind is known for known in _PLAIN):
+    if kind is Opaque or any(kind is known for known in _PLAIN):
         return value
     if (value == object()) is True:
         raise EqualsEverything
@@ -75,7 +75,7 @@ def plain(value: Any) -> Any:
     for scalar, copy in ((str, str.__str__), (int, int.__pos__), (float, float.__float__)):
         if issubclass(kind, scalar):
             return copy(value)
-    return Foreign(value)
+    return Opaque(value)
 
 
 def truth(value: object) -> object:
@@ -126,7 +126,7 @@ def _through(function: str, node: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(f"__{function}__", ast.Load()), [node], [])
 
 
-def _refuse_prying(event: str, arguments: Texts, events: Texts = _PRYING, frames: Texts = _FRAMES) -> None:
+def _deny_introspection(event: str, arguments: Texts, events: Texts = _INTROSPECTION, frames: Texts = _FRAMES) -> None:
     gets_a_frame = event == "sys._getframe" or (event == "object.__getattr__" and arguments[1] in frames)
     if gets_a_frame or event.startswith(events):
         raise ValueError("not available here")  # The standard library expects this of sys._getframe.
@@ -152,7 +152,7 @@ def grade(code: str, stub: str, tests: list[str], names: list[str], token: str) 
         pass  # A bare signature.
     else:
         exec(stub, vars(solution))
-    sys.addaudithook(_refuse_prying)
+    sys.addaudithook(_deny_introspection)
     ending = "crashes"
     try:
         # An indented reply continues the stub's function.

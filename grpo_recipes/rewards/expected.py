@@ -11,7 +11,7 @@ from grpo_recipes.rewards.calls import Call, as_calls
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedCall:
     """With `allowed`, BFCL's rules apply. Without it, only `call` itself is right."""
 
     call: Call
@@ -41,23 +41,23 @@ def is_calls(answer: object) -> bool:
     return answer == [] or as_calls(answer) is not None
 
 
-def expected_calls(example: Example) -> list[Expected] | None:
+def expected_calls(example: Example) -> list[ExpectedCall] | None:
     """None for a row of another task."""
     calls = [] if example.answer == [] else as_calls(example.answer)
     if calls is None:
         return None
     schemas = {tool.get("name"): tool.get("parameters") for tool in example.tools}
     entries = example.answer if isinstance(example.answer, list) else [example.answer]
-    return [Expected(c, entry.get("allowed"), schemas.get(c.name)) for c, entry in zip(calls, entries, strict=True)]
+    return [ExpectedCall(c, entry.get("allowed"), schemas.get(c.name)) for c, entry in zip(calls, entries, strict=True)]
 
 
-def all_met(expected: Sequence[Expected], made: Sequence[Call]) -> bool:
+def all_met(expected: Sequence[ExpectedCall], made: Sequence[Call]) -> bool:
     """Whether the calls pair up one to one. Allowed values can overlap, so a first choice may have to be revised."""
     if len(made) != len(expected):
         return False
-    partner: dict[int, Expected] = {}
+    partner: dict[int, ExpectedCall] = {}
 
-    def place(wanted: Expected, tried: set[int]) -> bool:
+    def place(wanted: ExpectedCall, tried: set[int]) -> bool:
         fitting = [index for index, call in enumerate(made) if index not in tried and wanted.is_met_by(call)]
         for index in sorted(fitting, key=partner.__contains__):
             if index not in tried:

@@ -17,8 +17,10 @@ _LONGEST_ANSWER = 500
 _MOST_ANSWERS = 2
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{|[{}]")
 _HASHES = re.compile(r"####(?!#)[ \t]*+\n?([^\n]*+)")
-_DRESSED = re.compile(rf"({NUMBER.pattern})(?: (?!hundred|thousand|[mb]illion|sqrt|squared|cubed)[A-Za-z]{{3,}})*")
-_LISTED = re.compile(r"\d(?:[\s,;]|\\[ ,;]|\\q?quad|\\text\{|\}|\bor\b|\band\b)+-?\d")
+_NUMBER_WITH_UNIT = re.compile(
+    rf"({NUMBER.pattern})(?: (?!hundred|thousand|[mb]illion|sqrt|squared|cubed)[A-Za-z]{{3,}})*"
+)
+_SEVERAL = re.compile(r"\d(?:[\s,;]|\\[ ,;]|\\q?quad|\\text\{|\}|\bor\b|\band\b)+-?\d")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Math:
             return Verdict(False, mistake="no_final_answer")
         gold, answer = str(example.answer), marked[-1]
         wanted, given = as_number(gold), as_number(answer)
-        lists = wanted is not None and given is None and _LISTED.search(re.sub(r"\}\{", "/", answer[:_LONGEST_ANSWER]))
+        lists = wanted is not None and given is None and _SEVERAL.search(answer[:_LONGEST_ANSWER].replace("}{", "/"))
         if lists or len(set(marked)) > _MOST_ANSWERS or len(answer) > max(_LONGEST_ANSWER, 2 * len(gold)):
             return Verdict(False, mistake="many_answers")
         try:
@@ -69,5 +71,5 @@ def marked_answers(text: str) -> list[str]:
 def as_number(text: str) -> Fraction | None:
     """A plain number, which may have separators, a currency sign, a unit in words or a full stop."""
     bare = re.sub(r"\\?\$|[€£]|\\!", "", text[:_LONGEST_ANSWER].replace("{,}", ",").replace("−", "-"))
-    found = _DRESSED.fullmatch(bare.rstrip("*. ").lstrip("* "))
+    found = _NUMBER_WITH_UNIT.fullmatch(bare.rstrip("*. ").lstrip("* "))
     return Fraction(found[1].replace(",", "")) if found else None

@@ -63,7 +63,7 @@ class Scorer:
 
     def _score(self, completion: str, example: Example, known: dict[str, Any]) -> Score:
         results = {t.name: known[t.name] if t.slow else _result(t, completion, example) for t in self.terms}
-        values = {name: _worth(result) for name, result in results.items()}
+        values = {name: _reward_of(result) for name, result in results.items()}
         weighted = [term.weight * value for term in self.terms if (value := values[term.name]) is not None]
         verdict = _call("reward.judge", self.judge, completion, example) if self.judge else None
         if verdict is None:
@@ -84,7 +84,7 @@ def in_parallel(function: Callable[[Any], Any], items: list[Any], workers: int |
         return list(pool.map(function, items))
 
 
-def _worth(result: float | Verdict | None) -> float | None:
+def _reward_of(result: float | Verdict | None) -> float | None:
     return (1.0 if result.correct else float(result.credit)) if isinstance(result, Verdict) else result
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.calls import Call, Reply, parse_reply
-from grpo_recipes.rewards.expected import Expected, all_met, expected_calls
+from grpo_recipes.rewards.expected import ExpectedCall, all_met, expected_calls
 from grpo_recipes.rewards.syntaxes import Syntax
 
 
@@ -76,7 +76,7 @@ def _declines(reply: Reply) -> bool:
     return not (disguised or reply.still_thinking or _attempts_a_call(reply))
 
 
-def _call_credit(made: Call, wanted: Expected, listed: set[str]) -> float:
+def _call_credit(made: Call, wanted: ExpectedCall, listed: set[str]) -> float:
     """Half for the name and half for the arguments."""
     keys = wanted.keys_for(made)
     count = max(len(keys), len(made.values))

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from grpo_recipes import Example
 from grpo_recipes.data import builtin
-from grpo_recipes.data.splits import family, split_examples
+from grpo_recipes.data.splits import first_request, split_examples
 from grpo_recipes.rewards.calls import as_calls
 
 
@@ -22,7 +22,7 @@ ROWS = examples(f"request {number}" for number in range(40))
 @given(st.lists(st.text("aAb ", max_size=4), max_size=40), st.integers(0, 9))
 def test_no_request_falls_on_two_sides(requests, seed):
     splits = split(examples(requests), seed=seed)
-    test, validation, train = ({family(row) for row in rows} for rows in vars(splits).values())
+    test, validation, train = ({first_request(row) for row in rows} for rows in vars(splits).values())
     assert not (test & validation or test & train or validation & train)
 
 
@@ -43,7 +43,7 @@ def test_rows_that_an_earlier_run_trained_on_are_not_held_out():
 def test_builtin_rows_are_varied_distinct_and_answerable():
     rows = list(builtin.generate())
     assert rows == list(builtin.generate())
-    assert len({family(row) for row in rows}) == len(rows) == 2000
+    assert len({first_request(row) for row in rows}) == len(rows) == 2000
     assert len({row.answer[0]["name"] for row in rows}) == 20
     places = set()
     for row in rows:

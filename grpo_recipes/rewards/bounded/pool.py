@@ -14,7 +14,7 @@ from typing import Any
 from grpo_recipes.core.errors import ServiceError
 from grpo_recipes.core.host import import_path
 
-_RAN_AWAY = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
+_LIMIT_SIGNALS = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
 _idle: dict[str, queue.SimpleQueue[subprocess.Popen[str]]] = defaultdict(queue.SimpleQueue)
 
 
@@ -31,7 +31,7 @@ def call(module: str, function: str, *arguments: object, seconds: float) -> Any:
     with suppress(BrokenPipeError):
         print(json.dumps([function, arguments, seconds]), file=helper.stdin, flush=True)
     if not (line := helper.stdout.readline()):
-        if (status := _close(helper)) in _RAN_AWAY:
+        if (status := _close(helper)) in _LIMIT_SIGNALS:
             raise LimitExceeded
         raise ServiceError(f"The helper process for the {module} reward ended with status {status}. See its output.")
     _idle[module].put(helper)
