@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item, Note
@@ -13,7 +12,7 @@ from grpo_recipes.data.files.arrow_rows import hub_failure
 from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.messages import read_messages
-from grpo_recipes.data.parsing.tools import read_tools
+from grpo_recipes.data.parsing.tools import names_in, read_tools
 from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed_list
 from grpo_recipes.data.rows import Mapper, map_rows
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS
@@ -88,8 +87,8 @@ def _call(entry: object, tools: list[ToolSchema]) -> FunctionCall:
     name, choices = next(iter(entry.items())) if isinstance(entry, dict) and entry else (None, None)
     if not isinstance(choices, dict) or not all(isinstance(values, list) for values in choices.values()):
         raise BadRow("`ground_truth` must map a tool's name to the lists of its arguments' values")
-    schema: Any = next((tool["parameters"] for tool in tools if tool["name"] == name), {})
-    required, properties = schema.get("required") or (), schema.get("properties", {})
+    schema = next((tool["parameters"] for tool in tools if tool["name"] == name), {})
+    required, properties = (names_in(schema.get(key)) for key in ("required", "properties"))
     allowed = {
         key: [value for value in values if value != "" or key not in required] or values
         for key, values in choices.items()

@@ -3,14 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
 
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
+from grpo_recipes.core.messages import FunctionCall, JsonObject, Message, ToolSchema
+from grpo_recipes.data.parsing.tools import names_in
 from grpo_recipes.rewards.syntaxes import Syntax, write_calls
 
 if TYPE_CHECKING:
@@ -114,9 +115,9 @@ def _as_plain_text(messages: Sequence[Message], syntax: Syntax) -> list[Message]
     return plain
 
 
-def _brief(tool: ToolSchema) -> dict[str, object]:
-    properties: Any = (tool.get("parameters") or {}).get("properties") or {}
-    return {"name": tool["name"], "description": tool.get("description", ""), "parameters": list(properties)}
+def _brief(tool: ToolSchema) -> JsonObject:
+    names = names_in((tool.get("parameters") or {}).get("properties"))
+    return {"name": tool["name"], "description": tool.get("description", ""), "parameters": names}
 
 
 def _escape_template_commands(listing: str) -> str:

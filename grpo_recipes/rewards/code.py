@@ -3,7 +3,6 @@
 import inspect
 import re
 import secrets
-from typing import Any
 
 from grpo_recipes.config.schema import Sandbox
 from grpo_recipes.core.example import Example
@@ -26,24 +25,23 @@ class Code:
             return None
         if not (code := find_code(completion, answer.get("names") or [])).strip():
             return Verdict(False, mistake="no_code")
-        return self._run_cases(code, answer["cases"]) if "cases" in answer else self._run_tests(code, answer)
+        if "cases" in answer:
+            return self._run_cases(code, answer["cases"])
+        return self._run_tests(code, answer.get("stub", ""), answer["tests"], answer.get("names") or [])
 
     def write_answer(self, example: Example) -> str | None:
         answer = gold(example, "tests", "cases")
         return f"```python\n{answer['solution']}\n```" if answer and answer.get("solution") else None
 
-    def _run_tests(self, code: str, answer: dict[str, Any]) -> Verdict:
+    def _run_tests(self, code: str, stub: str, tests: list[str], names: list[str]) -> Verdict:
         # Only a line with this token counts, and the solution cannot see it.
         token = secrets.token_hex(16)
-        arguments = (code, answer.get("stub", ""), answer["tests"], answer.get("names") or [], token)
+        arguments = (code, stub, tests, names, token)
         outcome = self._runner.run(f"{self._grader}\ngrade(*{arguments!a})\n")
         if not (report := re.search(rf"{token} (\w+) ([\d.]+)\n", outcome.output)):
             return Verdict(False, mistake=_ending(outcome))
-        return (
-            Verdict(True)
-            if report[1] == "passed"
-            else Verdict(False, mistake=report[1], credit=_PARTIAL * float(report[2]))
-        )
+        ending, share = report[1], float(report[2])
+        return Verdict(True) if ending == "passed" else Verdict(False, mistake=ending, credit=_PARTIAL * share)
 
     def _run_cases(self, code: str, cases: list[dict[str, str]]) -> Verdict:
         passed, mistake = 0, None

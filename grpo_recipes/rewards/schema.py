@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pydantic import PositiveFloat
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, find_json, gold
@@ -21,11 +20,12 @@ class Schema:
     def __call__(self, completion: str, example: Example) -> Verdict | None:
         if not (answer := gold(example, *KINDS)):
             return None
-        text = _find_xml(completion) if "xsd" in answer else find_json(completion)
+        if "xsd" in answer:
+            kind, schema, text = "xsd", answer["xsd"], _find_xml(completion)
+        else:
+            kind, schema, text = "json_schema", json.dumps(answer["json_schema"]), find_json(completion) or ""
         try:
-            errors = (
-                call("schemas", "count_errors", *kind_and_text(answer), text, seconds=self.seconds) if text else None
-            )
+            errors = call("schemas", "count_errors", kind, schema, text, seconds=self.seconds) if text else None
         except LimitExceeded:
             return Verdict(False, mistake="out_of_time_or_memory")
         if errors is None:
@@ -34,10 +34,6 @@ class Schema:
 
     def write_answer(self, example: Example) -> str | None:
         return answer.get("example") if (answer := gold(example, *KINDS)) else None
-
-
-def kind_and_text(answer: JsonObject) -> tuple[str, str]:
-    return ("xsd", str(answer["xsd"])) if "xsd" in answer else ("json_schema", json.dumps(answer["json_schema"]))
 
 
 def _find_xml(completion: str) -> str:

@@ -6,18 +6,21 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.host import usable_cores
 from grpo_recipes.core.verdict import Verdict
 
+Input, Output = TypeVar("Input"), TypeVar("Output")
+TermResult = float | Verdict | None
+
 
 @dataclass(frozen=True)
 class Term:
     name: str
-    function: Callable[[str, Example], float | Verdict | None]
+    function: Callable[[str, Example], TermResult]
     weight: float
     slow: bool = False
 
@@ -49,7 +52,7 @@ class Scorer:
         distinct = dict(zip(keys, zip(completions, examples, strict=True), strict=True))
         slow = [term for term in self.terms if term.slow]
 
-        def slow_results(pair: tuple[str, Example]) -> dict[str, Any]:
+        def slow_results(pair: tuple[str, Example]) -> dict[str, TermResult]:
             return {term.name: _result(term, *pair) for term in slow}
 
         ahead = in_parallel(slow_results, list(distinct.values()), self.workers if slow else 1)
@@ -61,7 +64,7 @@ class Scorer:
         writers = (getattr(term.function, "write_answer", None) for term in self.terms)
         return next((text for write in writers if write and (text := write(example))), None)
 
-    def _score(self, completion: str, example: Example, known: dict[str, Any]) -> Score:
+    def _score(self, completion: str, example: Example, known: dict[str, TermResult]) -> Score:
         results = {t.name: known[t.name] if t.slow else _result(t, completion, example) for t in self.terms}
         values = {name: _reward_of(result) for name, result in results.items()}
         weighted = [term.weight * value for term in self.terms if (value := values[term.name]) is not None]
@@ -75,7 +78,7 @@ class Scorer:
         return Score(sum(weighted) if weighted else None, values, verdict)
 
 
-def in_parallel(function: Callable[[Any], Any], items: list[Any], workers: int | None) -> list[Any]:
+def in_parallel(function: Callable[[Input], Output], items: list[Input], workers: int | None) -> list[Output]:
     """In threads, for work that waits on other processes. By default each rank takes its share of the cores."""
     workers = workers or min(16, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if workers <= 1 or len(items) <= 1:
@@ -84,11 +87,11 @@ def in_parallel(function: Callable[[Any], Any], items: list[Any], workers: int |
         return list(pool.map(function, items))
 
 
-def _reward_of(result: float | Verdict | None) -> float | None:
+def _reward_of(result: TermResult) -> float | None:
     return (1.0 if result.correct else float(result.credit)) if isinstance(result, Verdict) else result
 
 
-def _call(where: str, function: Callable[[str, Example], Any], completion: str, example: Example) -> Any:
+def _call(where: str, function: Callable[[str, Example], Output], completion: str, example: Example) -> Output:
     try:
         return function(completion, example)
     except (InputError, ServiceError):
@@ -100,7 +103,7 @@ def _call(where: str, function: Callable[[str, Example], Any], completion: str, 
         ) from error
 
 
-def _result(term: Term, completion: str, example: Example) -> float | Verdict | None:
+def _result(term: Term, completion: str, example: Example) -> TermResult:
     result = _call(f"reward.terms.{term.name}", term.function, completion, example)
     if result is None:
         return None

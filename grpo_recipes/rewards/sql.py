@@ -48,11 +48,8 @@ class Sql:
             )
         if "error" in found:
             return Verdict(False, mistake="query_fails")
-        return (
-            Verdict(True)
-            if found["same"]
-            else Verdict(False, mistake="wrong_rows", credit=0.1 + 0.4 * found["overlap"])
-        )
+        credit = 0.1 + 0.4 * found["overlap"]
+        return Verdict(True) if found["same"] else Verdict(False, mistake="wrong_rows", credit=credit)
 
     def write_answer(self, example: Example) -> str | None:
         return f"```sql\n{answer['sql']}\n```" if (answer := gold(example, "sql")) else None

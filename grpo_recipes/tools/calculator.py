@@ -5,11 +5,10 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
 
 _LONGEST, _MOST_BITS = 500, 4096
 _CONSTANTS = {"pi": math.pi, "e": math.e}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., object]] = {
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "floor", "ceil")},
     **{function.__name__: function for function in (abs, min, max)},
     "round": lambda number, digits=None: round(number, digits and max(-300, min(digits, 300))),
@@ -22,7 +21,7 @@ def _power(base: float, exponent: float) -> float:
     return base**exponent
 
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -50,7 +49,7 @@ def calculator(expression: str) -> str:
 
 
 def _value(node: ast.expr) -> float:
-    result: Any
+    result: object
     match node:
         case ast.Constant(value):
             result = value
@@ -64,7 +63,7 @@ def _value(node: ast.expr) -> float:
             result = _FUNCTIONS[name](*map(_value, arguments))
         case _:
             raise ValueError(f"only numbers, + - * / // % ** and {', '.join(_FUNCTIONS)} are known")
-    if type(result) not in (int, float):
+    if isinstance(result, bool) or not isinstance(result, int | float):
         raise ValueError("only real numbers are known")
     if result.bit_length() > _MOST_BITS if isinstance(result, int) else not math.isfinite(result):
         raise ValueError("the result is too large")

@@ -26,7 +26,7 @@ class ToolDefinition:
     arguments: type[BaseModel]
     settings: Tool
     key: str
-    target: Callable[..., Any]
+    target: Callable[..., object]
     method: str | None
 
     def try_out(self) -> None:
@@ -40,7 +40,7 @@ class ToolDefinition:
             name: {key: value for key, value in spec.items() if key != "title"}
             for name, spec in parameters["properties"].items()
         }
-        rest: dict[str, Any] = {key: parameters[key] for key in ("required", "$defs") if key in parameters}
+        rest = {key: parameters[key] for key in ("required", "$defs") if key in parameters}
         parameters = {"type": "object", "properties": properties, **rest}
         return {"name": self.name, "description": self.description, "parameters": parameters}
 
@@ -63,7 +63,7 @@ def _definitions(key: str, settings: Tool) -> Iterator[ToolDefinition]:
     where = f"tools.use.{key}"
     target = locate(settings.target, where)
     bound = bind(settings, where, complete=inspect.isclass(target))
-    functions: dict[str | None, Any] = {None: target}
+    functions: dict[str | None, Callable[..., object]] = {None: target}
     if inspect.isclass(target):
         members = inspect.getmembers(target, inspect.isfunction)
         functions = {n: f for n, f in members if n == "__call__" or not (n.startswith("_") or n in _LIFECYCLE)}
@@ -94,5 +94,5 @@ def _arguments(function: Callable[..., object], taken: set[str], where: str) -> 
         model = create_model("Arguments", __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
         model.model_json_schema()
     except (NameError, TypeError, PydanticUserError) as error:
-        raise InputError(f"{where}: {function.__name__} cannot be offered to a model: {first_line(error)}.") from error
+        raise InputError(f"{where}: {function.__name__} cannot be used as a tool: {first_line(error)}.") from error
     return model

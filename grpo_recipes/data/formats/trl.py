@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
@@ -12,6 +11,7 @@ from grpo_recipes.data.parsing.messages import read_messages
 from grpo_recipes.data.parsing.values import BadRow, as_text, check_storable, parsed_list
 
 PRIORITY = 50
+_ROLES = ("system", "user", "assistant")
 
 
 def matches(row: Cells) -> bool:
@@ -34,12 +34,11 @@ def _prompt(row: Cells) -> object:
 
 
 def _messages(prompt: object) -> list[Message]:
-    listed: list[Any] = parsed_list(prompt, "`prompt`")
-    plain = ("system", "user", "assistant")
-    if not listed:
+    if not (listed := parsed_list(prompt, "`prompt`")):
         raise BadRow("`prompt`: is empty")
-    if all(isinstance(m, dict) and m.keys() == {"role", "content"} and m["role"] in plain for m in listed):
-        return [{"role": m["role"], "content": as_text(m["content"], "a message in `prompt`")} for m in listed]
+    plain = [m for m in listed if isinstance(m, dict) and m.keys() == {"role", "content"} and m["role"] in _ROLES]
+    if len(plain) == len(listed):
+        return [{"role": m["role"], "content": as_text(m["content"], "a message in `prompt`")} for m in plain]
     messages = read_messages(listed, "`prompt`")
     if error := next((message["error"] for message in messages if "error" in message), None):
         raise BadRow(f"`prompt`: {error}")

@@ -3,6 +3,8 @@
 import functools
 import re
 
+from pydantic import JsonValue
+
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.data.parsing.values import BadRow, is_blank, parsed, parsed_list
 
@@ -18,6 +20,11 @@ _JSON_TYPES = {
 
 def read_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
     return [_tool(tool) for tool in parsed_list(value, what)]
+
+
+def names_in(part: JsonValue) -> list[JsonValue]:
+    """The names under a schema's `properties` or `required`, which a dataset may lack or get wrong."""
+    return list(part) if isinstance(part, dict | list) else []
 
 
 def _tool(tool: object) -> ToolSchema:

@@ -3,7 +3,6 @@
 import ast
 import json
 import warnings
-from typing import Any
 
 from grpo_recipes.core.messages import FunctionCall
 from grpo_recipes.data.files.row import MAX_DEPTH, MAX_ROW_CHARACTERS, TOO_DEEP, Cells
@@ -86,7 +85,7 @@ def check_storable(value: object) -> None:
         raise BadRow(f"holds a value that JSON does not have ({error})") from None
     if len(text) > MAX_ROW_CHARACTERS:
         raise BadRow(f"is larger than the limit of {MAX_ROW_CHARACTERS:,} characters")
-    level: list[Any] = [value] if text.count("[") + text.count("{") > MAX_DEPTH else []
+    level = [value] if isinstance(value, dict | list) and text.count("[") + text.count("{") > MAX_DEPTH else []
     for _ in range(MAX_DEPTH + 1):
         if not level:
             return
