@@ -93,9 +93,7 @@ def prepare_data(
         test = split(pool, seed=settings.eval.dataset.split_seed, test_size=test_size, validation_size=0, train_size=0)
         taken = {first_request(example) for example in test.test}
         rest = [example for example in collection.examples if first_request(example) not in taken]
-        left_out += [
-            Dropped(row.id, "also in eval.dataset") for row in collection.examples if first_request(row) in taken
-        ]
+        left_out += [Dropped(e.id, "also in eval.dataset") for e in collection.examples if first_request(e) in taken]
         splits = replace(
             split(rest, test_size=0, validation_size=validation_size, train_size=train_size), test=test.test
         )

@@ -17,9 +17,7 @@ _LONGEST_ANSWER = 500
 _MOST_ANSWERS = 2
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{|[{}]")
 _HASHES = re.compile(r"####(?!#)[ \t]*+\n?([^\n]*+)")
-_NUMBER_WITH_UNIT = re.compile(
-    rf"({NUMBER.pattern})(?: (?!hundred|thousand|[mb]illion|sqrt|squared|cubed)[A-Za-z]{{3,}})*"
-)
+_QUANTITY = re.compile(rf"({NUMBER.pattern})(?: (?!hundred|thousand|[mb]illion|sqrt|squared|cubed)[A-Za-z]{{3,}})*")
 _SEVERAL = re.compile(r"\d(?:[\s,;]|\\[ ,;]|\\q?quad|\\text\{|\}|\bor\b|\band\b)+-?\d")
 
 
@@ -71,5 +69,5 @@ def marked_answers(text: str) -> list[str]:
 def as_number(text: str) -> Fraction | None:
     """A plain number, which may have separators, a currency sign, a unit in words or a full stop."""
     bare = re.sub(r"\\?\$|[€£]|\\!", "", text[:_LONGEST_ANSWER].replace("{,}", ",").replace("−", "-"))
-    found = _NUMBER_WITH_UNIT.fullmatch(bare.rstrip("*. ").lstrip("* "))
+    found = _QUANTITY.fullmatch(bare.rstrip("*. ").lstrip("* "))
     return Fraction(found[1].replace(",", "")) if found else None

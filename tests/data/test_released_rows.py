@@ -1,0 +1,45 @@
+"""Rows are read exactly as release 46a96bc read them. Its own code gave these digests."""
+
+import hashlib
+import json
+
+import pytest
+
+from grpo_recipes.data import builtin, file, generated
+
+PUBLIC_FILES = {
+    "xlam/first_1200.jsonl": "8aa5b6925b29cdb5",
+    "xlam/multi_call_500.json": "9de6268d29ff8944",
+    "toucan/rows.jsonl": "1648b8566bfb7c9f",
+    "openai_chat/drone_training.jsonl": "2e2a1c6c90e520fa",
+    "sharegpt/glaive_toolcall_en_demo.json": "dc1d28d925b0be15",
+    "bfcl": "e6bbdebcf0faa00b",
+    "gsm8k/test.jsonl": "4773c0b023c1db13",
+    "humaneval/HumanEval.jsonl.gz": "47ee1ae2790ae09a",
+    "spider/dev_concert_singer.json": "d4b55ac0b475617c",
+}
+GENERATED = {
+    "builtin": "873fe7bfb4e95fc9",
+    "extraction": "a21e660a2c22cad7",
+    "schema": "a9dc3a4b858ee084",
+    "calculation": "10114f174978a604",
+}
+
+
+def digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def as_json(items):
+    return json.dumps([vars(item) for item in items])
+
+
+@pytest.mark.parametrize("name", PUBLIC_FILES)
+def test_a_public_file_gives_the_released_examples(shared_data, name):
+    folder = shared_data.resolve()
+    assert digest(as_json(file.load(str(folder / name))).replace(str(folder), "")) == PUBLIC_FILES[name]
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_the_generated_rows_are_the_released_ones(name):
+    assert digest(as_json(builtin.generate() if name == "builtin" else generated.generate(name, 50))) == GENERATED[name]
