@@ -70,7 +70,7 @@ def mutations(answer):
 def test_our_verdicts_agree_with_the_official_checkers(shared_data, official):
     folder = shared_data / "bfcl"
     examples = {row.id: row for row in compose("dataset=bfcl", f"dataset.path={folder}").load_examples().examples}
-    cases, valid, differing = Counter(), Counter(), defaultdict(list)
+    cases, valid, differing = Counter(), Counter(), []
     for answers in (folder / "possible_answer").iterdir():
         rows, truths = (map(json.loads, file.read_text().splitlines()) for file in (folder / answers.name, answers))
         for row, truth in zip(rows, truths, strict=True):
@@ -79,11 +79,11 @@ def test_our_verdicts_agree_with_the_official_checkers(shared_data, official):
                 expected = official(row, truth["ground_truth"], calls)
                 cases[kind] += 1
                 valid[expected] += 1
-                if judge(write_calls(calls, "tagged"), example).correct != expected:
-                    differing[kind].append(row["id"])
-    print(cases.total(), dict(valid), dict(differing))
-    assert cases["gold"] == 600 and min(valid.values()) > 2000
-    assert {kind: ids for kind, ids in differing.items() if len(ids) > 0.01 * cases[kind]} == {}
+                if (ours := judge(write_calls(calls, "tagged"), example).correct) != expected:
+                    differing.append((row["id"], kind, ours))
+    assert (cases.total(), cases["gold"]) == (15_882, 600) and min(valid.values()) > 2000
+    # Its first expected call allows Microsoft or Apple. BFCL pairs that with the Apple call, which a later one needs.
+    assert differing == [("parallel_178", "reordered", True)]
 
 
 def test_overlapping_allowed_values_are_paired_up():
