@@ -67,6 +67,8 @@ FILES = {
         {key: v if isinstance(v, str) else json.dumps(v) for key, v in row.items()} for row in CLEAN
     ),
     "pasted.jsonl": f"```json\n# Two rows\n{lines(CLEAN)}```\n",
+    "pasted.json": f"// Two rows\n```json\n{json.dumps(CLEAN, indent=1)}\n```\n",
+    "pasted.csv": f"```csv\n{table(CLEAN)}```\n",
     "mark.jsonl": lines(CLEAN).encode("utf-8-sig"),
     "wide.jsonl": lines(CLEAN).encode("utf-16"),
     "wide_without_mark.jsonl": lines(CLEAN).encode("utf-16-be"),

@@ -15,11 +15,11 @@ from grpo_recipes.data.files.row import Row
 from grpo_recipes.data.files.text import lines
 
 _CHUNK = 1 << 18
-_NEXT_TOKEN = re.compile(r"[^\s,\ufeff]")
+_NOT_ROWS = ("#", "//", "```")
+_NEXT_TOKEN = re.compile(rf"(?:[\s,\ufeff]|(?:{'|'.join(_NOT_ROWS)}).*)*+(.)")
 # ijson would silently turn this into another character.
 _HALF_A_PAIR = re.compile(r"\\u[dD][89abAB]..(?:[^\\]|\\[^u]|\\u[^dD]|\\u[dD][^c-fC-F])")
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "train")
-_NOT_ROWS = ("#", "//", "```")
 _DECODER = json.JSONDecoder()
 
 
@@ -98,13 +98,13 @@ def _values(text: IO[str], is_array: bool) -> Iterator[object]:
 
 
 def _lenient_values(document: str) -> Iterator[object]:
-    """Reads what the standard forbids, such as NaN and stray commas. Unlike ijson, it names the line of a fault."""
+    """Reads what the standard forbids, such as NaN, comments and stray commas. Unlike ijson, it names the line of a fault."""
     position, in_array = 0, False
-    while start := _NEXT_TOKEN.search(document, position):
-        if start[0] == ("]" if in_array else "["):
+    while start := _NEXT_TOKEN.match(document, position):
+        if start[1] == ("]" if in_array else "["):
             position, in_array = start.end(), not in_array
         else:
-            value, position = _DECODER.raw_decode(document, start.start())
+            value, position = _DECODER.raw_decode(document, start.start(1))
             yield value
     if in_array:
         raise json.JSONDecodeError("it was cut short before its closing ]", document, position)

@@ -39,7 +39,7 @@ def table_rows(text: IO[str], file: Path, known: Collection[str]) -> Iterator[Ro
             place, line = f"{file} line {line}", above + 2 + reader.line_num
             if sum(map(len, cells)) > limits.MAX_ROW_CHARACTERS:
                 raise limits.too_large(place)
-            if not any(cell.strip() for cell in cells) or _names(cells[: len(header) + 1]) == header:
+            if "".join(cells).strip() in ("", "```") or _names(cells[: len(header) + 1]) == header:
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):
                 yield Row(
