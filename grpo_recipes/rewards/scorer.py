@@ -13,7 +13,8 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.core.host import usable_cores
 from grpo_recipes.core.verdict import Verdict
 
-Input, Output = TypeVar("Input"), TypeVar("Output")
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 TermResult = float | Verdict | None
 
 

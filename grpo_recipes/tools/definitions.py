@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from grpo_recipes.config.schema import Tool, Tools
 from grpo_recipes.config.targets import bind, locate
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.core.messages import ToolSchema
+from grpo_recipes.core.messages import JsonObject, ToolSchema
 
 _LIFECYCLE = ("reset", "close")
 
@@ -40,7 +40,7 @@ class ToolDefinition:
             name: {key: value for key, value in spec.items() if key != "title"}
             for name, spec in parameters["properties"].items()
         }
-        rest = {key: parameters[key] for key in ("required", "$defs") if key in parameters}
+        rest: JsonObject = {key: parameters[key] for key in ("required", "$defs") if key in parameters}
         parameters = {"type": "object", "properties": properties, **rest}
         return {"name": self.name, "description": self.description, "parameters": parameters}
 

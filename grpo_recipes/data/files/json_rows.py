@@ -98,7 +98,7 @@ def _values(text: IO[str], is_array: bool) -> Iterator[object]:
 
 
 def _lenient_values(document: str) -> Iterator[object]:
-    """Reads what the standard forbids, such as NaN, comments and stray commas. Unlike ijson, it names the line of a fault."""
+    """Reads NaN, comments and stray commas, which the standard forbids. Unlike ijson, it names a fault's line."""
     position, in_array = 0, False
     while start := _NEXT_TOKEN.match(document, position):
         if start[1] == ("]" if in_array else "["):
