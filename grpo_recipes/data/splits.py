@@ -22,7 +22,7 @@ def first_request(example: Example) -> str:
 
 
 def families(examples: Sequence[Example]) -> list[str]:
-    """Each example's family. The turns of a conversation have the same one, so these are the statistics' units."""
+    """Each example's first request. A conversation's turns have the same one, so these are the statistics' units."""
     return [first_request(example) for example in examples]
 
 
