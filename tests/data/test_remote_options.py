@@ -22,6 +22,7 @@ def test_a_job_gets_what_the_options_name_and_nothing_else(tmp_path, monkeypatch
         (tmp_path / name).write_text(content)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    own, settings = OwnCode(), compose(*overrides).to_settings()
+    everything = compose(*overrides).to_settings()
+    own, settings = OwnCode(), {name: everything[name] for name in ("dataset", "tools")}
     assert own.add_settings(settings) == settings
     assert own.files.keys() == sent and not own.requirements
