@@ -2,10 +2,9 @@
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
 
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation import wording
@@ -152,7 +151,7 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     settings = [flatten(record.run.to_settings()) for record in records]
     choices = [record.run.origin.choices for record in records]
 
-    def differing(tables: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
+    def differing(tables: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
         keys = dict.fromkeys(key for table in tables for key in table if not key.startswith(_NOT_A_DIFFERENCE))
         columns = {key: [_shown(table.get(key)) for table in tables] for key in keys}
         return {key: values for key, values in columns.items() if len(set(values)) > 1}
@@ -167,7 +166,7 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     return [{key: values[index] for key, values in (groups | columns).items()} for index in range(len(records))]
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return value if isinstance(value, str) else json.dumps(value)

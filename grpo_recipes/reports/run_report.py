@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from typing import Any, Final
+from typing import Final
 
 from pydantic import JsonValue
 
@@ -97,7 +97,7 @@ def _mistakes(samples: list[Sample]) -> dict[str, dict[str, int]]:
     return {kind.replace("_", " "): {side: counts[side][kind] for side in counts} for kind, _ in kinds.most_common()}
 
 
-def _sections(record: Record, samples: list[Sample]) -> list[dict[str, Any]]:
+def _sections(record: Record, samples: list[Sample]) -> list[dict[str, object]]:
     titles = {
         (True, False): ("Broken", _SHOWN),
         (False, True): ("Fixed", _SHOWN),
@@ -106,7 +106,7 @@ def _sections(record: Record, samples: list[Sample]) -> list[dict[str, Any]]:
         (None, False): ("Wrong", _SHOWN),
         (None, True): ("Right", _SHOWN_UNCHANGED),
     }
-    sections = []
+    sections: list[dict[str, object]] = []
     for outcome, (title, limit) in titles.items():
         found = [s for s in samples if tuple(s[side] and s[side]["correct"] for side in _SIDES) == outcome]
         shown = [s | {"request": _request(record, s), "expected": _text(s["answer"])} for s in found[:limit]]

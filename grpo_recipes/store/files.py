@@ -5,15 +5,16 @@ import json
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
+from typing_extensions import TypeVar
 
 from grpo_recipes.core.errors import InputError
 
 _SAMPLES, _SAMPLE_BYTES = 256, 1 << 16
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
-T = TypeVar("T")
+T = TypeVar("T", default=Any)
 
 
 class DamagedFile(InputError, ValueError):
@@ -54,11 +55,11 @@ def write_bytes(path: Path, content: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def write_lines(path: Path, rows: Iterable[Any]) -> None:
+def write_lines(path: Path, rows: Iterable[object]) -> None:
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
