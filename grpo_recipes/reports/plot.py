@@ -95,8 +95,8 @@ def _draw(axes: "Axes", chart: Chart) -> None:
         low, high = (min(low, 0), max(high, 0)) if low == high != 0 else (0, 1)
     levels = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
     last = max(line.points[-1][0] for line in chart.lines) or 1
-    steps = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
-    axes.set(frame_on=False, xticks=steps, xlim=(0, last), yticks=levels, ylim=(levels[0], levels[-1]))
+    step_ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
+    axes.set(frame_on=False, xticks=step_ticks, xlim=(0, last), yticks=levels, ylim=(levels[0], levels[-1]))
     axes.xaxis.set_major_formatter("{x:.0f}")
     axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.3g}%" if chart.is_share else f"{value:.4g}")
     axes.tick_params(bottom=False, left=False, pad=3)

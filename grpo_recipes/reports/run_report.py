@@ -89,7 +89,7 @@ def _losses_first(part: Part) -> tuple[float, bool, str, int]:
 def _mistakes(samples: list[Sample]) -> dict[str, dict[str, int]]:
     """By kind, then by side."""
     counts = {
-        side: Counter(answer["mistake"] or "wrong" for sample in samples if not (answer := sample[side])["correct"])
+        side: Counter(a["mistake"] or "wrong" for sample in samples if (a := sample[side]) and not a["correct"])
         for side in _SIDES
         if samples and samples[0][side]
     }
@@ -108,7 +108,7 @@ def _sections(record: Record, samples: list[Sample]) -> list[dict[str, object]]:
     }
     sections: list[dict[str, object]] = []
     for outcome, (title, limit) in titles.items():
-        found = [s for s in samples if tuple(s[side] and s[side]["correct"] for side in _SIDES) == outcome]
+        found = [s for s in samples if (s["before"] and s["before"]["correct"], s["after"]["correct"]) == outcome]
         shown = [s | {"request": _request(record, s), "expected": _text(s["answer"])} for s in found[:limit]]
         sections += [{"title": title, "count": len(found), "samples": shown}] if found else []
     return sections
@@ -117,12 +117,11 @@ def _sections(record: Record, samples: list[Sample]) -> list[dict[str, object]]:
 def _sample_table(record: Record) -> list[list[object]]:
     fields = ("completion", "correct", "mistake")
     header = ["id", "split", "request", "expected", *(f"{side}_{name}" for side in _SIDES for name in fields)]
-    rows = [
-        [sample["id"], sample["split"], _request(record, sample), _text(sample["answer"])]
-        + [sample[side] and sample[side][name] for side in _SIDES for name in fields]
-        for sample in record.samples
-    ]
-    return [list(header), *rows]
+    rows: list[list[object]] = [[*header]]
+    for sample in record.samples:
+        answers = [dict(sample[side] or {}).get(name) for side in _SIDES for name in fields]
+        rows.append([sample["id"], sample["split"], _request(record, sample), _text(sample["answer"]), *answers])
+    return rows
 
 
 def _request(record: Record, sample: Sample) -> str:

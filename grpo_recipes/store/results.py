@@ -2,6 +2,7 @@
 
 from typing import Any, NotRequired
 
+from pydantic import JsonValue
 from typing_extensions import TypedDict
 
 # One step's line. TRL chooses most of its keys.
@@ -24,7 +25,7 @@ class Sample(TypedDict):
     id: str
     split: str
     prompt: str
-    answer: object
+    answer: JsonValue
     before: Answer | None
     after: Answer
 
