@@ -17,6 +17,7 @@ DETACHED = ("backend=kubeflow", "backend.wait=false", "backend.poll_seconds=0.05
 TWO_NODES = (*DETACHED, "backend.gpus=0", *runs.ZERO3, "backend.processes=1", "backend.nodes=2")
 
 
+@pytest.mark.forked_jobs
 def test_from_a_workbench_all_travels_on_the_pvc_and_a_lost_node_resumes(cluster, cli, toy, folder, finished):
     cluster.server.use_release("2.1")
     cli(*toy, *TWO_NODES, f"backend.mount={cluster.pvc}", "backend.env.TOY_PAUSE=0.01", "backend.grace_seconds=5")
@@ -30,6 +31,7 @@ def test_from_a_workbench_all_travels_on_the_pvc_and_a_lost_node_resumes(cluster
     runs.assert_same_run(folder, finished(*runs.ZERO3))
 
 
+@pytest.mark.forked_jobs
 def test_from_a_laptop_s3_carries_the_data_and_the_weights(cluster, aws, cli, toy, folder, finished):
     keys = [name for name in aws.environment if "ACCESS_KEY" in name]
     cluster.add("secrets", {"metadata": {"name": "s3"}, "stringData": {name: aws.environment[name] for name in keys}})
@@ -57,6 +59,7 @@ def test_without_storage_large_data_loads_in_the_pod_and_results_come_through_th
     assert f"{on_pvc.relative_to(cluster.pvc)}/model on the PVC" in cli("fetch", folder.path, status=2)
 
 
+@pytest.mark.forked_jobs
 def test_openshift_toucan_replays_on_red_hats_runtime(cluster, cli, tiny_models, shared_data, folder):
     cluster.server.use_release("2.1")
     image = "quay.io/opendatahub/odh-th06-cuda130-torch210-py312:odh-3.5-ea1"
@@ -263,6 +266,7 @@ def test_a_job_that_kueue_took_by_itself_waits_and_stop_deletes_it(cluster, cli,
     assert not cluster.list("trainjobs")
 
 
+@pytest.mark.forked_jobs
 def test_a_job_gets_its_databases_and_documents_and_runs_code_in_a_sandbox(
     cluster, cli, folder, tmp_path, sandbox_kinds
 ):

@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.xdist_group("sagemaker"), pytest.mark.slow]
 ON_CPUS = (*ON_SAGEMAKER, "backend.instance_type=ml.m5.xlarge", "backend.wait=false")
 
 
+@pytest.mark.forked_jobs
 def test_two_zero3_ranks_give_the_result_of_a_local_run(aws, cli, toy, folder, finished, tmp_path):
     aws.client("secretsmanager").create_secret(Name="toy", SecretString=json.dumps({"TOY_TOKEN": "open-sesame"}))
     cli(*toy, *ON_CPUS, *ZERO3, "backend.secrets.TOY_TOKEN=toy", "backend.env.TOY_NEEDS=TOY_TOKEN")
@@ -46,6 +47,7 @@ def test_two_zero3_ranks_give_the_result_of_a_local_run(aws, cli, toy, folder, f
     ]  # The toy has no names.
 
 
+@pytest.mark.forked_jobs
 def test_two_nodes_resume_from_the_newest_checkpoint_that_has_every_shard(aws, cli, toy, folder, finished, tmp_path):
     cli(*toy, *ON_CPUS, *ZERO3, "backend.nodes=2", "backend.processes=1", "backend.spot=true")
     replay = Replay(aws, tmp_path / "job", TOY_FROZEN="/opt/ml/frozen")
@@ -68,6 +70,7 @@ def test_two_nodes_resume_from_the_newest_checkpoint_that_has_every_shard(aws, c
     assert_same_run(folder, finished(*ZERO3))
 
 
+@pytest.mark.forked_jobs
 def test_a_killed_job_resumes_and_a_stopped_one_saves_for_the_next_job(aws, cli, toy, folder, finished, tmp_path):
     cli(*toy, *ON_CPUS)
     replay = Replay(aws, tmp_path / "job", TOY_PAUSE="0.03")
@@ -97,6 +100,7 @@ def test_a_killed_job_resumes_and_a_stopped_one_saves_for_the_next_job(aws, cli,
     runs.assert_plain_libraries_repeat_the_evaluation(folder)
 
 
+@pytest.mark.forked_jobs
 def test_a_secret_that_the_job_cannot_read_fails_it_with_the_fix(aws, cli, toy, folder, tmp_path):
     secrets = aws.client("secretsmanager")
     secrets.create_secret(Name="toy", SecretString="open-sesame")
@@ -108,6 +112,7 @@ def test_a_secret_that_the_job_cannot_read_fails_it_with_the_fix(aws, cli, toy, 
     assert "Failed: backend.secrets.TOY_TOKEN: the job cannot read toy" in cli("status", folder.path, status=1)
 
 
+@pytest.mark.forked_jobs
 def test_the_headline_command_trains_where_it_has_the_devices_that_it_asked_for(aws, cli, shared_data, tmp_path):
     """With a tiny SmolLM3 on two CPU ranks, since the job of a GPU instance refuses to run here."""
     folder = RunFolder(tmp_path / "run")
@@ -122,6 +127,7 @@ def test_the_headline_command_trains_where_it_has_the_devices_that_it_asked_for(
     assert len(folder.read_metrics()) == 2 and runs.weights(folder)
 
 
+@pytest.mark.forked_jobs
 def test_a_job_on_a_gpu_instance_fails_rather_than_train_on_the_cpu(aws, cli, toy, folder, tmp_path):
     cli(*toy, *ON_CPUS, "backend.instance_type=ml.g5.xlarge")
     Replay(aws, tmp_path / "job", CUDA_VISIBLE_DEVICES="").finish("Failed", exit_status=1)

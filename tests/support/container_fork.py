@@ -1,8 +1,8 @@
 """Runs a container's torchrun in a fork of the preloaded process, which joins the container's namespaces.
 
-The job's scripts run as they are until they start torchrun. That process then only describes itself and waits for the
-exit status (`hand_torchrun_over` in guard/sitecustomize.py). The package itself still comes from the job's payload, but
-the libraries were imported before the job set any variable.
+The job's scripts run as they are until they start torchrun. That process then only describes itself, passes signals on
+and waits for the exit status (`hand_torchrun_over` in guard/sitecustomize.py). The package itself still comes from the
+job's payload, but the libraries were imported before the job set any variable.
 """
 
 import ctypes
@@ -10,9 +10,12 @@ import fcntl
 import importlib
 import os
 import pickle
+import select
+import signal
 import socket
 import sys
 import tempfile
+from contextlib import suppress
 
 from tests.support import standby
 
@@ -21,11 +24,19 @@ OWN_PACKAGES = ("grpo_recipes", "hydra_plugins", "tests")
 
 
 def serve(listener):
-    with listener:
-        connection, _ = listener.accept()
+    """A pod starts torchrun again when the job has lost another pod."""
+    while True:
+        with listener.accept()[0] as connection:
+            if not (child := os.fork()):
+                listener.close()
+                return _take_over(connection)
+        os.waitpid(child, 0)
+
+
+def _take_over(connection):
     _, (*streams, user, mount, host, processes), *_ = socket.recv_fds(connection, 1, 7)
     with connection.makefile("rb") as file:
-        arguments, folder, variables, sys.executable, sys.path[:] = pickle.load(file)
+        arguments, folder, variables, mask, sys.executable, sys.path[:] = pickle.load(file)
     # Only a member of the user namespace that owns the others may join them.
     owner = fcntl.ioctl(mount, NS_GET_USERNS)
     joined = {os.stat("/proc/self/ns/user").st_ino}
@@ -35,13 +46,25 @@ def serve(listener):
         joined.add(os.fstat(namespace).st_ino)
     # Joining a namespace of processes takes effect for children.
     if child := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        connection.sendall(bytes([status if status >= 0 else 128 - status]))
-        return
+        return _relay(connection, child)
     connection.close()
     standby.adopt(streams, folder, variables)
+    os.umask(mask)
     tempfile.tempdir = None
     for name in [name for name in sys.modules if name.partition(".")[0] in OWN_PACKAGES]:
         del sys.modules[name]
     importlib.invalidate_caches()
     standby.run_python(["-m", standby.TORCHRUN, *arguments])
+
+
+def _relay(connection, child):
+    """Passes signals one way and the exit status the other."""
+    ended = os.pidfd_open(child)
+    while ended not in select.select([connection, ended], [], [])[0]:
+        number = connection.recv(1)
+        os.kill(child, ord(number) if number else signal.SIGKILL)
+        if not number:
+            break
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    with suppress(BrokenPipeError):
+        connection.sendall(bytes([status if status >= 0 else 128 - status]))

@@ -96,7 +96,7 @@ class Container:
             for line in output:
                 self.lines.append(line.rstrip("\n"))
         if self._fork:
-            self._fork.kill()  # It still waits if the job ended before torchrun.
+            self._fork.kill()
 
 
 def hosts_file(folder, *names):

@@ -33,6 +33,7 @@ def run_python(words):
     subprocess._fork_exec, subprocess._USE_POSIX_SPAWN = partial(_hand_over, beginning), False
     if words[0] == "-m":
         sys.argv[:] = words[1:]
+        sys.modules.pop(words[1], None)  # runpy warns of a module that has been imported.
         runpy.run_module(words[1], run_name="__main__", alter_sys=True)
     else:
         sys.argv[:] = words

@@ -41,13 +41,16 @@ def hand_torchrun_over(address):
     if not words or os.path.basename(words[0]) not in ("torchrun", "torch.distributed.run"):
         return
     import pickle
+    import signal
     import socket
 
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(f"\0{address}")
     namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt", "uts", "pid")]
     socket.send_fds(connection, [b"!"], [0, 1, 2, *namespaces])
-    connection.sendall(pickle.dumps((words[1:], os.getcwd(), dict(os.environb), sys.executable, sys.path)))
+    description = (words[1:], os.getcwd(), dict(os.environb), os.umask(0), sys.executable, sys.path)
+    connection.sendall(pickle.dumps(description))
+    signal.signal(signal.SIGTERM, lambda number, _: connection.sendall(bytes([number])))
     os._exit(ord(connection.recv(1) or b"\1"))
 
 
