@@ -6,6 +6,7 @@ from tests.support.gradients import assert_same_training
 from tests.support.models import FAMILIES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beta", [0.0, 0.1])
 @pytest.mark.parametrize("loss_type", ["grpo", "dapo", "dr_grpo"])
 @pytest.mark.parametrize("lora", [False, True])

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support import forking
 
-# They train, download, or start a server or a browser.
-SLOW_FIXTURES = {"finished", "downloads", "api_server", "browser"}
+# They train, download, go through a public dataset, or start a server, a sandbox or a browser.
+SLOW_FIXTURES = {"finished", "downloads", "shared_data", "api_server", "moto_url", "sandbox_kinds", "browser"}
 SLOW_MARKERS = {"torchrun", "forked_jobs", "gpu"}
 _modules_frozen = 0
 

@@ -1,6 +1,16 @@
+import copy
+import functools
+
 import pytest
 
+from grpo_recipes import Run
 from tests.support import runs
+
+
+@functools.cache
+def composed(*overrides):
+    """Composing takes longer than most of these tests."""
+    return runs.compose(*overrides).to_settings()
 
 
 @pytest.fixture
@@ -9,7 +19,9 @@ def task(tmp_path):
 
     def load(reward, source, *overrides):
         path = runs.write_jsonl(tmp_path / "rows.jsonl", source) if isinstance(source, list) else source
-        run = runs.compose(f"reward={reward}", "dataset=file", f"dataset.path={path}", *overrides)
+        settings = copy.deepcopy(composed(f"reward={reward}", "dataset=file", "dataset.path=rows.jsonl", *overrides))
+        settings["dataset"]["path"] = str(path)
+        run = Run.from_settings(settings)
         return run.build_scorer(), run.load_examples()
 
     return load
