@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from peft.tuners.lora import Linear as LoraLinear
@@ -35,7 +36,7 @@ def packed_linears(model: PreTrainedModel) -> Iterator[bool]:
             vars(layer).pop("forward", None)
 
 
-def _plain_linears(module: nn.Module) -> Iterator[nn.Linear | LoraLinear]:
+def _plain_linears(module: nn.Module) -> Iterator[Any]:
     for child in module.children():
         if "forward" in vars(child):
             continue  # Someone else has replaced it.
@@ -49,7 +50,7 @@ def _plain_linears(module: nn.Module) -> Iterator[nn.Linear | LoraLinear]:
             yield from _plain_linears(child)
 
 
-def _packed_forward(layer: nn.Linear | LoraLinear) -> Callable[[Tensor], Tensor]:
+def _packed_forward(layer: Any) -> Callable[[Tensor], Tensor]:
     weight, bias = layer.weight, layer.bias
     for name in layer.active_adapters if isinstance(layer, LoraLinear) else ():
         if name in layer.lora_A:
