@@ -1,6 +1,8 @@
 """`reward=code`: the model's Python must pass the row's tests, in the sandbox."""
 
+import builtins
 import inspect
+import keyword
 import re
 import secrets
 
@@ -8,11 +10,15 @@ from grpo_recipes.config.schema import Sandbox
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards import code_grader
-from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, gold
+from grpo_recipes.rewards.markdown import fenced_blocks
+from grpo_recipes.rewards.replies import after_thinking, gold
 from grpo_recipes.sandbox.runner import Outcome, Runner
 
-_PARTIAL = 0.5
+_PARTIAL, _MOST_BLOCKS = 0.5, 12
+_IMPORT = re.compile(r"import |from \S+ import ")
 _DEFINITION = re.compile(r"^(?:def |class |import |from \S+ import |@\w)", re.MULTILINE)
+_DEFINED = re.compile(r"^(?:(?:async )?def |class )(\w+)|^(\w+) ?= ?lambda\b", re.MULTILINE)
+_CONSTANT = re.compile(r"^[A-Z_][A-Z_\d]*+ ?=", re.MULTILINE)
 _PROSE = re.compile(r"\s*+[A-Z][a-z']*+[ ,!:][^=\n]*+\n")
 
 
@@ -23,17 +29,26 @@ class Code:
     def __call__(self, completion: str, example: Example) -> Verdict | None:
         if not (answer := gold(example, "tests", "cases")):
             return None
-        if not (code := find_code(completion, answer.get("names") or [])).strip():
+        if not (blocks := _find_blocks(completion))[-1].strip():
             return Verdict(False, mistake="no_code")
         if "cases" in answer:
-            return self._run_cases(code, answer["cases"])
-        return self._run_tests(code, answer.get("stub", ""), answer["tests"], answer.get("names") or [])
+            return self._run_cases(_program(blocks), answer["cases"])
+        names = answer.get("names") or []
+        solution = _solution(blocks, set(names) or _called(answer["tests"]))
+        return self._run_tests(solution, answer.get("stub", ""), answer["tests"], names)
 
     def write_answer(self, example: Example) -> str | None:
         answer = gold(example, "tests", "cases")
         return f"```python\n{answer['solution']}\n```" if answer and answer.get("solution") else None
 
-    def _run_tests(self, code: str, stub: str, tests: list[str], names: list[str]) -> Verdict:
+    def write_wrong_answer(self, example: Example) -> str | None:
+        """What the tests call exists, and does nothing."""
+        if not (answer := gold(example, "tests", "cases")):
+            return None
+        names = answer.get("names") or sorted(_called(answer.get("tests", [])))
+        return "\n".join(["```python", "pass", *(f"def {name}(*_, **__): pass" for name in names), "```"])
+
+    def _run_tests(self, code: list[tuple[str, bool]], stub: str, tests: list[str], names: list[str]) -> Verdict:
         # Only a line with this token counts, and the solution cannot see it.
         token = secrets.token_hex(16)
         arguments = (code, stub, tests, names, token)
@@ -58,14 +73,41 @@ class Code:
         return Verdict(False, mistake=mistake, credit=_PARTIAL * passed / len(cases)) if mistake else Verdict(True)
 
 
-def find_code(completion: str, names: list[str]) -> str:
-    """The last block that defines what is asked for: later ones often only show its use."""
+def _find_blocks(completion: str) -> list[str]:
     text = after_thinking(completion) or ""
-    if not (blocks := fenced_blocks(text, ["python", "python3", "py"])):
-        start = _DEFINITION.search(text) if _PROSE.match(text) else None
-        return text[start.start() :] if start else text
-    wanted = [block for block in blocks if any(f"def {name}" in block or f"class {name}" in block for name in names)]
-    return (wanted or [block for block in blocks if "def " in block or "input" in block] or blocks)[-1]
+    if blocks := fenced_blocks(text, r"py(?:thon)?\d?"):
+        return blocks[-_MOST_BLOCKS:]
+    start = _DEFINITION.search(text) if _PROSE.match(text) else None
+    return [text[start.start() :] if start else text]
+
+
+def _solution(blocks: list[str], wanted: set[str]) -> list[tuple[str, bool]]:
+    """The blocks that define something, and whether each may fail. Only the last answer may not."""
+    answers = [n for n, block in enumerate(blocks) if _defined(block) & wanted]
+    last = (answers or [n for n, block in enumerate(blocks) if "def " in block] or range(len(blocks)))[-1]
+    defining = [
+        n for n, block in enumerate(blocks) if n == last or _DEFINITION.search(block) or _CONSTANT.search(block)
+    ]
+    return [(blocks[n], n != last) for n in defining]
+
+
+def _program(blocks: list[str]) -> str:
+    """The last block that reads the input, after the earlier ones that it needs."""
+    reading = [n for n, block in enumerate(blocks) if re.search(r"\binput\b|\bstdin\b|open\(0", block)]
+    last = (reading or [n for n, block in enumerate(blocks) if "def " in block] or range(len(blocks)))[-1]
+    missing = set(re.findall(r"\w+", blocks[last])) - _defined(blocks[last])
+    needed = [b for b in blocks[:last] if _defined(b) & missing or all(map(_IMPORT.match, b.strip().splitlines()))]
+    return "\n".join([*needed, blocks[last]])
+
+
+def _defined(code: str) -> set[str]:
+    return {function or assigned for function, assigned in _DEFINED.findall(code)}
+
+
+def _called(tests: list[str]) -> set[str]:
+    text = "\n".join(tests)
+    called = set(re.findall(r"(?<![\w.])(?<!def )([^\W\d]\w*)\(", text))
+    return {name for name in called - _defined(text) if not keyword.iskeyword(name) and not hasattr(builtins, name)}
 
 
 def _ending(outcome: Outcome) -> str:

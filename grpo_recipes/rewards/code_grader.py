@@ -6,9 +6,11 @@ The tests see only plain copies of what the solution returns, so its own `__eq__
 import ast
 import builtins
 import collections
+import contextlib
 import datetime
 import decimal
 import fractions
+import functools
 import io
 import math
 import operator
@@ -59,6 +61,10 @@ class EqualsEverything(BaseException):
     pass
 
 
+class TestsEnded(BaseException):
+    """The tests' own exit. A solution's SystemExit is never taken for it."""
+
+
 def plain(value: Any) -> Any:
     kind = type(value)
     if kind is Opaque or any(kind is known for known in _PLAIN):
@@ -94,6 +100,17 @@ class Instrument(ast.NodeTransformer):
         self.generic_visit(node)
         if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             node.left, *node.comparators = (_through("plain", part) for part in (node.left, *node.comparators))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        owner, method = getattr(node.func, "value", None), getattr(node.func, "attr", getattr(node.func, "id", ""))
+        if method in ("exit", "quit", "SystemExit") and (owner is None or getattr(owner, "id", None) == "sys"):
+            node.func = ast.Name("__exit__", ast.Load())
+        elif method in ("assertTrue", "assertFalse"):
+            node.args = [_through("truth", node.args[0]), *node.args[1:]]
+        elif method.startswith("assert") and not any(word in method for word in ("Is", "Raises", "Warns", "Logs")):
+            node.args = [part if isinstance(part, ast.Starred) else _through("plain", part) for part in node.args]
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -137,43 +154,102 @@ class _Discard(io.TextIOBase):
         return len(text)
 
 
-def grade(code: str, stub: str, tests: list[str], names: list[str], token: str) -> None:
+def _end(status: object = None) -> None:
+    raise AssertionError(status) if status else TestsEnded
+
+
+def _unstarted(trees: list[ast.Module]) -> list[str]:
+    """The tests' own functions that nothing calls, as pytest's are written, and their classes of tests."""
+    used = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    names = []
+    for node in (node for tree in trees for node in tree.body):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name not in used:
+            checks = node.name.startswith("test") or any(isinstance(part, ast.Assert) for part in ast.walk(node))
+            names += [node.name] if checks and len(node.args.args) == len(node.args.defaults) else []
+        elif isinstance(node, ast.ClassDef):
+            names.append(node.name)
+    return names
+
+
+def _runs_of(test: Any) -> list[Callable[[], object]]:
+    if not issubclass(type(test), type):
+        return [test]
+    methods = [name for name in dir(test) if name.startswith("test") and callable(getattr(test, name))]
+    if hasattr(test, "debug"):
+        # unittest's own runner reads the frames of a traceback, which nobody may do here.
+        cases = [test(name).debug for name in methods if not hasattr(getattr(test, name), "__unittest_skip__")]
+        test.setUpClass()
+        return cases
+
+    def run(name: str) -> object:
+        instance = test()
+        if set_up := getattr(instance, "setup_method", None):
+            set_up(*[name][: set_up.__code__.co_argcount - 1])
+        return getattr(instance, name)()
+
+    return [functools.partial(run, name) for name in methods if test.__name__.startswith("Test")]
+
+
+def _holds(run: Callable[[], object]) -> bool:
+    try:
+        if isinstance(result := run(), types.CoroutineType):
+            with contextlib.suppress(StopIteration):
+                while True:
+                    result.send(None)
+    except TestsEnded:
+        pass
+    except Exception:
+        return False
+    return True
+
+
+def _load(blocks: list[tuple[str, bool]], stub: str, into: dict[str, Any]) -> None:
+    for code, may_fail in blocks:
+        with contextlib.suppress(*(Exception, SystemExit) if may_fail else ()):
+            # An indented reply continues the stub's function.
+            exec(f"{stub}\n{code}" if code.lstrip("\r\n")[:1] in " \t" else code, into)
+
+
+def grade(blocks: list[tuple[str, bool]], stub: str, tests: list[str], names: list[str], token: str) -> None:
     """`stub` is the prompt's own code, which the tests take their helpers from. `names` are what they call."""
     instrument, held, failed = Instrument(), set[int](), set[int]()
-    compiled = [compile(ast.fix_missing_locations(instrument.visit(ast.parse(text))), "test", "exec") for text in tests]
-    originals = {module: dict(vars(module)) for module in (builtins, math)}
+    unstarted = _unstarted(trees := [ast.parse(text) for text in tests])
+    compiled = [compile(ast.fix_missing_locations(instrument.visit(tree)), "test", "exec") for tree in trees]
+    trusted: list[Any] = [builtins, math]
+    if any("unittest" in text for text in tests):
+        import traceback
+        import unittest
+
+        vars(unittest)["main"] = vars(traceback)["clear_frames"] = lambda *_, **__: None
+        trusted += [unittest, unittest.TestCase]
+    originals = {owner: dict(vars(owner)) for owner in trusted}
     scope: dict[str, Any] = {"__builtins__": dict(vars(builtins)), "__name__": "tests"}
-    scope.update(__plain__=plain, __truth__=truth, __held__=held.add, __failed__=failed.add)
+    scope.update(__plain__=plain, __truth__=truth, __held__=held.add, __failed__=failed.add, __exit__=_end)
     solution = sys.modules["solution"] = types.ModuleType("solution")
     write, sys.stdout, sys.stderr = os.write, _Discard(), _Discard()
-    try:
+    with contextlib.suppress(SyntaxError):  # A bare signature.
         exec(stub, scope)
-    except SyntaxError:
-        pass  # A bare signature.
-    else:
         exec(stub, vars(solution))
     sys.addaudithook(_deny_introspection)
-    ending = "crashes"
+    ending, outcomes = "crashes", [False]
     try:
-        # An indented reply continues the stub's function.
-        exec(f"{stub}\n{code}" if code.lstrip("\r\n")[:1] in " \t" else code, vars(solution))
+        _load(blocks, stub, vars(solution))
         own = {name: value for name, value in vars(solution).items() if name in names or name not in scope}
         scope.update({name: value for name, value in own.items() if name in names or name not in originals[builtins]})
         ending = "tests_fail"
         random.seed(0)
-        for test in compiled:
-            try:
-                exec(test, scope)
-            except Exception:
-                failed.add(0)
+        scope["__name__"] = "__main__"
+        scripts = [_holds(functools.partial(exec, test, scope)) for test in compiled]
+        outcomes = [_holds(run) for name in unstarted if name in scope for run in _runs_of(scope[name])]
+        failed |= set() if all(scripts) and all(outcomes) else {0}
     except EqualsEverything:
         held.clear()
         failed.add(0)
     except Exception:
         failed.add(0)
-    for module, values in originals.items():
+    for owner, values in originals.items():
         for name, value in values.items():
-            if module.__dict__.get(name) is not value:
+            if owner.__dict__.get(name) is not value:
                 return
-    share = len(held - failed) / (instrument.asserts or 1)
+    share = len(held - failed) / instrument.asserts if instrument.asserts else sum(outcomes) / (len(outcomes) or 1)
     write(1, f"\n{token} {ending if failed else 'passed'} {share:.4f}\n".encode())

@@ -1,5 +1,6 @@
 """`reward=extraction`: every field must match. docs/tasks.md states the normalisation."""
 
+import itertools
 import json
 import re
 import unicodedata
@@ -9,11 +10,27 @@ from decimal import Decimal
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.replies import find_json, gold
+from grpo_recipes.rewards.hedges import offers_both
+from grpo_recipes.rewards.replies import after_thinking, find_json, gold, json_objects
 
 # A leading zero marks a code, such as 02134, and not a number.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3})+|[1-9]\d*)(\.\d+)?", re.ASCII)
 _LONGEST_NUMBER = 100
+_KEPT_APART = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?<=\d)(?=[⁻⁺⁰¹²³⁴-⁹])", "^"),
+        (r"(?<=\d)(?=[₀-₉])", "_"),
+        (r"(?<=\d)(?=[¼-¾⅐-⅞①-⑳])", " "),
+        (r"(?<=[a-z])\^(?=[23]\b)", ""),
+        ("″", '"'),
+        # In these units, the case is the difference between milli and mega, or between bits and bytes.
+        (r"(?<=\d)( ?)m(?=(?:Wh?|V|J|Pa|Hz|Ω)\b)", r"\1milli"),
+        (r"(?<=\d)( ?[KMGT])b\b", r"\1bit"),
+    )
+]
+_MARKS = str.maketrans("“”‘’′−⁄", "\"\"'''-/")
+Field = tuple[tuple[str, ...], Hashable]
 
 
 class Extraction:
@@ -21,8 +38,9 @@ class Extraction:
         if not (answer := gold(example, "fields")):
             return None
         try:
-            found = json.loads(find_json(completion) or "null")
-            given = set(_fields(found)) if isinstance(found, dict) else None
+            given = _given(find_json(completion) or "null")
+            if given is not None and _is_hedged(after_thinking(completion) or ""):
+                return Verdict(False, mistake="many_answers")
         except RecursionError:
             given = None
         if given is None:
@@ -37,17 +55,42 @@ class Extraction:
 
 
 def normalised(text: str) -> Hashable:
-    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".,;: ").strip("\"'")
+    """Unicode's own tidying would turn 10³ into 103 and 1½ into 11/2, so those are kept apart first."""
+    for pattern, replacement in _KEPT_APART:
+        text = pattern.sub(replacement, text)
+    plain = " ".join(unicodedata.normalize("NFKC", text).translate(_MARKS).casefold().split()).rstrip(".,;: ")
+    # A lone quotation mark means feet, inches or minutes.
+    if len(plain) > 1 and plain[0] == plain[-1] in "\"'":
+        plain = plain[1:-1].rstrip(".,;: ")
     return Decimal(plain.replace(",", "")) if len(plain) <= _LONGEST_NUMBER and _NUMBER.fullmatch(plain) else plain
 
 
-def _fields(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Hashable]]:
+def _given(text: str) -> set[Field] | None:
+    """A key that comes twice gives two fields, of which one is then wrong."""
+
+    def numbered_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        return {f"{number}:{key}": value for number, (key, value) in enumerate(pairs)}
+
+    found = json.loads(text, object_pairs_hook=numbered_keys)
+    return set(_fields(found, numbered=True)) if isinstance(found, dict) else None
+
+
+def _is_hedged(text: str) -> bool:
+    objects = [(span, dict(_given(text[slice(*span)]) or ())) for span in json_objects(text)]
+    return any(
+        any(second.get(key, value) != value for key, value in first.items()) and offers_both(text[end:start])
+        for ((_, end), first), ((start, _), second) in itertools.pairwise(objects)
+    )
+
+
+def _fields(value: object, path: tuple[str, ...] = (), numbered: bool = False) -> Iterator[Field]:
     """A nested object's fields count one by one. An empty field is the same as one that is left out."""
     if isinstance(value, dict):
         for key, child in value.items():
-            yield from _fields(child, (*path, re.sub(r"[\s_-]+", "_", key.strip().casefold())))
+            name = key.partition(":")[2] if numbered else key
+            yield from _fields(child, (*path, re.sub(r"[\s_-]+", "_", name.strip().casefold())), numbered)
     elif isinstance(value, list):
-        items = [frozenset(_fields(item)) for item in value]
+        items = [frozenset(_fields(item, (), numbered)) for item in value]
         if counted := Counter(filter(None, items)):
             yield path, frozenset(counted.items())
     elif isinstance(value, int | float) and not isinstance(value, bool):

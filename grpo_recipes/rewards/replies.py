@@ -1,14 +1,13 @@
 """Finds the answer in a normal reply, in linear time."""
 
 import json
-import re
-from collections.abc import Collection
 from typing import Any
 
 from grpo_recipes.core.example import Example
+from grpo_recipes.rewards.markdown import fenced_blocks
 
-_FENCE = re.compile(r"```(?:([\w+-]{0,20})[ \t]{0,20}\r?\n|(sql|json|xml|python) )?", re.IGNORECASE)
-_CLOSING = re.compile(r"^[ \t]{0,20}```|```[ \t\r]{0,20}$", re.MULTILINE)
+# Each failed attempt may scan the whole text, so a fixed number of them keeps the search linear.
+_ATTEMPTS = 8
 
 
 def _reject_constant(name: str) -> None:
@@ -32,18 +31,8 @@ def after_thinking(completion: str) -> str | None:
     return answer if closed else None
 
 
-def fenced_blocks(text: str, languages: Collection[str]) -> list[str]:
-    """Those that name one of the languages, or else those that name none. The last may be left open."""
-    named, bare, position = [], [], 0
-    while opening := _FENCE.search(text, position):
-        closing = _CLOSING.search(text, opening.end())
-        end, position = closing.span() if closing else (len(text), len(text))
-        language, block = (opening[1] or opening[2] or "").lower(), text[opening.end() : end]
-        if block.strip() and language in languages:
-            named.append(block)
-        elif block.strip() and not language:
-            bare.append(block)
-    return named or bare
+def request_of(example: Example) -> str:
+    return "\n".join(message["content"] for message in example.messages if message["role"] == "user")
 
 
 def find_json(completion: str) -> str | None:
@@ -51,7 +40,7 @@ def find_json(completion: str) -> str | None:
     text = after_thinking(completion) or ""
     if _value_end(whole := text.strip(), 0) == len(whole):
         return whole
-    text = (fenced_blocks(text, ["json"]) or [text])[-1].strip()
+    text = (fenced_blocks(text, "json[c5]?") or [text])[-1].strip()
     if _value_end(text, 0) == len(text):
         return text
     # Only the first of each is tried, and the longer wins: prose has its [1], and a broken value its sound pieces.
@@ -62,6 +51,17 @@ def find_json(completion: str) -> str | None:
         elif text[start] == "{" or text[start + 1 :].lstrip().startswith(("{", '"')):
             break
     return max(found, key=len, default=None)
+
+
+def json_objects(text: str) -> list[tuple[int, int]]:
+    """Where the first few outermost objects begin and end."""
+    spans, position = [], 0
+    for _ in range(_ATTEMPTS):
+        if (start := text.find("{", position)) < 0:
+            break
+        spans += [(start, end)] if (end := _value_end(text, start)) else []
+        position = end or start + 1
+    return spans
 
 
 def _value_end(text: str, start: int) -> int | None:

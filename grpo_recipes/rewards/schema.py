@@ -1,14 +1,17 @@
-"""`reward=schema`: the reply must hold JSON or XML that is valid against the row's schema."""
+"""`reward=schema`: the reply's JSON or XML must be valid against the row's schema, and have the values asked for."""
 
 import json
 from dataclasses import dataclass
+from xml.etree import ElementTree
 
-from pydantic import PositiveFloat
+from pydantic import JsonValue, PositiveFloat
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
-from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, find_json, gold
+from grpo_recipes.rewards.markdown import fenced_blocks
+from grpo_recipes.rewards.replies import after_thinking, find_json, gold, request_of
+from grpo_recipes.rewards.stated_values import as_json, count_met, stated_values
 
 KINDS = ("json_schema", "xsd")
 
@@ -30,13 +33,26 @@ class Schema:
             return Verdict(False, mistake="out_of_time_or_memory")
         if errors is None:
             return Verdict(False, mistake="malformed")
-        return Verdict(False, mistake="invalid", credit=0.1 + 0.4 / errors) if errors else Verdict(True)
+        if errors:
+            return Verdict(False, mistake="invalid", credit=0.1 + 0.4 / errors)
+        stated = stated_values(_read(kind, answer.get("example") or ""), request_of(example))
+        if stated is not None and (met := count_met(stated, _read(kind, text))) < (wanted := count_met(stated, stated)):
+            return Verdict(False, mistake="wrong_values", credit=0.5 + 0.4 * met / wanted)
+        return Verdict(True)
 
     def write_answer(self, example: Example) -> str | None:
         return answer.get("example") if (answer := gold(example, *KINDS)) else None
 
 
+def _read(kind: str, text: str) -> JsonValue:
+    """A reply gets here only once it is valid, so it has no entities."""
+    try:
+        return as_json(ElementTree.fromstring(text)) if kind == "xsd" else json.loads(text)
+    except (ValueError, ElementTree.ParseError, RecursionError):
+        return None
+
+
 def _find_xml(completion: str) -> str:
     text = after_thinking(completion) or ""
-    text = (fenced_blocks(text, ["xml"]) or [text])[-1]
+    text = (fenced_blocks(text, "xml") or [text])[-1]
     return text[text.find("<") : text.rfind(">") + 1] if "<" in text else ""

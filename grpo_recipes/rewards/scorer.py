@@ -62,7 +62,14 @@ class Scorer:
 
     def written_answer(self, example: Example) -> str | None:
         """The gold answer as a model would write it, if one of the terms can say."""
-        writers = (getattr(term.function, "write_answer", None) for term in self.terms)
+        return self._written("write_answer", example)
+
+    def written_wrong_answer(self, example: Example) -> str | None:
+        """A well-formed answer that this row ought to refuse, if one of the terms can say."""
+        return self._written("write_wrong_answer", example)
+
+    def _written(self, method: str, example: Example) -> str | None:
+        writers = (getattr(term.function, method, None) for term in self.terms)
         return next((text for write in writers if write and (text := write(example))), None)
 
     def _score(self, completion: str, example: Example, known: dict[str, TermResult]) -> Score:

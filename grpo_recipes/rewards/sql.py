@@ -9,21 +9,25 @@ from grpo_recipes.core.errors import ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
-from grpo_recipes.rewards.replies import after_thinking, fenced_blocks, gold
+from grpo_recipes.rewards.markdown import fenced_blocks
+from grpo_recipes.rewards.replies import after_thinking, gold
 
 _STATEMENT = (
     r"(?:SELECT\b|WITH\s{1,9}(?:RECURSIVE\b|\w{1,99}\s{0,9}(?:AS\b|\())|(?:INSERT|REPLACE)\s{1,9}(?:INTO|OR)\b"
     r"|DELETE\s{1,9}FROM\b|UPDATE\s{1,9}\S{1,99}\s{1,9}SET\b|(?:DROP|CREATE|ALTER)\s{1,9}(?:TABLE|VIEW|TEMP)\b"
     r"|ATTACH\b|PRAGMA\b)"
 )
+_PROSE = r"select (?:all )?(?:the|those|these|each|every|only|which) [a-z]|[^\n]{0,300}(?::|[a-z]\.)[ \t\r]{0,9}$"
+_QUERY = re.compile(r"(?:\s|--[^\n]*+|/\*.*?\*/|\()*+(?:SELECT|WITH|VALUES)\b", re.IGNORECASE | re.DOTALL)
+_LANGUAGES = r"\w{0,9}sql\w{0,9}"
 _STARTS = (
-    re.compile(rf"^[ \t]{{0,20}}({_STATEMENT})", re.IGNORECASE | re.MULTILINE),
+    re.compile(rf"^[ \t]{{0,20}}(?!{_PROSE})({_STATEMENT})", re.IGNORECASE | re.MULTILINE),
     re.compile(rf"\b({_STATEMENT})"),
     re.compile(rf"[:`] ?({_STATEMENT})", re.IGNORECASE),
 )
 # Quotes and comments run to the end where they are left open, so nothing is scanned twice.
 _TOKEN = re.compile(
-    r"""'[^']*+'?|"[^"]*+"?|--[^\n]*+|/\*.*?(?:\*/|\Z)|\border\s++by\b|\n[ \t\r]*+\n|[();`]""",
+    r"""'[^']*+'?|"[^"]*+"?|--[^\n]*+|/\*.*?(?:\*/|\Z)|\n[ \t\r]*+\n|[;`]""",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -39,7 +43,7 @@ class Sql:
             return Verdict(False, mistake="no_query")
         database = answer.get("file"), answer.get("ddl")
         try:
-            found = call("sql", "compare", *database, answer["sql"], query, orders(answer["sql"]), seconds=self.seconds)
+            found = call("sql", "compare", *database, answer["sql"], query, seconds=self.seconds)
         except LimitExceeded:
             return Verdict(False, mistake="out_of_time_or_memory")
         if "gold_error" in found:
@@ -57,7 +61,8 @@ class Sql:
 
 def find_query(completion: str) -> str | None:
     text = after_thinking(completion) or ""
-    if blocks := fenced_blocks(text, ["sql", "sqlite"]):
+    # A later block may show the result, or an index.
+    if blocks := fenced_blocks(text, _LANGUAGES, _QUERY.match) or fenced_blocks(text, _LANGUAGES):
         return blocks[-1].strip()
     if not (start := next(filter(None, (pattern.search(text) for pattern in _STARTS)), None)):
         return None
@@ -68,13 +73,3 @@ def find_query(completion: str) -> str | None:
             # Prose may follow. A second statement stays, and makes the query fail.
             return text if _STARTS[0].match(text[token.end() :].lstrip()) else text[: token.start()]
     return text
-
-
-def orders(query: str) -> bool:
-    """Whether the query itself has an ORDER BY, and not only a subquery or a window in it."""
-    depth = 0
-    for token in _TOKEN.findall(query):
-        depth += {"(": 1, ")": -1}.get(token, 0)
-        if not depth and token[0] in "oO":
-            return True
-    return False

@@ -5,6 +5,7 @@ from collections import Counter
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.calls import Call, Reply, parse_reply
+from grpo_recipes.rewards.declining import is_prose, tries_a_call
 from grpo_recipes.rewards.expected import ExpectedCall, all_met, expected_calls
 from grpo_recipes.rewards.syntaxes import Syntax
 
@@ -25,7 +26,7 @@ def call_format(completion: str, example: Example, syntax: Syntax = "tagged") ->
     reply, expected = parse_reply(completion, syntax), expected_calls(example)
     if expected is None:
         return None
-    if reply.clean or (not expected and _declines(reply)):
+    if reply.clean or (not expected and _declines(reply, example)):
         return 1.0
     length_penalty = min(len(reply.text), 2000) / 20000
     if reply.tagged:
@@ -39,7 +40,7 @@ def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged")
     """From 0 to 1, whatever text surrounds the calls. Missing and extra calls both dilute it."""
     reply, expected = parse_reply(completion, syntax), expected_calls(example)
     if not expected:
-        return None if expected is None else float(_declines(reply))
+        return None if expected is None else float(_declines(reply, example))
     listed = {tool.get("name") for tool in example.tools}
     pairs = [
         (_call_credit(made, wanted, listed), made_index, wanted_index)
@@ -58,22 +59,22 @@ def judge(completion: str, example: Example, syntax: Syntax = "tagged") -> Verdi
     reply, expected = parse_reply(completion, syntax), expected_calls(example)
     if expected is None:
         return None
-    if not expected and _declines(reply):
+    if not expected and _declines(reply, example):
         return Verdict(correct=True, lenient=True, name_match=True)
     names = bool(expected) and Counter(call.name for call in reply.calls) == Counter(e.call.name for e in expected)
     lenient = names and all_met(expected, reply.calls)
     correct = lenient and reply.clean
-    return Verdict(correct, lenient, names, mistake=None if correct else _mistake(reply, names, lenient))
+    return Verdict(correct, lenient, names, mistake=None if correct else _mistake(reply, example, names, lenient))
 
 
-def _attempts_a_call(reply: Reply) -> bool:
-    return "<tool_call" in reply.text or (reply.text.startswith(("{", "[")) and '"name"' in reply.text)
+def _attempts_a_call(reply: Reply, example: Example) -> bool:
+    return tries_a_call(reply.text, {tool.get("name") for tool in example.tools})
 
 
-def _declines(reply: Reply) -> bool:
+def _declines(reply: Reply, example: Example) -> bool:
     # Prose may quote an object that has a name; only one with arguments is a call in disguise.
     disguised = any(call.arguments for call in reply.calls)
-    return not (disguised or reply.still_thinking or _attempts_a_call(reply))
+    return not (disguised or reply.still_thinking or _attempts_a_call(reply, example)) and is_prose(reply.text)
 
 
 def _call_credit(made: Call, wanted: ExpectedCall, listed: set[str]) -> float:
@@ -95,9 +96,12 @@ def _call_credit(made: Call, wanted: ExpectedCall, listed: set[str]) -> float:
     return 0.1 * (made.name in listed) + 0.35 * earned
 
 
-def _mistake(reply: Reply, names: bool, lenient: bool) -> str:
+def _mistake(reply: Reply, example: Example, names: bool, lenient: bool) -> str:
     if lenient:
         return "format"
+    attempted = _attempts_a_call(reply, example) and not reply.still_thinking
+    if example.answer == []:
+        return "needless_call" if attempted or reply.calls else "no_reply"
     if not reply.calls:
-        return "malformed" if _attempts_a_call(reply) and not reply.still_thinking else "no_call"
+        return "malformed" if attempted else "no_call"
     return "wrong_arguments" if names else "wrong_tool"

@@ -55,7 +55,7 @@ def test_right_and_clean(completion, answer):
         (f(a=5, b="x", c=None), [F], "wrong_arguments"),
         (tag(G), [F], "wrong_tool"),
         (tag(F) * 2, [F], "wrong_tool"),
-        (tag(F), [], "wrong_tool"),
+        (tag(F), [], "needless_call"),
     ],
 )
 def test_wrong_but_clean(completion, answer, mistake):

@@ -7,6 +7,7 @@ from tests.support import runs
 
 ADD = {"prompt": "Write add.", "tests": ["assert add(1, 2) == 3", "assert abs(add(0.5, -1) + 0.5) < 1e-9"]}
 CASES = {"prompt": "Double it.", "cases": [{"input": "2\n", "output": "4\n"}, {"input": "0", "output": "0"}]}
+UNUSABLE = ["assert (", "print(add(1, 1))", "def test(case): assert add(*case)", "import pytest\nassert add(1, 1)"]
 ANYTHING = "class Any{base}:\n    __eq__ = lambda *_: {equal}\n    __add__ = lambda *_: 0\ndef add(a, b): return Any()"
 PRYING = """
 import os, re, sys
@@ -84,5 +85,5 @@ def test_mbpps_columns(task, sandbox_kinds):
 
 
 def test_tests_that_check_nothing_are_refused(task, sandbox_kinds):
-    rows = [ADD, ADD | {"tests": "def test_add():\n    assert add(1, 1) == 2"}, ADD | {"tests": "assert ("}]
-    assert len(task("code", rows, "dataset.max_bad_share=1")[1].dropped) == 2
+    rows = [ADD, *(ADD | {"tests": text} for text in UNUSABLE)]
+    assert len(task("code", rows, "dataset.max_bad_share=1")[1].dropped) == len(UNUSABLE)

@@ -31,7 +31,7 @@ def test_every_spider_query_is_correct_and_mutations_only_where_the_result_stays
         singers.warnings + store.warnings
     )
     assert 'CREATE TABLE "singer"' in singers.examples[0].messages[0]["content"]
-    changed = 0
+    changed, tied = 0, []
     for example in singers.examples + store.examples:
         gold = example.answer["sql"]
         assert all(
@@ -46,8 +46,11 @@ def test_every_spider_query_is_correct_and_mutations_only_where_the_result_stays
                 except sqlite3.Error:
                     same = False
                 changed += not same
-                assert scorer.score(mutated, example).verdict.correct == same, mutated
-    assert changed > 200
+                tied += [] if scorer.score(mutated, example).verdict.correct == same else [(same, mutated)]
+    # Both years have three concerts, so either is right.
+    assert changed > 200 and set(tied) == {
+        (False, "SELECT YEAR FROM concert GROUP BY YEAR ORDER BY count(*) ASC LIMIT 1")
+    }
 
 
 @pytest.mark.parametrize(
@@ -82,10 +85,11 @@ def test_a_query_can_only_read_and_is_capped(shared_data, task, tmp_path):
     before, endless = runs.file_contents(tmp_path), "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
     for query in (
         *("DELETE FROM singer", "CREATE TEMP TABLE singer (a)", "PRAGMA query_only = 0", "SELECT load_extension('x')"),
-        *(f"ATTACH '{tmp_path}/new' AS new", f"VACUUM INTO '{tmp_path}/new'", "SELECT zeroblob(1e9)", "SELECT '\0'"),
+        *(f"ATTACH '{tmp_path}/new' AS new", f"VACUUM INTO '{tmp_path}/new'", "SELECT zeroblob(1e9)"),
         *(f"{endless} SELECT {what} FROM n" for what in ("i", "max(i)", "zeroblob(9000000)")),
     ):
         assert scorer.score(f"```sql\n{query}\n```", rows.examples[0]).total == 0, query
+    assert scorer.score("SELECT '\0'", rows.examples[0]).total == 0
     assert scorer.score(row["query"], rows.examples[0]).total == 1 and runs.file_contents(tmp_path) == before
 
 

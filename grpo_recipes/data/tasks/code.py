@@ -14,6 +14,7 @@ COLUMNS, PRIORITY = ("tests", "test", "test_list", "asserts", "cases", "test_cas
 _FUNCTION = "Write the Python code, in a ```python block. Use only the standard library."
 _PROGRAM = f"{_FUNCTION} The program reads standard input and prints its answer."
 _DEFINED = re.compile(r"^(?:def|class)\s+(\w+)", re.MULTILINE)
+_CHECK = re.compile(r"\bassert|\braise\b|\b(?:exit|quit|fail)\(")
 
 
 def matches(row: Cells) -> bool:
@@ -42,7 +43,7 @@ def read(row: Cells, folder: Path) -> Problem:
         question += f"\nIt must pass this test:\n{tests[0]}"
     setup = first_of(row, "test_setup_code", "test_imports")
     tests = [as_text(item, f"`{setup}`") for item in (_items(row[setup], setup) if setup else ())] + tests
-    _check_tests(tests)
+    _check_tests(tests, "stub" in answer)
     return Problem(question=question, answer=answer | {"tests": tests, "names": names}, instruction=_FUNCTION)
 
 
@@ -63,7 +64,7 @@ def _names_a_called_function(question: str, test: str) -> bool:
     return bool(set(re.findall(r"\b(\w+)\(", test)) & set(re.findall(r"\w+", question)))
 
 
-def _check_tests(tests: list[str]) -> None:
+def _check_tests(tests: list[str], has_helpers: bool) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             for text in tests:
@@ -71,7 +72,14 @@ def _check_tests(tests: list[str]) -> None:
             trees = [ast.parse(text) for text in tests]
     except (SyntaxError, ValueError, MemoryError) as error:
         raise BadRow(f"a test is not valid Python ({error})") from None
-    # Definitions and imports alone would let every solution pass.
-    inert = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
-    if all(isinstance(statement, inert) for tree in trees for statement in tree.body):
-        raise BadRow("its tests only define things. Call them, or write plain asserts")
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    if any(isinstance(node, ast.Import | ast.ImportFrom) and "pytest" in ast.unparse(node) for node in nodes):
+        raise BadRow(
+            "its tests are not run, since they import pytest, which the sandbox lacks. Use asserts or unittest"
+        )
+    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    for node in (node for tree in trees for node in tree.body if isinstance(node, ast.FunctionDef)):
+        if node.name not in used and len(node.args.args) > len(node.args.defaults) and _CHECK.search(ast.unparse(node)):
+            raise BadRow(f"its tests never call {node.name}, which needs arguments. Call it, or give an `entry_point`")
+    if not has_helpers and not any(_CHECK.search(ast.unparse(tree)) for tree in trees):
+        raise BadRow("it runs no check, so every solution would pass. Write asserts")

@@ -22,4 +22,4 @@ def read(row: Cells, folder: Path) -> Problem:
     # A worked solution marks its own final answer, as GSM8K's and MATH's do.
     if not (marked := marked_answers(str(problem["answer"]))) and not first_of(row, "answer"):
         raise BadRow("has no `answer`, and its `solution` marks none with \\boxed{} or ####")
-    return problem | {"answer": marked[-1] if marked else problem["answer"], "instruction": _INSTRUCTION}
+    return problem | {"answer": marked[-1].text if marked else problem["answer"], "instruction": _INSTRUCTION}

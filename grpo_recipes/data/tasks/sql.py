@@ -14,6 +14,7 @@ COLUMNS, PRIORITY = ("sql", "query", *_DATABASES), 50
 # Half of the reward's default, which covers the gold query and the model's.
 _GOLD_SECONDS = 2.5
 _DDL = re.compile(r"\s*CREATE\s", re.IGNORECASE)
+_TIE_WARNING = "A subquery's LIMIT cuts through a tie, and of the tied rows only the first and the last are accepted"
 _INSTRUCTION = "Answer the question with one SQLite query, in a ```sql block. The database has these tables:"
 
 
@@ -34,7 +35,10 @@ def read(row: Cells, folder: Path) -> Problem:
         found = {"error": f"it takes more than {_GOLD_SECONDS} s, or too much memory"}
     if "error" in found:
         raise BadRow(f"the gold query fails: {found['error']}", "gold query fails")
+    if "flaw" in found:
+        raise BadRow(found["flaw"], "gold query cannot judge")
     warning = None if found["rows"] else "The gold query returns no rows, so any query that returns none is correct"
+    warning = warning or (_TIE_WARNING if found["tied"] else None)
     answer = {"sql": query, **database}
     return Problem(question=question, answer=answer, instruction=_INSTRUCTION, context=found["schema"], warning=warning)
 

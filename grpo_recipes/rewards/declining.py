@@ -1,0 +1,33 @@
+"""Whether a reply declines to call: it says something in words, and tries no call in any model's syntax."""
+
+import re
+from collections.abc import Collection
+
+_CALL_MARKS = re.compile(
+    r"</?tool_call|<\|?tool_call|\[TOOL_CALLS\]|<\|python_tag\|>|<function[=_]|<start_function_call>|<invoke |"
+    r"to=functions\.|<tool_use|<｜tool"
+)
+_NAME = r"([\w.-]{1,200}+)"
+# Each finds a name where a call would have its tool's.
+_CALLED = (
+    re.compile(
+        rf"""\b(?:name|function|tool|tool_name|action)\\?["']? ?[:=>]\s{{0,8}}\\?["']?{_NAME}(?![ ]\w)""", re.IGNORECASE
+    ),
+    re.compile(rf"""(?<![\w.-]){_NAME}(?:\(\s{{0,20}}(?:\w{{1,99}} ?[=:]|["'{{\[\d-])|["']?:?\s{{0,2}}\{{|\[ARGS\])"""),
+    re.compile(rf"^[ \t\[`]{{0,20}}{_NAME}(?:\([^()\n]{{0,200}}\)?[\]`;]{{0,3}}[ \t]*+$|\(\),)", re.MULTILINE),
+)
+_WORD = re.compile(r"[^\W\d_]{2,}")
+
+
+def tries_a_call(text: str, tools: Collection[str]) -> bool:
+    if _CALL_MARKS.search(text) or (text.startswith(("{", "[")) and '"name"' in text):
+        return True
+    names = (name for pattern in _CALLED for name in pattern.findall(text))
+    return text.strip("`. ") in tools or any(name in tools or name.partition(".")[2] in tools for name in names)
+
+
+def is_prose(text: str) -> bool:
+    """Markup alone, stray brackets and a loop of one word are not. What the words mean is not judged."""
+    words = _WORD.findall(re.sub(r"<[^<>\s]{1,40}>|```\w{0,20}|\bnull\b", " ", text))
+    varied = len(set(words)) >= min(len(words) / 3, 8) and any(len(set(word)) > 1 for word in words)
+    return varied and not (0 <= text.find("}") < text.find("{") or (text.startswith("{") and text.endswith("}")))

@@ -1,0 +1,62 @@
+"""Holds a document against the values of a row's example that its request states."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable
+from decimal import Decimal
+from xml.etree.ElementTree import Element
+
+from pydantic import JsonValue
+
+from grpo_recipes.rewards.extraction import normalised
+from grpo_recipes.rewards.quantities import with_digits
+
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+
+
+def stated_values(example: JsonValue, request: str) -> JsonValue:
+    """The example without the values that the request leaves open. None if that is all of them."""
+    text, numbers = " ".join(request.casefold().split()), set(map(normalised, _NUMBER.findall(with_digits(request))))
+
+    def stated(value: JsonValue) -> JsonValue:
+        if isinstance(value, dict):
+            return {key: kept for key, child in value.items() if (kept := stated(child)) is not None} or None
+        if isinstance(value, list):
+            return [kept for child in value if (kept := stated(child)) is not None] or None
+        if value is None or isinstance(value, bool):
+            return None
+        words = " ".join(str(value).casefold().split())
+        in_words = len(words) > 1 and re.search(rf"(?<![\w.]){re.escape(words)}(?!\w|\.\d)", text)
+        return value if in_words or _comparable(value) in numbers else None
+
+    return stated(example)
+
+
+def count_met(stated: JsonValue, given: JsonValue) -> int:
+    """How many of the stated values stand at their place. The order of a list is free."""
+    if isinstance(stated, dict):
+        return sum(count_met(child, given.get(key)) for key, child in stated.items()) if isinstance(given, dict) else 0
+    if not isinstance(stated, list):
+        return stated is not None and not isinstance(given, dict | list) and _comparable(given) == _comparable(stated)
+    left, total = list(given) if isinstance(given, list) else [], 0
+    for item in sorted(stated, key=lambda item: -count_met(item, item)):
+        counts = [count_met(item, candidate) for candidate in left]
+        if best := max(counts, default=0):
+            total += best
+            del left[counts.index(best)]
+    return total
+
+
+def as_json(element: Element, depth: int = 50) -> JsonValue:
+    children = defaultdict(list)
+    for child in element if depth else ():
+        children[child.tag].append(as_json(child, depth - 1))
+    return {
+        **{f"@{key}": value for key, value in element.attrib.items()},
+        "#": (element.text or "").strip(),
+        **children,
+    }
+
+
+def _comparable(value: JsonValue) -> Hashable:
+    return Decimal(str(value)) if type(value) in (int, float) else normalised(str(value))
