@@ -12,3 +12,4 @@ no_call_turns: false
 task: auto
 instruction: null
 fields: null
+split_column: null

@@ -45,9 +45,13 @@ class Model(Section):
     thinking: bool = Field(False, description="The chat template's `enable_thinking`, in training and evaluation.")
 
 
+SplitBy = Literal["conversation", "tool", "first_request"]
+
+
 class Dataset(Target):
     train_size: Positive | None = Field(None, description="At most this many training rows; null takes all.")
     split_seed: Seed = Field(42, description="Chooses the held-out and training rows, independently of `seed`.")
+    split_by: SplitBy = Field("first_request", description="What stays on one side of the split.")
     max_bad_share: float = Field(0.1, ge=0, le=1, description="With a larger share of bad rows, the run is refused.")
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import JsonValue
 
@@ -61,7 +61,16 @@ class Note:
     warns: bool = False
 
 
-Item = Example | Dropped | Note
+@dataclass(frozen=True)
+class Placement:
+    """What a dataset knows about where an example belongs. Examples of one `group` stay on one side of the split."""
+
+    id: str
+    side: Literal["train", "held_out"] | None = None
+    group: str | None = None
+
+
+Item = Example | Dropped | Note | Placement
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ class Collection:
     dropped: list[Dropped]
     notes: list[str] = field(default_factory=list, compare=False)
     warnings: list[str] = field(default_factory=list, compare=False)
+    placements: dict[str, Placement] = field(default_factory=dict, compare=False)
 
     def dropped_by_reason(self) -> Counter[str]:
         return Counter(row.reason for row in self.dropped)
@@ -79,11 +89,14 @@ def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Coll
     examples: dict[str, Example] = {}
     dropped: list[Dropped] = []
     notes: list[Note] = []
+    placements: dict[str, Placement] = {}
     # Our own mappers check a row once, where this would check a conversation again for each of its turns.
     checked = source.startswith("grpo_recipes.data.")
     for number, row in enumerate(rows):
         if isinstance(row, Note):
             notes.append(row)
+        elif isinstance(row, Placement):
+            placements.setdefault(row.id, row)
         elif isinstance(row, Dropped):
             dropped.append(row)
         elif not checked and (problem := _problem(row)):
@@ -93,7 +106,7 @@ def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Coll
         else:
             examples[row.id] = row
     remarks, warnings = ([note.text for note in notes if note.warns == warns] for warns in (False, True))
-    collection = Collection(list(examples.values()), dropped, remarks, warnings)
+    collection = Collection(list(examples.values()), dropped, remarks, warnings, placements)
     bad, total = [row.detail for row in dropped if row.detail], len(examples) + len(dropped)
     if not examples:
         counts = ", ".join(f"{count} {reason}" for reason, count in collection.dropped_by_reason().items())

@@ -1,54 +1,79 @@
 """A tool-calling dataset that is generated here, with no download. Its prompts are short enough for a CPU."""
 
+import itertools
 import math
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib import resources
-from typing import Annotated
+from typing import Annotated, Any
 
 import yaml
 from pydantic import Field
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import Example
+from grpo_recipes.core.example import Example, Item, Placement
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 
 _SOURCE = yaml.safe_load(resources.files("grpo_recipes.data").joinpath("builtin.yaml").read_bytes())
 _TOOLS = _SOURCE["tools"]
-VALUES: dict[str, Sequence[str | int]] = _SOURCE["words"] | {k: range(*ends) for k, ends in _SOURCE["numbers"].items()}
+Values = dict[str, Sequence[str | int]]
+Share = Annotated[float, Field(ge=0, lt=1)]
+VALUES, NEW_VALUES = (
+    Values(source["words"]) | {name: range(*ends) for name, ends in source["numbers"].items()}
+    for source in (_SOURCE, _SOURCE["held_out"])
+)
 
 
 def generate(
     rows: Annotated[int, Field(ge=1)] = 2000,
     tools: Annotated[int, Field(ge=1, le=len(_TOOLS))] = len(_TOOLS),
     distractors: Annotated[int, Field(ge=0)] = 2,
-) -> Iterator[Example]:
+    hold_out: Share = 0,
+) -> Iterator[Item]:
     """Always the same rows, each with a request of its own. The first 12 tools take one argument, the rest two."""
     chosen = _TOOLS[:tools]
-    possible = sum(len(tool["phrasings"]) * math.prod(len(VALUES[k]) for k in tool["parameters"]) for tool in chosen)
-    if rows > possible:
+    renewed = [tool | {"phrasings": _SOURCE["held_out"]["phrasings"][tool["name"]]} for tool in chosen]
+    if rows > (possible := _possible(chosen, VALUES)):
         raise InputError(
             f"dataset.rows={rows}: {tools} tools give {possible} requests. Lower it, or add dataset.tools."
         )
     if distractors >= tools:
         raise InputError(f"dataset.distractors={distractors}: it must be less than dataset.tools={tools}.")
-    chance = random.Random(0)
-    requests: set[str] = set()
-    while len(requests) < rows:
-        tool = chance.choice(chosen)
-        arguments = {name: chance.choice(VALUES[name]) for name in tool["parameters"]}
+    new = min(int(hold_out * rows), _possible(renewed, NEW_VALUES))
+    return with_held_out(_rows(chosen, VALUES, distractors), _rows(renewed, NEW_VALUES, distractors), rows, new)
+
+
+def with_held_out(usual: Iterator[Example], renewed: Iterator[Example], rows: int, new: int) -> Iterator[Item]:
+    """The last rows have values and phrasings of their own, and are never trained on."""
+    examples = itertools.chain(itertools.islice(usual, rows - new), itertools.islice(renewed, new))
+    for number, example in enumerate(examples):
+        yield replace(example, id=str(number))
+        if new:
+            yield Placement(str(number), "train" if number < rows - new else "held_out")
+
+
+def _possible(tools: list[Any], values: Values) -> int:
+    return sum(len(tool["phrasings"]) * math.prod(len(values[key]) for key in tool["parameters"]) for tool in tools)
+
+
+def _rows(tools: list[Any], values: Values, distractors: int) -> Iterator[Example]:
+    chance, requests = random.Random(0), set[str]()
+    while True:
+        tool = chance.choice(tools)
+        arguments = {name: chance.choice(values[name]) for name in tool["parameters"]}
         request = chance.choice(tool["phrasings"]).format(**arguments)
         if request in requests:
             continue
-        listed = [tool, *chance.sample([other for other in chosen if other is not tool], distractors)]
+        listed = [tool, *chance.sample([other for other in tools if other is not tool], distractors)]
         chance.shuffle(listed)
+        requests.add(request)
         yield Example(
-            id=str(len(requests)),
+            id="",
             messages=[{"role": "user", "content": request}],
             tools=[_schema(other["name"], other["description"], other["parameters"]) for other in listed],
             answer=[{"name": tool["name"], "arguments": arguments}],
         )
-        requests.add(request)
 
 
 def _schema(name: str, description: str, parameters: list[str]) -> ToolSchema:

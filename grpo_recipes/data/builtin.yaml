@@ -192,3 +192,50 @@ tools:
       - Find a restaurant for {dish} in {city}.
       - Who serves {dish} in {city}?
       - I am in {city} and want to go out for {dish}.
+
+# Only held-out rows use these, so that a test shows more than remembered pairs of a tool and a value.
+held_out:
+  words:
+    city: [London, Moscow, Sofia, Quito, Dakar, Hanoi, Perth, Seattle, Geneva, Milan, Kyoto, Tunis, Glasgow, Bogota]
+    country: [China, Turkey, Denmark, Belgium, Hungary, Thailand, Uganda, Bolivia, Jordan, Latvia, Senegal, Croatia,
+      Panama, Tunisia]
+    symbol: [GOOG, META, PYPL, ADBE, QCOM, SBUX, EBAY, DELL, SHOP, ABNB, PEP, WMT, JPM, XOM]
+    word: [meadow, hammer, saddle, valley, button, feather, tunnel, compass, blanket, chimney, orchard, whistle, marble,
+      kettle]
+    dish: [goulash, omelette, couscous, kebab, muffins, porridge, gnocchi, nachos, quiche, hummus, crepes, biryani,
+      fondue, scones]
+    topic: [cricket, weather, cars, books, housing, wildlife, cycling, theatre, medicine, shipping, gaming, taxes]
+    contact: [Olga, Jamal, Chloe, Ravi, Lucas, Ingrid, Noah, Amara, Felix, Hana, Diego, Zoe]
+    language: [Portuguese, Turkish, Finnish, Czech, Danish, Thai, Hebrew, Swahili]
+    day: [May 3, June 12, July 21, March 9, October 30, Christmas Eve]
+    room: [cellar, lounge, pantry, library, porch, workshop]
+    item: [spoons, carrots, erasers, napkins, gloves, peaches, envelopes, sponges]
+  numbers:
+    minutes: [91, 121]
+    level: [101, 121]
+    order_id: [1000, 2000]
+    nights: [15, 22]
+    amount: [200, 300, 5]
+    degrees: [8, 15]
+    quantity: [25, 40]
+  phrasings:
+    get_weather: ["Will I need an umbrella in {city}?", "Show the weather report for {city}."]
+    get_time: ["What hour is it over in {city}?", "I need the current time for {city}."]
+    get_population: ["How large is the population in {country}?", "Tell me how many residents {country} has."]
+    get_capital: ["Tell me the capital that {country} has.", "Where does the government of {country} sit?"]
+    stock_price: ["Check the share price for {symbol}.", "What does {symbol} stock cost today?"]
+    define_word: ["Give me a definition of {word}.", "Tell me the meaning of {word}."]
+    find_recipe: ["Show me a way to cook {dish}.", "Which recipe do I need for {dish}?"]
+    search_news: ["What do the papers say about {topic}?", "Get me today's {topic} news."]
+    call_contact: ["Phone {contact} right away.", "Start a call with {contact}."]
+    set_timer: ["Time {minutes} minutes for me.", "I need a timer that runs {minutes} minutes."]
+    set_volume: ["Change the loudness to {level}.", "Put the volume at {level}."]
+    track_order: ["When will order {order_id} arrive?", "Find my parcel, order {order_id}."]
+    translate: ["Put {word} into {language} for me.", "In {language}, what is {word} called?"]
+    book_hotel: ["Get me {nights} nights at a hotel in {city}.", "In {city} I want a bed for {nights} nights."]
+    find_flight: ["Look for planes to {city} leaving on {day}.", "Can I fly to {city} on {day}?"]
+    send_money: ["Give {contact} {amount} dollars from my account.", "Wire {amount} dollars over to {contact}."]
+    set_temperature: ["Change the thermostat in the {room} to {degrees}.", "The {room} should be {degrees} degrees."]
+    add_to_cart: ["Order {quantity} {item} for me.", "My basket should get {quantity} {item}."]
+    plan_meeting: ["Arrange for me to see {contact} on {day}.", "Book time with {contact} for {day}."]
+    find_restaurant: ["Suggest a place in {city} that has {dish}.", "Which restaurant in {city} does {dish}?"]

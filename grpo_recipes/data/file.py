@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from grpo_recipes.core.errors import InputError, refuse, suggestion
-from grpo_recipes.core.example import Dropped, Example, Item
+from grpo_recipes.core.example import Dropped, Example, Item, Placement
 from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.core.paths import LocalPath, ModuleName
 from grpo_recipes.data import bfcl, tasks
 from grpo_recipes.data.discovery import columns_in, modules_in, recognises
-from grpo_recipes.data.files.row import Cells, column_name
+from grpo_recipes.data.files.row import Cells, column_name, id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of
 from grpo_recipes.data.parsing.tools import read_tools
@@ -25,6 +25,8 @@ from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
 # A mapped column replaces every column that could play its part.
 _SYNONYMS = ({"id", "uuid"}, {*REQUESTS, "problem", *CONVERSATIONS}, set(ANSWERS), set(TOOLS))
+# No column has this name, since their names have no spaces.
+_GROUP = "split group"
 
 
 def _existing_task(name: str) -> str:
@@ -50,6 +52,7 @@ def load(
     fields: list[str] | None = None,
     hub_id: str | None = None,
     hub_split: str | None = None,
+    split_column: str | None = None,
 ) -> Iterator[Item]:
     location = Path(path or ".").expanduser()
     if path and bfcl.is_bfcl(location):
@@ -63,10 +66,20 @@ def load(
     shared_tools = _tools_file(tools) if tools else None
     reader = TaskReader(location if location.is_dir() else location.parent, instruction)
 
+    group_column, placements = split_column and column_name(split_column), list[Placement]()
+
     def renamed(row: Cells) -> Cells:
         seen.update(row)
         kept = {name: cell for name, cell in row.items() if name not in replaced}
-        return kept | {role: row.get(name) for role, name in mapping.items()}
+        group = {_GROUP: row.get(group_column)} if group_column else {}
+        return kept | {role: row.get(name) for role, name in mapping.items()} | group
+
+    def placed(row_id: str, row: Cells) -> Iterator[Example | Dropped]:
+        for item in mapper(row_id, row):
+            placements.append(
+                Placement(item.id, group=id_text(row[_GROUP]).strip().casefold() if first_of(row, _GROUP) else None)
+            )
+            yield item
 
     def mapper(row_id: str, row: Cells) -> Iterable[Example | Dropped]:
         if shared_tools and not first_of(row, *TOOLS):
@@ -80,12 +93,24 @@ def load(
         return read_calls(row_id, row, single_call, no_call_turns)
 
     split = split or (None if path else hub_split)
-    source = Source(path, {*roles, *mapping.values(), *fields}, hub_id, config, split, max_rows, encoding)
-    yield from map_rows(source, mapper, renamed if mapping else None)
+    source = Source(
+        path,
+        {*roles, *mapping.values(), *fields, *filter(None, [group_column])},
+        hub_id,
+        config,
+        split,
+        max_rows,
+        encoding,
+    )
+    yield from map_rows(source, placed if group_column else mapper, renamed if mapping or group_column else None)
+    yield from placements
     yield from reader.warnings()
-    for role, name in mapping.items():
-        if seen and name not in seen:
-            raise InputError(f"dataset.columns.{role}={name}: no such column. {suggestion(name, seen)}")
+    for setting, name in {
+        "split_column": group_column,
+        **{f"columns.{r}": name for r, name in mapping.items()},
+    }.items():
+        if name and seen and name not in seen:
+            raise InputError(f"dataset.{setting}={name}: no such column. {suggestion(name, seen)}")
 
 
 def _replaced_columns(mapping: dict[str, str], named_task: ModuleType | None) -> set[str]:

@@ -18,13 +18,20 @@ def load(parts: dict[str, Dataset]) -> Iterator[Item]:
         with under_key("dataset", where := f"dataset.parts.{name}"):
             found = collect(bind(part, "dataset")(), part.target, part.max_bad_share)
         kept = split_examples(
-            found.examples, seed=part.split_seed, test_size=0, validation_size=0, train_size=part.train_size, fits=bool
+            found.examples,
+            seed=part.split_seed,
+            test_size=0,
+            validation_size=0,
+            train_size=part.train_size,
+            fits=bool,
+            by="first_request",
         ).train
         chosen = {example.id for example in kept}
         for example in found.examples:
             if example.id in chosen:
                 yield dataclasses.replace(example, id=f"{name}/{example.id}")
         yield from (dataclasses.replace(row, id=f"{name}/{row.id}") for row in found.dropped)
+        yield from (dataclasses.replace(row, id=f"{name}/{row.id}") for row in found.placements.values())
         yield Note(f"{where} gives {len(chosen)} of its {len(found.examples)} rows")
         yield from (Note(f"{name}: {text}") for text in found.notes)
         yield from (Note(f"{name}: {text}", warns=True) for text in found.warnings)

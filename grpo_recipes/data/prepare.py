@@ -4,17 +4,19 @@ import functools
 import hashlib
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
+from grpo_recipes.data.families import families, first_request
+from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
-from grpo_recipes.data.splits import first_request, split_examples
+from grpo_recipes.data.splits import split_examples
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.state import DataSummary
+from grpo_recipes.store.state import DataSummary, Overlap
 
 TOO_LONG = "prompt too long (prompt.max_tokens)"
 _DEFAULT_TEST_ROWS = 256
@@ -42,6 +44,11 @@ class PreparedData:
     def longest_prompt_tokens(self) -> int:
         return self.prompt_tokens[-1]
 
+    @functools.cached_property
+    def overlap(self) -> Overlap | None:
+        test, train = ([row.example for row in self.splits[name]] for name in ("test", "train"))
+        return measure_overlap(test, train) if test and train else None
+
     def summary(self) -> DataSummary:
         return {
             "fingerprint": self.fingerprint,
@@ -50,6 +57,7 @@ class PreparedData:
             "mean_prompt_tokens": self.mean_prompt_tokens,
             "longest_prompt_tokens": self.longest_prompt_tokens,
             "tools_text": self.tools_text,
+            "overlap": self.overlap,
         }
 
 
@@ -57,14 +65,14 @@ def prepare_data(
     settings: Settings,
     collection: Collection,
     tokenizer: Any,
-    seen_before: Sequence[Example],
+    seen_before: Set[str],
     for_training: bool,
     test_source: Collection | None = None,
     text: str | None = None,
 ) -> PreparedData:
     """With a `test_source`, the test rows come from it, and the other splits from `collection`.
 
-    `text` is the tools' text that a run stored.
+    `seen_before` has the fingerprints of what the model was trained on. `text` is the tools' text that a run stored.
     """
     sources = [collection, test_source] if test_source else [collection]
     text = text or tools_text(settings, [example for source in sources for example in source.examples])
@@ -88,12 +96,28 @@ def prepare_data(
         chooses = settings.origin.sweep or settings.eval.keep_best
         validation_size = min(test_size, len(collection.examples) // 5) if chooses else 0
     train_size = settings.dataset.train_size if for_training else 0
-    split = functools.partial(split_examples, seed=settings.dataset.split_seed, fits=fits, seen_before=seen_before)
+    split = functools.partial(
+        split_examples,
+        seed=settings.dataset.split_seed,
+        fits=fits,
+        seen_before=seen_before,
+        by=(by := settings.dataset.split_by),
+        placements=collection.placements,
+    )
     if settings.eval.dataset and test_source:
-        test = split(pool, seed=settings.eval.dataset.split_seed, test_size=test_size, validation_size=0, train_size=0)
-        taken = {first_request(example) for example in test.test}
-        rest = [example for example in collection.examples if first_request(example) not in taken]
-        left_out += [Dropped(e.id, "also in eval.dataset") for e in collection.examples if first_request(e) in taken]
+        own_seed, placements = settings.eval.dataset.split_seed, test_source.placements
+        by = "conversation" if by == "tool" else by
+        test = split(
+            pool, seed=own_seed, by=by, placements=placements, test_size=test_size, validation_size=0, train_size=0
+        )
+        both = [*test.test, *collection.examples]
+        names = list(map(first_request, both)) if by == "first_request" else families(both)
+        taken, theirs = (
+            set(names[: len(test.test)]),
+            list(zip(collection.examples, names[len(test.test) :], strict=True)),
+        )
+        rest = [row for row, name in theirs if name not in taken]
+        left_out += [Dropped(row.id, "also in eval.dataset") for row, name in theirs if name in taken]
         splits = replace(
             split(rest, test_size=0, validation_size=validation_size, train_size=train_size), test=test.test
         )
@@ -103,7 +127,8 @@ def prepare_data(
     held_out, wanted = len(splits.test) + len(splits.validation), test_size + validation_size
     if held_out < wanted or (for_training and len(splits.train) < settings.batch.prompts_per_step):
         rows, long = sum(len(source.examples) for source in sources), sum(row.reason == TOO_LONG for row in left_out)
-        raise InputError(_shortage(settings, rows, long, wanted, len(splits.train), for_training))
+        trained = " Rows that the model was trained on cannot be held out." * bool(seen_before)
+        raise InputError(_shortage(settings, rows, long, wanted, len(splits.train), for_training) + trained)
     named = {name: [RenderedExample(row, rendered[id(row)][0]) for row in rows] for name, rows in vars(splits).items()}
     dropped = [row for source in sources for row in source.dropped] + left_out
     return PreparedData(
@@ -134,7 +159,7 @@ def _shortage(settings: Settings, rows: int, too_long: int, held_out: int, train
             f" and fill a step: {train} are left for training (dataset.train_size={settings.dataset.train_size}), "
             f"and batch.prompts_per_step={settings.batch.prompts_per_step}"
         )
-    sentence += ". Change these, or add rows."
+    sentence += ". Change these, or add rows. Rows of one conversation, dataset.split_by or split_column go together."
     if too_long:
         sentence += f" {too_long} prompts are longer than prompt.max_tokens={settings.prompt.max_tokens}."
     return sentence

@@ -29,6 +29,10 @@ _ANY_CALLS = (
 _EPISODE = "To use a tool, reply with its call alone, and you get its result. Then give the answer in plain words.\n"
 # SmolLM3's template takes these as commands wherever they stand in the system text.
 _TEMPLATE_COMMANDS = re.compile(r"/(?=think|no_think|system_override)")
+# Inside a control token's text, this invisible character makes it plain text again.
+JOINER = "\u2060"
+# These are ours to write, or a person's to mention, even where the tokenizer calls them special.
+_MARKUP = re.compile(r"</?(?:tool_call|tool_response|tools|think)>|\[TOOL_CALLS\]|<\|python_tag\|>")
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
@@ -56,15 +60,18 @@ class PromptRenderer:
             "enable_thinking": settings.model.thinking,
             **(settings.trainer.get("chat_template_kwargs") or {}),
         }
+        special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
+        self.control_tokens = [token for token in special if len(token) > 1 and not _MARKUP.fullmatch(token)]
         self.shows_system = self._template_shows_system()
 
     def render(self, example: Example) -> str:
         messages = _as_plain_text(example.messages, self.syntax)
+        messages = [{**message, "content": self._as_text(message["content"])} for message in messages]
         system = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
         if example.tools:
             tools = map(_brief, example.tools) if self.brief else example.tools
             listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
-            system.append(self.tools_text.replace("{tools}", _escape_template_commands(listing)))
+            system.append(self.tools_text.replace("{tools}", _escape_template_commands(self._as_text(listing))))
         if system and (self.shows_system or not messages):
             messages.insert(0, {"role": "system", "content": "\n\n".join(system)})
         elif system:
@@ -86,6 +93,11 @@ class PromptRenderer:
             tokens += self._tokenizer.encode(result, add_special_tokens=False, split_special_tokens=True)
         # The model has written its end of turn itself.
         return tokens[1:] if tokens[0] in stop_ids else tokens
+
+    def _as_text(self, text: str) -> str:
+        for token in self.control_tokens:
+            text = text.replace(token, token[0] + JOINER + token[1:])
+        return text
 
     def _apply(self, messages: list[Message]) -> str:
         return self._tokenizer.apply_chat_template(

@@ -2,10 +2,15 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
-from grpo_recipes.core.example import Example
+from grpo_recipes.config.schema import SplitBy
+from grpo_recipes.core.example import Example, Placement
+from grpo_recipes.data.families import families, fingerprint, first_request, openings
+from grpo_recipes.rewards.expected import expected_calls
 
 
 @dataclass(frozen=True)
@@ -13,17 +18,6 @@ class Splits:
     test: list[Example]
     validation: list[Example]
     train: list[Example]
-
-
-def first_request(example: Example) -> str:
-    """Examples that open with the same request stay on one side, whatever their tools, case or spacing."""
-    request = next((m["content"] for m in example.messages if m["role"] == "user"), example.messages[0]["content"])
-    return " ".join(request.casefold().split())
-
-
-def families(examples: Sequence[Example]) -> list[str]:
-    """Each example's first request. A conversation's turns have the same one, so these are the statistics' units."""
-    return [first_request(example) for example in examples]
 
 
 def split_examples(
@@ -34,28 +28,65 @@ def split_examples(
     validation_size: int,
     train_size: int | None,
     fits: Callable[[Example], bool],
-    seen_before: Iterable[Example] = (),
+    seen_before: Collection[str] = (),
+    by: SplitBy = "conversation",
+    placements: Mapping[str, Placement] = MappingProxyType({}),
 ) -> Splits:
     """Test rows are drawn first, so no other size moves them. A split is short where the rows run out.
 
-    `fits` is asked only about rows that would be used. The requests in `seen_before` are never held out.
+    `fits` is asked only about rows that would be used. A family with a fingerprint in `seen_before` is never held out.
     """
-    by_request: dict[str, list[Example]] = {}
-    for example in examples:
-        by_request.setdefault(first_request(example), []).append(example)
-    order = sorted(by_request, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest())
-    seen = {first_request(example) for example in seen_before}
+    names = list(map(first_request, examples)) if by == "first_request" else families(examples)
+    family_of = {id(row): name for row, name in zip(examples, names, strict=True)}
+    groups = _joined(examples, names, lambda row: _links(row, by, placements.get(row.id)))
+    order = sorted(groups, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest())
+    sides = {name: {placements[row.id].side for row in rows if row.id in placements} for name, rows in groups.items()}
     held_out: set[str] = set()
 
     def hold_out() -> Iterator[Example]:
-        for name in order:
-            if name not in seen and name not in held_out:
-                held_out.add(name)
-                # A repeated prompt would count twice and narrow the intervals.
-                unique = {repr((row.messages, row.tools)): row for row in reversed(by_request[name])}
-                yield from filter(fits, reversed(unique.values()))
+        for name in sorted(order, key=lambda name: "train" in sides[name]):
+            own = {family_of[id(row)] for row in groups[name]}
+            # Families that are joined into most of the data would leave little to train on.
+            too_large = len(own) > 1 and len(groups[name]) > len(examples) / 2
+            if name in held_out or too_large or any(fingerprint(family) in seen_before for family in own):
+                continue
+            held_out.add(name)
+            # A repeated prompt would count twice, and a turn that is only a greeting is in the training rows too.
+            rows = [row for row in groups[name] if len(openings(row)[-1]) >= len(family_of[id(row)])]
+            unique = {repr((row.messages, row.tools)): row for row in reversed(rows)}
+            yield from filter(fits, reversed(unique.values()))
 
     test = list(itertools.islice(hold_out(), test_size))
     validation = list(itertools.islice(hold_out(), validation_size))
-    remaining = (row for name in order if name not in held_out for row in by_request[name])
+    trainable = (name for name in order if name not in held_out and "held_out" not in sides[name])
+    remaining = (row for name in trainable for row in groups[name])
     return Splits(test, validation, list(itertools.islice(filter(fits, remaining), train_size)))
+
+
+def _links(example: Example, by: SplitBy, placement: Placement | None) -> list[Hashable]:
+    tools = [("tool", expected.call.name) for expected in expected_calls(example) or ()] if by == "tool" else []
+    return [*tools, *([("group", placement.group)] if placement and placement.group else [])]
+
+
+def _joined(
+    examples: Sequence[Example], names: Sequence[str], links: Callable[[Example], list[Hashable]]
+) -> dict[str, list[Example]]:
+    """Families that have a link in common become one group, which has the first of their names."""
+    parent: dict[str, str] = {}
+    first_with: dict[Hashable, str] = {}
+
+    def root(name: str) -> str:
+        while name in parent:
+            parent[name] = parent.get(parent[name], parent[name])
+            name = parent[name]
+        return name
+
+    for example, name in zip(examples, names, strict=True):
+        for link in links(example):
+            low, high = sorted((root(name), root(first_with.setdefault(link, name))))
+            if low != high:
+                parent[high] = low
+    groups = defaultdict(list)
+    for example, name in zip(examples, names, strict=True):
+        groups[root(name)].append(example)
+    return groups

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.data.splits import families
+from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.parts import divide, trained_tools
 from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain, pass_at
 from grpo_recipes.rewards.shortcuts import best_constant

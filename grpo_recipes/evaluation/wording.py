@@ -4,6 +4,7 @@ from typing import Literal
 
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part
+from grpo_recipes.store.state import DataSummary
 
 _LOSSES_NAMED = 3
 
@@ -84,6 +85,15 @@ def notes(evaluation: Evaluation) -> list[str]:
     if step := evaluation.get("best_step"):
         found.append(f"The model is that of step {step}, which was the best on the validation rows.")
     return found
+
+
+def overlap(data: DataSummary) -> str | None:
+    if not (found := data.get("overlap")) or not any(found.values()):
+        return None
+    return (
+        f"Of the {data['rows']['test']} test rows, {found['near_copies']} have a near-copy among the training rows, "
+        f"and {found['same_answers']} have the same answer as a training row."
+    )
 
 
 def accuracy(side: Interval) -> str:

@@ -5,9 +5,10 @@ import math
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.core.text import visible
-from grpo_recipes.data.splits import families
+from grpo_recipes.data.families import families
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
+from grpo_recipes.evaluation.wording import overlap
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.sandbox.runner import working_kind
@@ -22,6 +23,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         "Baseline": plan.baseline and (plan.baseline.adapter or plan.baseline.base),
         "Data": ", ".join(f"{rows[name]} {name}" for name in ("train", "validation", "test") if rows[name]) + " rows",
         "Test": rows["test"] and _what_the_test_shows(plan),
+        "Overlap": overlap(plan.data.summary()),
         "Dropped": _dropped(plan.data.dropped),
         "Prompts": f"{_percentiles(plan.data.prompt_tokens)}; the limit is {run.prompt.max_tokens}",
         "Answers": plan.gold_tokens and f"{_percentiles(plan.gold_tokens)}; the limit is {run.max_completion_tokens}",

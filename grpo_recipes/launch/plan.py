@@ -24,6 +24,7 @@ from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
+from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import Task
 
@@ -100,10 +101,10 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         data = attempt(stored_data, stored.folder, tokenizer, trains)
         check(answers.check_rewards, run, data and (data.examples or None))
     else:
-        earlier = [path for source in filter(None, (model, baseline)) for path in source.earlier_runs]
+        seen = set[str]().union(*map(trained_on, filter(None, (model, baseline))))
         same_rows = stored and rows_settings(run) == rows_settings(stored.run)
         text = stored.state["data"]["tools_text"] if stored and same_rows else None
-        data = _prepare(run, trains, tokenizer, earlier, text, known, found)
+        data = _prepare(run, trains, tokenizer, seen, text, known, found)
     if data is None:
         found.refuse()
 
@@ -126,7 +127,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
 
 
 def _prepare(
-    run: Run, trains: bool, tokenizer: Any, earlier: list[str], text: str | None, known: dict[str, Any], found: Findings
+    run: Run, trains: bool, tokenizer: Any, seen: set[str], text: str | None, known: dict[str, Any], found: Findings
 ) -> PreparedData:
     def once(step: Callable[..., T], *inputs: object) -> Callable[..., T]:
         key = repr(inputs)
@@ -139,9 +140,8 @@ def _prepare(
     for source in filter(None, (collection, tests)):
         found.warnings += source.warnings
         found.check(answers.check_rewards, run, source.examples or None)
-    seen_before = [row.example for path in earlier for row in RunFolder(Path(path)).read_split("train")]
     prepare = once(
-        lambda rows, words: prepare_data(run, rows, words, seen_before, trains, tests, text),
+        lambda rows, words: prepare_data(run, rows, words, seen, trains, tests, text),
         *(run.model, run.batch.prompts_per_step, rows_settings(run), text),
     )
     return found.attempt(prepare, None if run.eval.dataset and not tests else collection, tokenizer)

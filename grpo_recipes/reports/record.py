@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grpo_recipes.core.example import Example, portable_answer
-from grpo_recipes.data.splits import families
+from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.results import summarise
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import DamagedFile

@@ -5,7 +5,7 @@ import shlex
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
-from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes
+from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes, overlap
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
@@ -45,6 +45,7 @@ def describe_result(result: Result) -> str:
         evaluation, advice = result.evaluation, None
     if evaluation:
         lines += _evaluation(evaluation)
+        lines += [f"  {sentence}"] if (sentence := overlap(folder.read_state()["data"])) else []
     if advice:
         lines.append(f"The likely cause: {advice.cause}")
         lines += [f"  Try a new run with: {shlex.join(advice.overrides)}"] if advice.overrides else []

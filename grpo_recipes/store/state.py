@@ -1,6 +1,6 @@
 """The content of run.json. docs/run-folder.md explains each key."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -16,6 +16,11 @@ class StoredModel(TypedDict):
     earlier_runs: list[str]
 
 
+class Overlap(TypedDict):
+    near_copies: int
+    same_answers: int
+
+
 class DataSummary(TypedDict):
     fingerprint: str
     rows: dict[str, int]
@@ -23,6 +28,7 @@ class DataSummary(TypedDict):
     mean_prompt_tokens: int
     longest_prompt_tokens: int
     tools_text: str
+    overlap: NotRequired[Overlap | None]
 
 
 class WeightCounts(TypedDict):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.signals import Interrupted, defer_signals
+from grpo_recipes.data.families import families
 from grpo_recipes.data.prompts import encode_prompts
-from grpo_recipes.data.splits import families
 from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.answerer import ModelAnswerer
 from grpo_recipes.evaluation.evaluator import Answerer

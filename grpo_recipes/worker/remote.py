@@ -101,7 +101,7 @@ def _prepare_data_again(run: Run, state: RunState) -> None:
     from grpo_recipes.run.models import ModelSource
 
     tokenizer = ModelSource(**state["model"]).load_tokenizer(run.trusts_remote_code)
-    data = prepare_data(run, run.load_examples(), tokenizer, (), state["task"] == "train", run.load_test_examples())
+    data = prepare_data(run, run.load_examples(), tokenizer, set(), state["task"] == "train", run.load_test_examples())
     if data.fingerprint != state["data"]["fingerprint"]:
         raise InputError(
             "the dataset gives other rows here than it gave on the launching machine. "

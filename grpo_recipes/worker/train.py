@@ -12,7 +12,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.host import temporary_environment
-from grpo_recipes.data.splits import families
+from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import accuracy_of, write_results
 from grpo_recipes.run.models import ModelSource

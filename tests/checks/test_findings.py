@@ -56,7 +56,7 @@ def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, u
         (["backend.processes=3"], "3 processes cannot share"),
         (["prompt.max_tokens=5"], "300 prompts are longer"),
         (["trainer.max_completion_length=4096"], "exceed the model's context"),
-        (["trainer.max_completion_length=2"], "300 of 300 gold answers do not fit"),
+        (["trainer.max_completion_length=2"], "270 of 270 gold answers do not fit"),
         (["reward.terms.tool_call_reward.weight=0", "reward.terms.format_reward.weight=0"], "every weight is 0"),
         (["reward.terms.tool_call_reward.weight=-9"], "never higher for a gold answer"),
         (["reward.judge.syntax=tagged", "reward.call_syntax=mistral"], "100 of 100 gold answers as wrong"),

@@ -16,7 +16,7 @@ from grpo_recipes.data import file
 from grpo_recipes.data.files import json_rows
 from tests.support.formats import ROWS, TOOL
 
-OTHER = {"name": "wait", "description": "Grüße – “now”", "parameters": {"type": "object", "properties": {}}}  # noqa: RUF001
+OTHER = {"name": "wait", "description": "Grüße – “now”", "parameters": {"type": "object", "properties": {}}}
 CLEAN = [
     {
         "id": "02134",

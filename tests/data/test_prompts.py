@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 from grpo_recipes import Example, InputError, compose
 from grpo_recipes.core.example import collect
 from grpo_recipes.data.prepare import TOO_LONG, prepare_data
-from grpo_recipes.data.prompts import PromptRenderer, decode_completion, tools_text
+from grpo_recipes.data.prompts import PromptRenderer, decode_completion, encode_prompts, tools_text
 from tests.support.models import make_tokenizer
 
 TOOL = {"name": "ring_bell", "description": "See /think and {tools}.", "parameters": {}}
@@ -36,6 +36,19 @@ def test_thinking_is_one_setting_and_the_date_is_fixed(tokenizer):
     if "enable_thinking" in tokenizer.chat_template:
         assert off.rstrip().endswith("</think>") and not on.rstrip().endswith("</think>")
     assert ("01 January 2026" in off) == ("strftime_now" in tokenizer.chat_template)
+
+
+@pytest.mark.parametrize("place", ["request", "system", "description", "result"])
+def test_a_control_token_in_peoples_text_stays_text(tokenizer, place):
+    def controls(text):
+        parts = dict.fromkeys(["request", "system", "description", "result"], "a") | {place: f"a {text} b"}
+        roles = {"system": "system", "request": "user", "result": "tool"}
+        messages = [{"role": role, "content": parts[name]} for name, role in roles.items()]
+        prompt = render(tokenizer, row=Example("0", messages, [TOOL | {"description": parts["description"]}]))
+        assert f"a {text} b" in prompt.replace("\u2060", "")
+        return encode_prompts(tokenizer, [prompt])[0].count(tokenizer.eos_token_id)
+
+    assert controls(tokenizer.eos_token) == controls("c")
 
 
 def test_a_template_without_a_system_role_gets_the_tools_in_the_first_message():

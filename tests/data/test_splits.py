@@ -1,10 +1,16 @@
+import re
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_recipes import Example
+from grpo_recipes import Example, InputError
 from grpo_recipes.data import builtin
-from grpo_recipes.data.splits import first_request, split_examples
+from grpo_recipes.data.families import families, fingerprints, first_request
+from grpo_recipes.data.overlap import measure_overlap
+from grpo_recipes.data.splits import split_examples
 from grpo_recipes.rewards.calls import as_calls
+from tests.support import runs
 
 
 def examples(requests):
@@ -36,7 +42,7 @@ def test_only_the_split_seed_moves_the_test_rows():
 
 def test_rows_that_an_earlier_run_trained_on_are_not_held_out():
     seen = split(ROWS).test
-    later = split(ROWS, seen_before=seen)
+    later = split(ROWS, seen_before=fingerprints(seen))
     assert len(later.test) == 5 and not [row for row in later.test + later.validation if row in seen]
 
 
@@ -51,3 +57,70 @@ def test_builtin_rows_are_varied_distinct_and_answerable():
         places.add(names.index(call.name))
         assert all(str(value) in row.messages[0]["content"] for value in call.arguments.values())
     assert places == {0, 1, 2}
+
+
+def loaded(*overrides, **sizes):
+    run = runs.compose(*overrides)
+    rows = run.load_examples()
+    return split(rows.examples, by=run.dataset.split_by, placements=rows.placements, **sizes)
+
+
+def chat(number):
+    call = {"type": "function", "function": {"name": f"tool_{number % 8}", "arguments": {"n": number}}}
+    asked = [{"role": "user", "content": f"Look up {number}."}, {"role": "assistant", "tool_calls": [call]}]
+    greeting = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    tools = [{"name": f"tool_{n}", "parameters": {}} for n in range(8)]
+    return {"messages": greeting + asked * 2, "tools": tools, "Customer": f"c{number % 5}"}
+
+
+@pytest.fixture
+def chats(tmp_path):
+    return "dataset=file", f"dataset.path={runs.write_jsonl(tmp_path / 'chats.jsonl', map(chat, range(40)))}"
+
+
+def numbers(rows):
+    return {int(row.id.partition("#")[0]) for row in rows}
+
+
+@pytest.mark.parametrize("greeting_too", [False, True])
+def test_chats_that_all_open_with_a_greeting_are_split_by_conversation(chats, greeting_too):
+    splits = loaded(*chats, f"dataset.no_call_turns={greeting_too}", test_size=10)
+    assert len(numbers(splits.test)) == len(set(families(splits.test))) == 5 and len(numbers(splits.train)) == 33
+    assert not numbers(splits.test) & numbers(splits.train) and all(row.answer for row in splits.test)
+    assert not loaded(*chats, "dataset.split_by=first_request").train
+
+
+@pytest.mark.parametrize(("setting", "kinds"), [("split_by=tool", 8), ("split_column=Customer", 5)])
+def test_a_tool_or_a_customer_stays_on_one_side(chats, setting, kinds):
+    test, validation, train = (
+        {n % kinds for n in numbers(rows)} for rows in vars(loaded(*chats, f"dataset.{setting}")).values()
+    )
+    assert test and validation and len(test) + len(validation) + len(train) == kinds
+
+
+def test_a_split_column_that_is_not_there_is_named(chats):
+    with pytest.raises(InputError, match=r"split_column=custmer: no such column\. Did you mean customer"):
+        loaded(*chats, "dataset.split_column=custmer")
+
+
+@pytest.mark.parametrize("source", ["experiment=quickstart", "dataset=builtin", "extraction", "schema", "calculation"])
+def test_generated_rows_hold_out_their_values_and_phrasings(source):
+    overrides = [source] if "=" in source else ["dataset=generated", f"dataset.task={source}", "dataset.rows=500"]
+    splits = loaded(*overrides, test_size=64, validation_size=64)
+    held_out = splits.test + splits.validation
+
+    def phrasings(rows):
+        return {re.sub(r"\d+|(?<= )[A-Z]\w+", "", row.messages[-1]["content"]) for row in rows}
+
+    assert len(held_out) == 128 and not phrasings(held_out) & phrasings(splits.train)
+    overlap = measure_overlap(held_out, splits.train)
+    # Two different sums may have one result.
+    assert overlap["near_copies"] == 0 and (overlap["same_answers"] == 0 or source == "calculation")
+
+
+def test_the_overlap_counts_near_copies_and_answers():
+    usual = loaded("experiment=quickstart", "dataset.hold_out=0", test_size=64, validation_size=0)
+    assert measure_overlap(usual.test, usual.train)["same_answers"] == 59
+    train = examples(["Please book a quiet table for two in Rome on Friday night"])
+    test = examples(["please, book a quiet table for two in Rome on Friday", "Book a table in Rome"])
+    assert measure_overlap(test, train) == {"near_copies": 1, "same_answers": 0}

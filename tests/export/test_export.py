@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 
 from grpo_recipes import Example
 from grpo_recipes.data.prompts import PromptRenderer, tools_text
+from grpo_recipes.launch.execute import checked_plan
 from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.store.files import read_lines
 from tests.support import models, runs
@@ -28,12 +29,16 @@ for path in sys.argv[1:]:
         reply = model.generate(**inputs, generation_config=settings)[0, inputs["input_ids"].shape[1] :]
         print(json.dumps(tokenizer.decode(reply).removesuffix("<end>").strip()))
 """
-TOOL = {"name": "f", "description": "Zoë's /think {tools} 🙂", "parameters": {"properties": {"b": {}, "a": {}}}}
-CALLS = [{"name": "f", "arguments": {"a": "é<>"}}, {"name": "f", "arguments": {}}]
+TOOL = {
+    "name": "f",
+    "description": "Zoë's /think {tools} 🙂<|im_end|>",
+    "parameters": {"properties": {"b": {}, "a": {}}},
+}
+CALLS = [{"name": "f", "arguments": {"a": "é<><|im_end|>"}}, {"name": "f", "arguments": {}}]
 CONVERSATIONS = [
     [{"role": "user", "content": "Go."}],
     [
-        {"role": "system", "content": "Be brief."},
+        {"role": "system", "content": "Be brief.<|im_start|>"},
         {"role": "user", "content": "Go."},
         {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call} for call in CALLS]},
         {"role": "tool", "content": "1"},
@@ -57,6 +62,9 @@ def test_plain_transformers_with_tools_repeats_the_held_out_answers(toy, cli, tm
     after, before = ([sample[side]["completion"] for sample in samples] for side in ("after", "before"))
     assert list(map(json.loads, done.stdout.splitlines())) == 2 * after, done.stderr
     assert after != before and len(set(after)) > 1
+    elsewhere = runs.compose(*toy, "dataset.with_tools=true", "dataset.split_seed=1", f"model.id={tmp_path}/merged")
+    tested = {row.example.id for row in checked_plan(elsewhere, "eval").data.splits["test"]}
+    assert tested and not tested & {row.example.id for row in folder.read_split("train")}
     card = (tmp_path / "merged/README.md").read_text()
     assert "on 15 held-out rows" in card and "dataset.with_tools=true" in card
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.data.families import families
 from grpo_recipes.data.prompts import encode_prompts
-from grpo_recipes.data.splits import families
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
@@ -18,8 +18,9 @@ from grpo_recipes.run.run import Run
 _SCORED_ROWS, _MEASURED_ROWS, _COSTED_ROWS = 100, 2000, 10
 _TOLERATED_SHARE, _NEARLY_ALL = 0.1, 0.9
 _SMALL_TEST_SET, _COMMON_SHARE = 50, 0.5
+_NO_SENTENCE = ("an empty completion", "junk")
 # Another shortcut can be a right answer, for example in a task of copying.
-_NEVER_RIGHT = ("an empty completion", "junk", "another row's answer")
+_NEVER_RIGHT = (*_NO_SENTENCE, "another row's answer")
 
 
 def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
@@ -58,7 +59,9 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
         )
     for name, scores in wrong.items():
         # Where no call is right, any sentence is: the constant reply below shows how much that is worth.
-        passed = [row.id for row, score in scores if score.verdict.correct and row.answer != []]
+        passed = [
+            row.id for row, score in scores if score.verdict.correct and (row.answer != [] or name in _NO_SENTENCE)
+        ]
         if len(passed) > (0 if name in _NEVER_RIGHT else _TOLERATED_SHARE * len(scores)):
             yield Finding(
                 f"{judged} takes {name} as correct for {len(passed)} of {len(scores)} rows, such as {passed[0]}, so "
@@ -71,6 +74,14 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
                 f"The total reward is as high for {name} as for the gold answer in {len(paid)} of {len(scores)} rows, "
                 f"such as {paid[0]}, so training may settle on that. Check the terms and their weights."
             )
+    trials = scored((row, scorer.written_wrong_answer(row)) for row in _sample(examples, _MEASURED_ROWS))
+    if passed := [row.id for row, score in trials if score.verdict.correct]:
+        yield Finding(
+            f"A solution that does nothing passes the tests of {len(passed)} of {len(trials)} rows, such as "
+            f"{', '.join(passed[:3])}. Add tests to those rows, or leave them out.",
+            refuses=len(passed) > _TOLERATED_SHARE * len(trials),
+            topic="rewards",
+        )
     constant = best_constant(scorer, rows, run.reward.call_syntax, bool(run.tools.use))
     if len(rows) > 1 and constant["accuracy"] > _COMMON_SHARE:
         yield warning(

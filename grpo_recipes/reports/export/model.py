@@ -16,7 +16,8 @@ from grpo_recipes.reports.export.hub import push_to_hub
 from grpo_recipes.reports.export.template import check_template, serving_template
 from grpo_recipes.reports.record import Record
 from grpo_recipes.run.models import ModelSource, find_model
-from grpo_recipes.store.files import DamagedFile, read_json
+from grpo_recipes.run.training_history import FILE, trained_on
+from grpo_recipes.store.files import DamagedFile, read_json, write_text
 from grpo_recipes.store.folder import RunFolder
 
 
@@ -76,6 +77,7 @@ def _write(record: Record, source: ModelSource, target: Path, merge: bool, dtype
     tokenizer.save_pretrained(target)
     settings = {"max_new_tokens": run.max_completion_tokens, "pad_token_id": tokenizer.pad_token_id}
     GenerationConfig(do_sample=False, eos_token_id=stops, **settings).save_pretrained(target)
+    write_text(target / FILE, "".join(f"{found}\n" for found in sorted(trained_on(source))))
     card = model_card(record, target.name, is_adapter=bool(source.adapter) and not merge)
     (target / "README.md").write_text(card, encoding="utf-8")
 

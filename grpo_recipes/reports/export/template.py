@@ -5,7 +5,7 @@ from typing import Any
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.data.prompts import PromptRenderer
+from grpo_recipes.data.prompts import JOINER, PromptRenderer
 
 _PRELUDE = Path(__file__).parent / "prelude.jinja"
 _CHECKED_ROWS = 50
@@ -18,6 +18,7 @@ def serving_template(renderer: PromptRenderer) -> str:
         "syntax": renderer.syntax,
         "brief": renderer.brief,
         "shows_system": renderer.shows_system,
+        "as_text": [[token, token[0] + JOINER + token[1:]] for token in renderer.control_tokens],
     }
     # Jinja reads Python's literals for plain values.
     lines = [f"{{%- set trained = {constants!a} -%}}"]
@@ -36,7 +37,8 @@ def check_template(tokenizer: Any, rows: list[RenderedExample]) -> None:
         rendered = tokenizer.apply_chat_template(
             row.example.messages, tools=tools or None, tokenize=False, add_generation_prompt=True
         )
-        if rendered != row.prompt:
+        # The first release left control tokens in people's text as they were.
+        if row.prompt not in (rendered, rendered.replace(JOINER, "")):
             raise InputError(
                 f"The exported chat template would render the example {row.example.id} unlike training did, so "
                 "nothing was written. Serve the run's model/ folder with prompts like those in its data/."

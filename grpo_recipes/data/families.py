@@ -1,0 +1,47 @@
+"""Finds the examples that belong together, so that they stay on one side of a split and count once in a test."""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from grpo_recipes.core.example import Example
+
+# An opening that conversations go on from in this many ways is a greeting, such as "Hi", and tells them not apart.
+_GREETING_WAYS = 3
+_DEEPEST = 6
+
+
+def first_request(example: Example) -> str:
+    return openings(example)[0]
+
+
+def openings(example: Example) -> list[str]:
+    """The first request, then the first two, and so on, whatever their case or spacing."""
+    requests = [m["content"] for m in example.messages if m["role"] == "user"] or [example.messages[0]["content"]]
+    plain = [" ".join(text.casefold().split()) for text in requests[:_DEEPEST]]
+    return ["\n".join(plain[:count]) for count in range(1, len(plain) + 1)]
+
+
+def families(examples: Sequence[Example]) -> list[str]:
+    """For each example, its conversation's opening, up to the first request that is more than a greeting."""
+    own = [openings(example) for example in examples]
+    # The early turns of a conversation do not show yet how it goes on, but their ids say where they belong.
+    keys = [(example.id.rpartition("#")[0] or number, own[number][0]) for number, example in enumerate(examples)]
+    longest: dict[object, list[str]] = {}
+    for key, found in zip(keys, own, strict=True):
+        longest[key] = max(longest.get(key, found), found, key=len)
+    ways = defaultdict(set)
+    for found in longest.values():
+        for opening, longer in itertools.pairwise(found):
+            ways[opening].add(longer)
+    return [next((o for o in longest[key] if len(ways.get(o, ())) < _GREETING_WAYS), longest[key][-1]) for key in keys]
+
+
+def fingerprint(opening: str) -> str:
+    return hashlib.sha256(opening.encode(errors="replace")).hexdigest()[:12]
+
+
+def fingerprints(examples: Iterable[Example]) -> set[str]:
+    """They tell whether a family is among these examples, without holding their text."""
+    return {fingerprint(opening) for example in examples for opening in openings(example)}
