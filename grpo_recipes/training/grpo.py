@@ -79,8 +79,7 @@ def _start(trainer: SharingTrainer, context: StageContext) -> None:
     status.update(**_how_it_runs(trainer))
     prompt = encode_prompts(context.tokenizer, [context.rows[0].prompt])[0]
     unwrapped = trainer.transformers_model(trainer.model)
-    with trainer.accelerator.autocast():
-        trainer.micro_batch_limit = settle_sharing(run, context.state["data"], status, trainer.model, unwrapped, prompt)
+    trainer.micro_batch_limit = settle_sharing(run, context.state["data"], status, trainer.model, unwrapped, prompt)
     context.evaluate_baseline()
     defer_signals()
 

@@ -1,11 +1,12 @@
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig
 from trl.trainer.utils import add_fused_lm_head
 
 from grpo_recipes import InputError, compose
 from grpo_recipes.engine.sharing.decision import decide_from_shapes
-from grpo_recipes.engine.sharing.probe import find_disagreement
+from grpo_recipes.engine.sharing.probe import find_disagreement, measure_difference
 from tests.support.models import FAMILIES, make_model
 
 
@@ -49,9 +50,12 @@ def test_long_completions_take_the_stock_path_unless_forced():
     assert not decide("share_prompts=false").enabled
 
 
+PROMPT, CPU = [2, 7, 9, 3, 11, 4, 8, 15, 6, 10, 5], torch.device("cpu")
+
+
 def probe(model):
     add_fused_lm_head(model)
-    return find_disagreement(model.eval(), model, [2, 7, 9, 3, 11, 4, 8, 15, 6, 10, 5], torch.device("cpu"))
+    return find_disagreement(model.eval(), model, PROMPT, CPU)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -63,3 +67,23 @@ def test_the_start_up_comparison_passes_sound_models(family, dtype):
 def test_the_start_up_comparison_catches_models_that_the_shapes_let_through():
     assert "differed by" in probe(make_model("mistral", sliding_window=4))
     assert "comparison failed" in probe(make_model("gemma2", head_dim=8, attn_implementation="eager"))
+
+
+@pytest.mark.parametrize("kind", ["weights", "adapter", "autocast"])
+def test_bfloat16s_rounding_stays_out_of_the_start_up_comparison(kind):
+    model = base = make_model("smollm3").to(torch.float32 if kind == "autocast" else torch.bfloat16)
+    add_fused_lm_head(base)
+    if kind == "adapter":
+        adapter = LoraConfig(target_modules="all-linear", init_lora_weights=False)
+        model = get_peft_model(base, adapter, autocast_adapter_dtype=False)
+    model.forward = torch.autocast("cpu")(model.forward)
+    dtypes = [weight.dtype for weight in model.parameters()]
+    assert measure_difference(model.eval(), base, PROMPT, CPU) < 1e-5
+    assert [weight.dtype for weight in model.parameters()] == dtypes and not torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_model_that_mixes_in_a_little_of_the_previous_token_is_caught(dtype):
+    model = make_model("llama").to(dtype)
+    model.model.layers[0].mlp.register_forward_hook(lambda _mlp, _inputs, states: states + 0.05 * states.roll(1, 1))
+    assert "differed by" in probe(model)
