@@ -52,6 +52,23 @@ def test_bfloat16_learns_with_float32_adapters(finished):
     assert_learned(folder)
 
 
+@pytest.mark.slow
+def test_the_headline_run_learns_and_resumes_in_bfloat16_under_zero3(toy, tiny_models):
+    """sagemaker_xlam's trainer, with the toy task's rate and lengths."""
+    recipe = runs.compose("experiment=sagemaker_xlam").trainer
+    kept = ("beta", "loss_type", "scale_rewards", "max_grad_norm", "repetition_penalty", "activation_checkpointing")
+    settings = [*toy, f"model.id={tiny_models['smollm3']}", *runs.ZERO3, "model.dtype=bfloat16"]
+    settings += [f"trainer.{key}={recipe[key]}" for key in kept]
+    settings += [f"trainer.generation_kwargs.{key}={value}" for key, value in recipe["generation_kwargs"].items()]
+    runs.train(*settings, "trainer.max_steps=6")
+    folder = runs.train(*settings)
+    state = folder.read_state()
+    assert (state["distributed"], state["dtype"], state["share_prompts"]) == ("zero3", "bfloat16", True)
+    assert state["resumed_from_step"] == 6 and folder.read_metrics()[-1]["kl"] > 0
+    assert {weight.dtype for weight in runs.weights(folder).values()} == {torch.bfloat16}
+    assert_learned(folder)
+
+
 def test_the_stock_path_learns_and_computes_more(finished):
     stock, shared = finished("share_prompts=false"), finished()
     assert stock.read_state()["share_prompts"] is False
