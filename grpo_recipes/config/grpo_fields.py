@@ -14,7 +14,7 @@ from grpo_recipes.core.host import temporary_environment
 _DEVICE_BOUND = ("tf32", "ddp_backend", "bf16_full_eval", "fp16_full_eval")
 
 
-def checked_trainer_fields(trainer: dict[str, Any]) -> dict[str, Any]:
+def checked_trainer_fields(trainer: dict[str, Any], defaults: dict[str, object] | None = None) -> dict[str, Any]:
     """The values in their fields' types: TRL takes a whole number where a float is meant, and fails later."""
     from accelerate.state import AcceleratorState
     from trl import GRPOConfig
@@ -30,7 +30,7 @@ def checked_trainer_fields(trainer: dict[str, Any]) -> dict[str, Any]:
         except ValidationError as error:
             problems += describe(error, ("trainer", key))[:1]
     refuse(problems)
-    trial = {key: value for key, value in values.items() if key not in _DEVICE_BOUND}
+    trial = {key: value for key, value in ((defaults or {}) | values).items() if key not in _DEVICE_BOUND}
     try:
         # Building the config sets process-wide state, which must reach neither workers nor a person's notebook.
         with temporary_environment():

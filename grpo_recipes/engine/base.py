@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING
 
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.run.run import Run
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+    from trl import GRPOTrainer
 
 
 class Engine:
@@ -35,18 +39,25 @@ class Engine:
         """What it takes of each training device, under a name for the plan."""
         return {}
 
-    def trainer_defaults(self) -> dict[str, Any]:
+    def trainer_defaults(self) -> dict[str, object]:
         """Fields of `GRPOConfig`, unless the run sets them."""
         return {}
 
-    def length_option(self, tokens: int) -> dict[str, int]:
-        """For `generation_kwargs`, to cap every reply."""
-        raise NotImplementedError
+    def generation_kwargs(self) -> dict[str, object]:
+        """The run's, under the engine's own names, and with the cap on one reply of an episode."""
+        run, given = self.run, self.run.trainer.get("generation_kwargs")
+        per_turn = run.tools.use and run.tools.max_turn_tokens
+        cap = {"max_new_tokens": min(per_turn, run.max_completion_tokens)} if per_turn else {}
+        return (given if isinstance(given, dict) else {}) | cap
 
-    def sampling(self, trainer: Any) -> AbstractContextManager[None]:
+    def starting(self, model: "PreTrainedModel", revision: str | None) -> AbstractContextManager[None]:
+        """Around the trainer's constructor."""
+        return nullcontext()
+
+    def sampling(self, trainer: "GRPOTrainer") -> AbstractContextManager[None]:
         """Around each call that samples for training. All ranks enter it together."""
         return nullcontext()
 
-    def shortened(self, trainer: Any, tokens: int) -> AbstractContextManager[None]:
+    def shortened(self, trainer: "GRPOTrainer", tokens: int) -> AbstractContextManager[None]:
         """Caps the replies inside the block, if the engine can. What is too long is cut afterwards anyway."""
         return nullcontext()

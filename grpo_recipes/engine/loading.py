@@ -97,6 +97,7 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
     merged = run.folder.merged_base
     if ranks.keeps_disk():
         merged_model(run, source).save_pretrained(merged)
+        source.load_tokenizer(run.trusts_remote_code).save_pretrained(merged)  # vLLM looks for it there.
     ranks.barrier()
     return dataclasses.replace(source, base=str(merged), revision=None, adapter=None)
 

@@ -1,13 +1,23 @@
 """vLLM as the engine, on the training GPUs or behind a server. TRL does the talking to it."""
 
+import random
 from collections.abc import Iterator
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from grpo_recipes.core.errors import missing_extra
-from grpo_recipes.core.finding import Finding
+from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import GB, Hardware
+from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.base import Engine
 from grpo_recipes.engine.shape import Shape
+from grpo_recipes.engine.vllm_sampling import sampling_params, sampling_problems
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+    from trl import GRPOTrainer
+
+_CORRECTION = "vllm_importance_sampling_correction"
 
 
 class Vllm(Engine):
@@ -25,13 +35,38 @@ class Vllm(Engine):
                 "vLLM gets merged weights after each step, and merging into low-bit weights loses the update. "
                 "Use strategy=lora or rollout=transformers."
             )
+        yield from map(Finding, sampling_problems(super().generation_kwargs()))
+        if self.run.model.dtype == "float32":
+            yield warning(
+                "model.dtype=float32: vLLM keeps its weights in 16 bits, so it will not follow small updates. "
+                "Use model.dtype=auto or rollout=transformers."
+            )
+        if _CORRECTION in self.trainer_defaults() and _CORRECTION not in self.run.trainer:
+            yield warning(
+                f"trainer.{_CORRECTION} is turned off, because TRL cannot combine it with a repetition penalty. "
+                "To keep it, set trainer.repetition_penalty=1."
+            )
 
-    def trainer_defaults(self) -> dict[str, Any]:
+    def trainer_defaults(self) -> dict[str, object]:
         # Otherwise vLLM reserves room for the model's whole context.
-        return {"vllm_max_model_length": self.run.prompt.max_tokens + self.run.max_completion_tokens}
+        length: dict[str, object] = {"vllm_max_model_length": self._longest_sequence}
+        return length if self.run.trainer.get("repetition_penalty", 1) == 1 else length | {_CORRECTION: False}
 
-    def length_option(self, tokens: int) -> dict[str, int]:
-        return {"max_tokens": tokens}
+    def generation_kwargs(self) -> dict[str, object]:
+        return sampling_params(super().generation_kwargs())
+
+    def sampling(self, trainer: "GRPOTrainer") -> AbstractContextManager[None]:
+        from grpo_recipes.engine.vllm_patches import unbiased_lora_merge
+
+        return unbiased_lora_merge()
+
+    def shortened(self, trainer: "GRPOTrainer", tokens: int) -> AbstractContextManager[None]:
+        vllm = trainer.vllm_generation
+        return replaced(vllm, "generation_kwargs", vllm.generation_kwargs | {"max_tokens": tokens})
+
+    @property
+    def _longest_sequence(self) -> int:
+        return self.run.prompt.max_tokens + self.run.max_completion_tokens
 
 
 class ColocatedVllm(Vllm):
@@ -40,14 +75,14 @@ class ColocatedVllm(Vllm):
 
     def check(self, hardware: Hardware, runs_here: bool) -> Iterator[Finding]:
         yield from super().check(hardware, runs_here)
-        if self._split < 1 or hardware.world_size % self._split:
-            processes = hardware.world_size
-            yield Finding(f"trainer.vllm_tensor_parallel_size={self._split} must divide the {processes} processes.")
+        if self._tensor_parallel_size < 1 or hardware.world_size % self._tensor_parallel_size:
+            size, processes = self._tensor_parallel_size, hardware.world_size
+            yield Finding(f"trainer.vllm_tensor_parallel_size={size} must divide the {processes} processes.")
 
     def check_memory(self, shape: Shape, hardware: Hardware) -> Iterator[Finding]:
-        tokens = (self.trainer_defaults() | self.run.trainer)["vllm_max_model_length"] or 0
+        tokens = self.run.trainer.get("vllm_max_model_length", self._longest_sequence) or 0
         # Its own copy of the weights in 16 bits, and a cache for one sequence of the longest kind.
-        least = 2 * (shape.weights + tokens * shape.cached) / max(self._split, 1) + GB
+        least = 2 * (shape.weights + tokens * shape.cached) / max(self._tensor_parallel_size, 1) + GB
         if hardware.memory_gb and 0 < (share := sum(self.reserved_bytes(hardware).values())) < least:
             yield Finding(
                 f"vLLM needs about {least / GB:.1f} GB for the weights and one sequence, and its share is "
@@ -61,8 +96,23 @@ class ColocatedVllm(Vllm):
         memory = hardware.memory_gb if hardware.gpu else None
         return {"vLLM": self.run.trainer.get("vllm_gpu_memory_utilization", 0.3) * (memory or 0) * GB}
 
+    def starting(self, model: "PreTrainedModel", revision: str | None) -> AbstractContextManager[None]:
+        from grpo_recipes.engine.vllm_patches import vllm_beside
+
+        return vllm_beside(model, revision)
+
+    def sampling(self, trainer: "GRPOTrainer") -> AbstractContextManager[None]:
+        from transformers import set_seed
+
+        from grpo_recipes.core import ranks
+
+        if (size := self._tensor_parallel_size) > 1:
+            # Ranks that share a model each draw every token, from the global generators, and never compare them.
+            set_seed(ranks.gather(random.getrandbits(32))[ranks.rank() // size * size])
+        return super().sampling(trainer)
+
     @property
-    def _split(self) -> int:
+    def _tensor_parallel_size(self) -> int:
         return self.run.trainer.get("vllm_tensor_parallel_size", 1)
 
 

@@ -148,7 +148,7 @@ def _prepare(
 
 
 def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware, BatchLayout | None]:
-    if trainer := found.attempt(checked_trainer_fields, run.trainer):
+    if trainer := found.attempt(checked_trainer_fields, run.trainer, engine_of(run).trainer_defaults()):
         run = Run.from_settings(run.to_settings() | {"trainer": trainer})
     hardware = found.attempt(_hardware, run)
     found.check(features.check_tools, run)

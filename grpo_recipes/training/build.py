@@ -28,17 +28,19 @@ def build_trainer(context: StageContext) -> SharingTrainer:
     set_seed(run.seed)
     model = loading.load_model(run, source, tokenizer, trainable=True)
     stops = model.generation_config.eos_token_id
-    trainer = (EpisodeTrainer if run.tools.use else SharingTrainer)(
-        model=model,
-        args=arguments,
-        processing_class=tokenizer,
-        train_dataset=Dataset.from_dict({"prompt": [row.prompt for row in rows], "row": range(len(rows))}),
-        reward_funcs=reward_functions(
-            context.evaluator.scorer, rows, tokenizer, stops, list(tool_definitions(run.tools))
-        ),
-        peft_config=loading.lora_config(run, source),
-    )
-    trainer.engine = engine_of(run)
+    engine = engine_of(run)
+    with engine.starting(model, source.revision):
+        trainer = (EpisodeTrainer if run.tools.use else SharingTrainer)(
+            model=model,
+            args=arguments,
+            processing_class=tokenizer,
+            train_dataset=Dataset.from_dict({"prompt": [row.prompt for row in rows], "row": range(len(rows))}),
+            reward_funcs=reward_functions(
+                context.evaluator.scorer, rows, tokenizer, stops, list(tool_definitions(run.tools))
+            ),
+            peft_config=loading.lora_config(run, source),
+        )
+    trainer.engine = engine
     trainer.remove_callback(PrinterCallback)
     if isinstance(trainer, EpisodeTrainer):
         trainer.use_tools(EpisodeRunner(run, tokenizer, stops), rows)
@@ -65,6 +67,7 @@ def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
         "per_device_train_batch_size": batch.per_device,
         "gradient_accumulation_steps": batch.accumulation,
         "reward_weights": [term.weight for term in run.reward.terms.values()],
+        "generation_kwargs": copy.deepcopy(engine.generation_kwargs()) or None,
         "use_cpu": on_cpu,
         "bf16": run.computes_in_bfloat16(loading.device_has_bfloat16()),
         "deepspeed": copy.deepcopy(run.strategy.deepspeed),
@@ -73,7 +76,4 @@ def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
         # worker/tracking.py logs to W&B, and transformers would log everything a second time.
         "report_to": [name for name in run.reporters if name != "wandb"] or "none",
     }
-    if run.tools.use and (per_turn := run.tools.max_turn_tokens):
-        limit = engine.length_option(min(per_turn, run.max_completion_tokens))
-        derived["generation_kwargs"] = (run.trainer.get("generation_kwargs") or {}) | limit
     return GRPOConfig(**ours | engine.trainer_defaults() | copy.deepcopy(dict(run.trainer)) | derived)
