@@ -4,7 +4,8 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+from transformers import PreTrainedTokenizerBase
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.energy import energy_counter
@@ -20,6 +21,9 @@ from grpo_recipes.tools.session import ToolSession
 
 _MALFORMED = "the call is not a JSON object with a name and arguments"
 
+# The fields of a `Turn` that an engine returns.
+Sampled = tuple[list[list[int]], list[list[float]] | None, list[list[list[int]]] | None]
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -32,7 +36,7 @@ class Turn:
     joules: float | None
 
     @classmethod
-    def measure(cls, generate: Callable[[], tuple[Any, Any, Any]]) -> "Turn":
+    def measure(cls, generate: Callable[[], Sampled]) -> "Turn":
         counter = energy_counter()
         started, used = time.perf_counter(), counter() if counter else 0
         tokens, log_probs, candidates = generate()
@@ -67,7 +71,7 @@ class Rollout:
 
 
 class EpisodeRunner:
-    def __init__(self, run: Run, tokenizer: Any, stops: Sequence[int]) -> None:
+    def __init__(self, run: Run, tokenizer: PreTrainedTokenizerBase, stops: Sequence[int]) -> None:
         self.tools = tool_definitions(run.tools)
         for tool in environments(self.tools).values():
             tool.try_out()  # What is slow the first time, such as an index, must not count against a call.

@@ -1,11 +1,10 @@
 """Loads a model's weights in the right dtype, with its adapter and its stop tokens."""
 
 import dataclasses
-from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from grpo_recipes.core import ranks
@@ -27,7 +26,7 @@ def mixed_precision(run: Run) -> torch.autocast:
     return torch.autocast("cuda" if torch.cuda.is_available() else "cpu", torch.bfloat16, enabled=mixed)
 
 
-def loading_options(run: Run, source: ModelSource) -> dict[str, Any]:
+def loading_options(run: Run, source: ModelSource) -> dict[str, object]:
     return {
         **(run.trainer.get("model_init_kwargs") or {}),
         "revision": source.revision,
@@ -38,7 +37,7 @@ def loading_options(run: Run, source: ModelSource) -> dict[str, Any]:
     }
 
 
-def quantized(bits: str, dtype: torch.dtype) -> dict[str, Any]:
+def quantized(bits: str, dtype: torch.dtype) -> dict[str, object]:
     """More loading options. Such weights cannot be moved afterwards, so they are loaded onto this rank's device."""
     if bits == "none":
         return {}
@@ -48,14 +47,16 @@ def quantized(bits: str, dtype: torch.dtype) -> dict[str, Any]:
     return {"quantization_config": config, "device_map": {"": device}}
 
 
-def stop_tokens(tokenizer: Any, declared: int | list[int] | None) -> list[int]:
+def stop_tokens(tokenizer: PreTrainedTokenizerBase, declared: int | list[int] | None) -> list[int]:
     """TRL adds the template's end of turn only for prompts that it renders itself."""
     stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
     stops.append(get_chat_template_end_of_turn_token_id(tokenizer))
     return [token for token in dict.fromkeys(stops) if token is not None]
 
 
-def load_model(run: Run, source: ModelSource, tokenizer: Any, trainable: bool) -> Any:
+def load_model(
+    run: Run, source: ModelSource, tokenizer: PreTrainedTokenizerBase, trainable: bool
+) -> PreTrainedModel | PeftModel:
     model = _load_base(run, source, choose_dtype(run))
     model.generation_config.eos_token_id = stop_tokens(tokenizer, model.generation_config.eos_token_id)
     # Some models ship with the cache off, which would make stock generation quadratic.
@@ -80,12 +81,14 @@ def lora_config(run: Run, source: ModelSource) -> LoraConfig | None:
     )
 
 
-def load_for_answering(run: Run, source: ModelSource, tokenizer: Any, device: torch.device) -> Any:
+def load_for_answering(
+    run: Run, source: ModelSource, tokenizer: PreTrainedTokenizerBase, device: torch.device
+) -> PreTrainedModel | PeftModel:
     model = load_model(run, source, tokenizer, trainable=False).eval()
     return model.to(device) if run.model.quantization == "none" else model
 
 
-def merged_model(run: Run, source: ModelSource) -> Any:
+def merged_model(run: Run, source: ModelSource) -> PreTrainedModel:
     """In float32, with any adapter in its weights. After QLoRA those are the rounded ones, which it learned on."""
     model = _load_base(run, source, torch.float32)
     model = model if run.model.quantization == "none" else model.dequantize().float()
@@ -102,7 +105,7 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
     return dataclasses.replace(source, base=str(merged), revision=None, adapter=None)
 
 
-def _load_base(run: Run, source: ModelSource, dtype: torch.dtype) -> Any:
+def _load_base(run: Run, source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     options = loading_options(run, source) | {"dtype": dtype} | quantized(run.model.quantization, dtype)
     model = AutoModelForCausalLM.from_pretrained(source.base, **options)
     for module in model.modules():

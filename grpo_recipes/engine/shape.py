@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from grpo_recipes.config.schema import Lora
 from grpo_recipes.core.errors import InputError, first_line, suggestion
 from grpo_recipes.run.run import Run
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Shape:
     vocabulary: int
 
 
-def model_shape(run: Run, model_config: Any) -> Shape:
+def model_shape(run: Run, model_config: "PreTrainedConfig") -> Shape:
     import torch
     from transformers import AutoModelForCausalLM
 

@@ -1,7 +1,6 @@
 """Builds the trainer that a Run describes."""
 
 import copy
-from typing import Any
 
 import torch
 from datasets import Dataset
@@ -53,7 +52,7 @@ def build_trainer(context: StageContext) -> SharingTrainer:
 def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
     batch = derive_batch(run.batch, run.group_size, ranks.world_size())
     on_cpu, engine = not torch.cuda.is_available(), engine_of(run)
-    ours: dict[str, Any] = {"disable_tqdm": True, "logging_nan_inf_filter": False, "dataloader_pin_memory": False}
+    ours: dict[str, object] = {"disable_tqdm": True, "logging_nan_inf_filter": False, "dataloader_pin_memory": False}
     if on_cpu and run.strategy.deepspeed:
         ours["optim"] = "adamw_torch"
     if not run.strategy.deepspeed:

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from transformers import Trainer, set_seed
+from datasets import Dataset
+from torch import Tensor, nn
+from transformers import PreTrainedModel, Trainer, set_seed
 from trl import GRPOTrainer
 from trl.models import unwrap_model_for_generation
+from trl.trainer.utils import RepeatSampler
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.base import Engine
-from grpo_recipes.engine.episodes import EpisodeRunner, Turn
+from grpo_recipes.engine.episodes import EpisodeRunner, Sampled, Turn
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
 from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs
@@ -30,6 +32,10 @@ from grpo_recipes.training.checkpointing import seal_and_prune
 _MEAN_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")
 _MEAN_OVER_STEP = ("dapo", "cispo", "vespo")
 
+# Rows of the dataset, and the tensors that TRL makes of their completions.
+Prompts = list[dict[str, Any]]
+Batch = dict[str, Tensor]
+
 
 class NonFinite(Exception):
     """Raised on all ranks while the weights are still sound."""
@@ -38,7 +44,7 @@ class NonFinite(Exception):
 class RecipeTrainer(GRPOTrainer):
     """Stock TRL, with exact resumes, checkpoints that are known to be whole, and a few more metrics."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
+    def __init__(self, *arguments: object, **options: object) -> None:
         super().__init__(*arguments, **options)
         # transformers would delete old checkpoints before every rank has finished the new one.
         self._checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit, None
@@ -50,11 +56,11 @@ class RecipeTrainer(GRPOTrainer):
         for model in filter(None, (self.model, self.ref_model)):
             self.transformers_model(model).get_input_embeddings().register_forward_pre_hook(self._count_tokens)
 
-    def transformers_model(self, model: Any) -> Any:
+    def transformers_model(self, model: nn.Module) -> PreTrainedModel:
         unwrapped = self.accelerator.unwrap_model(model)
         return unwrapped.get_base_model() if hasattr(unwrapped, "get_base_model") else unwrapped
 
-    def model_for_generation(self) -> AbstractContextManager[Any]:
+    def model_for_generation(self) -> AbstractContextManager[PreTrainedModel]:
         return unwrap_model_for_generation(
             self.model_wrapped,
             self.accelerator,
@@ -62,7 +68,7 @@ class RecipeTrainer(GRPOTrainer):
             gradient_checkpointing_kwargs=self.args.gradient_checkpointing_kwargs,
         )
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: Prompts, num_items_in_batch: Tensor | None) -> Tensor:
         if not self._in_step:
             # Each step draws from a seed of its own, so nothing before it, such as a resume, changes its samples.
             set_seed(hash((self.args.seed, self.state.global_step, ranks.rank())) % 2**32)
@@ -82,8 +88,8 @@ class RecipeTrainer(GRPOTrainer):
         return loss
 
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+    ) -> Tensor:
         loss = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         if self.accelerator.reduce((~loss.detach().isfinite()).float(), "sum").item():
             raise NonFinite("loss")
@@ -96,7 +102,7 @@ class RecipeTrainer(GRPOTrainer):
         self.state.best_model_checkpoint = str(checkpoints.at_step(Path(self.args.output_dir), step))
         self._load_best_model()
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+    def _save_checkpoint(self, model: nn.Module, trial: None) -> None:
         root, step = Path(self.args.output_dir), self.state.global_step
         checkpoint = checkpoints.at_step(root, step)
         if any(ranks.gather(checkpoints.is_sealed(checkpoint))):
@@ -106,27 +112,29 @@ class RecipeTrainer(GRPOTrainer):
         self.on_sealed(step)
         ranks.barrier()
 
-    def _micro_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
+    def _micro_step(self, model: nn.Module, inputs: Prompts, num_items_in_batch: Tensor | None) -> Tensor:
         return super().training_step(model, inputs, num_items_in_batch)
 
-    def _get_train_sampler(self, dataset: Any = None) -> Any:
+    def _get_train_sampler(self, dataset: Dataset | None = None) -> "_EpochSeeded":
         return _EpochSeeded(super()._get_train_sampler(dataset), self)
 
-    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
+    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, object]]:
         return encode_prompts(self.processing_class, prompts), None, {}
 
-    def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
+    def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
         with self._timed("generation"):
             return self._complete(prompt_ids, *arguments, **options)
 
-    def _complete(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
+    def _complete(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
         return super()._generate_single_turn(prompt_ids, *arguments, **options)
 
-    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+    def _generate_and_score_completions(self, inputs: Prompts) -> Batch:
         with self._timed("rollout"):
             return super()._generate_and_score_completions(inputs)
 
-    def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
+    def _calculate_rewards(
+        self, inputs: Prompts, prompts: list[str], completions: list[str], completion_ids_list: list[list[int]]
+    ) -> Tensor:
         terms = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
         # TRL's frac_reward_zero_std cannot serve: with scale_rewards=batch it looks at the whole batch.
         totals = (terms * self.reward_weights.to(terms.device)).nansum(1).view(-1, self.num_generations)
@@ -140,7 +148,7 @@ class RecipeTrainer(GRPOTrainer):
         self._metrics["train"]["signal_rate"].append(differ.float().mean().item())
         return terms
 
-    def _count_tokens(self, _embedding: Any, inputs: tuple[Tensor, ...]) -> None:
+    def _count_tokens(self, _embedding: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self._computed_tokens += inputs[0].numel()
 
     @contextmanager
@@ -155,7 +163,7 @@ class RecipeTrainer(GRPOTrainer):
 class _EpochSeeded(torch.utils.data.Sampler[int]):
     """TRL's sampler draws each epoch's order from a running generator, which a resume would start afresh."""
 
-    def __init__(self, sampler: Any, trainer: RecipeTrainer) -> None:
+    def __init__(self, sampler: RepeatSampler, trainer: RecipeTrainer) -> None:
         self._sampler, self._trainer = sampler, trainer
 
     def __len__(self) -> int:
@@ -170,7 +178,7 @@ class _EpochSeeded(torch.utils.data.Sampler[int]):
         return iter(self._sampler)
 
 
-class _MicroBatch(dict[str, Any]):
+class _MicroBatch(Batch):
     """Rows that are ready for the loss."""
 
 
@@ -187,14 +195,14 @@ class SharingTrainer(RecipeTrainer):
         return None if sharded else self.micro_batch_limit
 
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+    ) -> Tensor:
         loss = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         if isinstance(inputs, _MicroBatch) and self.loss_type in _MEAN_OVER_ROWS:
             return loss * len(inputs["advantages"]) / self.args.per_device_train_batch_size
         return loss
 
-    def _complete(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
+    def _complete(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
         other_engine = not self.engine.uses_trained_model or self.use_transformers_continuous_batching
         with self.engine.sampling(self):
             if not self.generation_limit or other_engine or needs_own_loop(self.generation_config):
@@ -202,17 +210,17 @@ class SharingTrainer(RecipeTrainer):
             with self.model_for_generation() as model:
                 return generate(model, prompt_ids, self.generation_config, self.micro_batch_limit), None, None
 
-    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+    def _generate_and_score_completions(self, inputs: Prompts) -> Batch:
         # TRL shuffles and cuts this next. We keep it whole: it is exactly one optimizer step's rows.
         self._step_batch = super()._generate_and_score_completions(inputs)
         return self._step_batch
 
-    def _prepare_inputs(self, generation_batch: Any) -> Any:
+    def _prepare_inputs(self, generation_batch: Prompts | _MicroBatch) -> Batch:
         return (
             generation_batch if isinstance(generation_batch, _MicroBatch) else super()._prepare_inputs(generation_batch)
         )
 
-    def _micro_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> Tensor:
+    def _micro_step(self, model: nn.Module, inputs: Prompts, num_items_in_batch: Tensor | None) -> Tensor:
         if not self.micro_batch_limit:
             return super()._micro_step(model, inputs, num_items_in_batch)
         model.train()
@@ -239,13 +247,13 @@ class SharingTrainer(RecipeTrainer):
         per_batch_entropy = self._entropy_bonus_enabled or self.top_entropy_quantile < 1
         return self.loss_type in _MEAN_OVER_ROWS + _MEAN_OVER_STEP and not per_batch_entropy
 
-    def _train_on(self, model: Any, rows: dict[str, Any]) -> Tensor:
+    def _train_on(self, model: nn.Module, rows: Batch) -> Tensor:
         with layout_attention(self.transformers_model(model)):
             return Trainer.training_step(self, model, _MicroBatch(rows), None)
 
     def _get_per_token_logps_and_entropies(
         self,
-        model: Any,
+        model: nn.Module,
         input_ids: Tensor,
         attention_mask: Tensor,
         logits_to_keep: int,
@@ -279,15 +287,15 @@ class EpisodeTrainer(SharingTrainer):
     def use_tools(self, runner: EpisodeRunner, rows: Sequence[RenderedExample]) -> None:
         self._runner, self._rows, self.tools = runner, rows, list(runner.tools)
 
-    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+    def _generate_and_score_completions(self, inputs: Prompts) -> Batch:
         self._episode_rows = [self._rows[item["row"]] for item in inputs]
         return super()._generate_and_score_completions(inputs)
 
-    def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: Any, **options: Any) -> Any:
+    def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
         self._turn = Turn.measure(functools.partial(super()._generate_single_turn, prompt_ids, *arguments, **options))
         return self._turn.tokens, self._turn.log_probs, self._turn.candidates
 
-    def _tool_call_loop(self, prompts: Any, prompt_ids: list[list[int]], *_: Any) -> tuple[Any, ...]:
+    def _tool_call_loop(self, prompts: list[str], prompt_ids: list[list[int]], *_: object) -> tuple[object, ...]:
         first = self._turn
         rollouts = self._runner.roll_out(self._episode_rows, prompt_ids, self._next_turn, first)
         calls = [call for rollout in rollouts for call in rollout.calls]

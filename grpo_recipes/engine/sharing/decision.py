@@ -1,10 +1,13 @@
 """Chooses between shared prompts and stock TRL. Only settings and shapes count, so all ranks and resumes agree."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 _LEAST_SAVING = 0.1
 _KNOWN_LAYERS = {"full_attention", "sliding_attention"}
@@ -16,7 +19,9 @@ class Sharing:
     reason: str
 
 
-def decide_from_shapes(run: Run, model_config: Any, mean_prompt_tokens: int, longest_prompt_tokens: int) -> Sharing:
+def decide_from_shapes(
+    run: Run, model_config: "PreTrainedConfig", mean_prompt_tokens: int, longest_prompt_tokens: int
+) -> Sharing:
     if run.share_prompts is False:
         return Sharing(False, "share_prompts=false")
     if obstacle := _obstacle(run, model_config, longest_prompt_tokens + run.max_completion_tokens):
@@ -33,7 +38,7 @@ def fall_back(run: Run, obstacle: str) -> Sharing:
     return Sharing(False, obstacle)
 
 
-def _obstacle(run: Run, config: Any, longest_sequence: int) -> str | None:
+def _obstacle(run: Run, config: "PreTrainedConfig", longest_sequence: int) -> str | None:
     if run.model.attention != "sdpa":
         return f"model.attention={run.model.attention} is not sdpa, the kernel that takes our masks"
     if config.get_text_config() is not config or getattr(config, "is_encoder_decoder", False):

@@ -1,6 +1,7 @@
 """Settles, on the loaded model, whether this run shares prompts, and records why."""
 
-from typing import Any
+from torch import nn
+from transformers import PreTrainedModel
 
 from grpo_recipes.engine.sharing.decision import decide_from_shapes, fall_back
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
@@ -12,7 +13,7 @@ from grpo_recipes.store.status import Status
 
 
 def settle_sharing(
-    run: Run, data: DataSummary, status: Status, model: Any, unwrapped: Any, prompt: list[int]
+    run: Run, data: DataSummary, status: Status, model: nn.Module, unwrapped: PreTrainedModel, prompt: list[int]
 ) -> MicroBatchLimit | None:
     sharing = decide_from_shapes(run, unwrapped.config, data["mean_prompt_tokens"], data["longest_prompt_tokens"])
     if sharing.enabled and (disagreement := find_disagreement(model, unwrapped, prompt, unwrapped.device)):

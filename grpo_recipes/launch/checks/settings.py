@@ -1,7 +1,7 @@
 """Settings that are each valid, and that cannot work together, on this hardware or with this model."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.finding import Finding, warning
@@ -9,6 +9,9 @@ from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.core.triton import triton_can_compile
 from grpo_recipes.engine.triton import settings_that_need_triton
 from grpo_recipes.run.run import Run
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 # Published tool-calling runs use ten times these, or more.
 _LEAST_LORA_RATE, _LEAST_FULL_RATE = 2e-6, 1e-7
@@ -107,7 +110,7 @@ def _check_gpu(run: Run, hardware: Hardware, runs_here: bool) -> Iterator[Findin
         )
 
 
-def check_context(run: Run, model_config: Any, longest_prompt: int) -> Iterator[Finding]:
+def check_context(run: Run, model_config: "PreTrainedConfig", longest_prompt: int) -> Iterator[Finding]:
     context = getattr(model_config.get_text_config(), "max_position_embeddings", None)
     if context and longest_prompt + run.max_completion_tokens > context:
         yield Finding(
