@@ -51,7 +51,7 @@ def two_ranks(tiny_models, tmp_path_factory):
 def test_smollm3_trains_under_zero3_beside_vllm_and_sends_it_every_update(two_ranks):
     steps = two_ranks[0]["steps"]
     assert len(steps) == 2 and all(step["grad_norm"] > 0 for step in steps)
-    assert all(step["sampling/sampling_logp_difference/mean"] < 0.03 for step in steps)
+    assert all(step["sampling/sampling_logp_difference/mean"] < 0.01 for step in steps)
 
 
 @pytest.mark.slow
