@@ -157,7 +157,9 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
         return {key: values for key, values in columns.items() if len(set(values)) > 1}
 
     named = {text.lstrip("+~").partition("=")[0] for record in records for text in record.run.origin.overrides}
-    groups, columns = differing(choices), {}
+    # A run from before a group existed records no choice for it, so there only the settings can differ.
+    newer = {section for section in records[0].run.to_settings() if any(section not in found for found in choices)}
+    groups, columns = {group: names for group, names in differing(choices).items() if group not in newer}, {}
     for key, values in differing(settings).items():
         chosen = groups.get(key.partition(".")[0])
         follows_choice = chosen and len(set(zip(chosen, values, strict=True))) == len(set(chosen))
