@@ -69,7 +69,7 @@ def few_charts(request, monkeypatch):
         charts = run_charts(record)
         return [] if record.state["status"] == "finished" else charts
 
-    if request.path.parent.name not in ("reports", "release"):
+    if request.path.parent.name != "reports" and request.path.parts[-2:] != ("release", "test_verbs.py"):
         monkeypatch.setattr(run_report, "run_charts", unless_finished)
 
 

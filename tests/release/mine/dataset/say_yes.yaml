@@ -1,0 +1,2 @@
+_target_: say_yes.examples
+rows: 80
