@@ -54,7 +54,8 @@ class Local:
             raise InputError(f"backend.processes={processes}: this machine has {gpus} GPUs. Set it to {gpus} or less.")
         disk_gb = _room_for(run.folder.path) / GB
         if not gpus:
-            return Hardware(processes, 1, None, _host_memory() / processes / GB, disk_gb)
+            memory_gb, cores = _host_memory() / processes / GB, usable_cores() / processes
+            return Hardware(processes, 1, None, memory_gb, disk_gb, cores=cores)
         gpu = torch.cuda.get_device_properties(0)
         return Hardware(processes, 1, gpu.name, gpu.total_memory / GB, disk_gb, compute_capability=gpu.major)
 

@@ -131,6 +131,7 @@ class Backend(Target):
     processes: Positive | None = Field(None, description="Processes per node; null is one per GPU, or 1 on a CPU.")
     nodes: Positive = Field(1, description="Machines.")
     gpu_memory_gb: float | None = Field(None, gt=0, description="A GPU's memory, where the backend cannot know it.")
+    price_per_hour: float | None = Field(None, ge=0, description="In dollars, of one node, for the estimated cost.")
     dry_run: bool = Field(False, description="Print what would be started; write and start nothing.")
     max_parallel: Positive = Field(1, description="A sweep's remote jobs at one time. Local points take turns.")
 

@@ -10,6 +10,14 @@ _BEFORE_AMPERE = re.compile(r"\b(K80|M60|P40?|P100|V100S?|T4G?|T\d{3,4}|GTX|TITA
 
 
 @dataclass(frozen=True)
+class Price:
+    """Of one node. `source` is shown with the cost."""
+
+    dollars_per_hour: float
+    source: str = "the backend's price"
+
+
+@dataclass(frozen=True)
 class Hardware:
     """Where a run will train. `memory_gb` is what one process has. What is None is not checked."""
 
@@ -19,12 +27,21 @@ class Hardware:
     memory_gb: float | None = None
     disk_gb: float | None = None
     compute_capability: int | None = None
+    price: Price | None = None
+    # When the service ends a job.
+    max_hours: float | None = None
+    # What one process has, where it trains on the CPU.
+    cores: float = 2
 
     @property
     def has_bfloat16(self) -> bool:
         if self.compute_capability:
             return self.compute_capability >= _AMPERE
         return bool(self.gpu and not _BEFORE_AMPERE.search(self.gpu))
+
+    @property
+    def dollars_per_hour(self) -> float | None:
+        return self.price and self.price.dollars_per_hour * self.nodes
 
     @property
     def world_size(self) -> int:

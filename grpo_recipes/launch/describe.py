@@ -1,14 +1,17 @@
 """The plan before a run, in words."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 from grpo_recipes.core.example import Collection
-from grpo_recipes.core.hardware import GB
-from grpo_recipes.core.text import visible
+from grpo_recipes.core.hardware import GB, Hardware
+from grpo_recipes.core.text import dollars, timespan, visible
 from grpo_recipes.data.families import families
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.evaluation.wording import overlap
+from grpo_recipes.launch.checks.duration import Duration
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.sandbox.runner import working_kind
@@ -39,15 +42,40 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         + " for each process"
         + (_parts(plan) if in_full else ""),
         "Disk": plan.estimate.disk and _against(plan.estimate.disk, hardware.disk_gb),
+        **({} if start.finished else _time_and_cost(plan, start)),
         "Sharing": f"{'on' if plan.sharing.enabled else 'off'}: {plan.sharing.reason}",
         "Folder": f"{run.folder.path}{_start(start)}",
     }
-    shown = [f"{label:<9} {text}".replace("\n", "\n" + " " * 10) for label, text in lines.items() if text]
+    shown = labelled(lines)
     shown += [f"Warning: {warning}" for warning in plan.warnings]
     if in_full:
         row = next(row for split in reversed(plan.data.splits.values()) for row in split)
         shown = [f"The prompt of the example {row.example.id}:", quoted(row.prompt), "", *shown]
     return "\n".join(shown) + "\n"
+
+
+def labelled(lines: Mapping[str, object]) -> list[str]:
+    return [f"{label:<9} {text}".replace("\n", "\n" + " " * 10) for label, text in lines.items() if text]
+
+
+def describe_duration(duration: Duration) -> str:
+    parts = [
+        duration.steps and f"{duration.steps} steps of {timespan(duration.step)}",
+        duration.evaluations and f"{timespan(duration.evaluations)} to evaluate",
+        f"{timespan(duration.start)} to start",
+    ]
+    return f"about {timespan(duration.total)}: {', '.join(map(str, filter(None, parts)))}"
+
+
+def describe_cost(seconds: float, hardware: Hardware) -> str | None:
+    if not hardware.price:
+        return "unknown; set backend.price_per_hour to see it" if hardware.max_hours else None
+    hourly, limit = hardware.price.dollars_per_hour * hardware.nodes, hardware.max_hours
+    most = (
+        f"; at most {dollars(hourly * limit)} for one job, which ends after {timespan(limit * 3600)}" if limit else ""
+    )
+    rate = f"{f'{hardware.nodes} × ' * (hardware.nodes > 1)}${hardware.price.dollars_per_hour:.2f} an hour"
+    return f"about {dollars(hourly * seconds / 3600)}{most}\nassuming {rate}: {hardware.price.source}"
 
 
 def quoted(text: str) -> str:
@@ -68,6 +96,17 @@ def _percentiles(lengths: list[int]) -> str:
 
 def _against(needed: float, available_gb: float | None) -> str:
     return f"about {needed / GB:.1f} GB" + (f" of {available_gb:.0f} GB" if available_gb else " (not checked)")
+
+
+def _time_and_cost(plan: Plan, start: Start) -> dict[str, str | None]:
+    run, duration = plan.run, replace(plan.duration, steps=plan.steps - start.step)
+    others = [f"the stage {name}" for name in run.method.stages if name != "grpo" and plan.batch]
+    left_out = ", ".join([*others, *["tools"] * bool(run.tools.use), "rewards and saving"])
+    assumptions = f"assuming {duration.assumption},\ncompletions of full length, and no time for {left_out}"
+    return {
+        "Time": f"{describe_duration(duration)}\n{assumptions}",
+        "Cost": describe_cost(duration.total, plan.hardware),
+    }
 
 
 def _parts(plan: Plan) -> str:

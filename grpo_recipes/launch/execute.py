@@ -159,6 +159,7 @@ def _initial_state(plan: Plan, start: Start) -> RunState:
         "data": plan.data.summary(),
         "code": code_digests(plan.run),
         "estimated_memory_bytes": round(plan.estimate.peak),
+        "dollars_per_hour": plan.hardware.dollars_per_hour,
         "processes": plan.hardware.world_size,
         "planned_gpu": plan.hardware.gpu,
         "distributed": None,

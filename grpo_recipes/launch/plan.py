@@ -12,14 +12,16 @@ from grpo_recipes.config.grpo_fields import checked_trainer_fields
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.finding import Finding
-from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.hardware import Hardware, Price
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings
-from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate
+from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
+from grpo_recipes.launch.checks.estimate import Estimate, estimate
 from grpo_recipes.launch.checks.resources import check_resources
+from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.run.models import ModelSource, find_model
@@ -45,6 +47,7 @@ class Plan:
     steps: int
     sharing: Sharing
     estimate: Estimate
+    duration: Duration
     warnings: list[str]
     library_output: str = ""
 
@@ -117,13 +120,15 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     check(settings.check_context, run, config, data.longest_prompt_tokens)
     sharing = attempt(decide_from_shapes, run, config, *lengths)
     steps = _steps(run, data) if trains else 0
-    work = attempt(Workload, shape, hardware, *lengths, test_rows, bool(sharing and sharing.enabled), steps)
+    held_out = test_rows, len(data.splits["validation"])
+    work = attempt(Workload, shape, hardware, data.prompt_tokens, *held_out, bool(sharing and sharing.enabled), steps)
     needs = attempt(estimate, run, work if batch or not trains else None)
     check(check_resources, run, work, needs)
     found.refuse()
-    return Plan(
-        run, task, hardware, model, baseline, shape, data, gold_tokens, batch, steps, sharing, needs, found.warnings
-    )
+    duration = estimate_duration(run, work, backend_of(run).runs_here, has_baseline=trains or bool(baseline))
+    check(check_time_limit, duration, hardware)
+    sizes = shape, data, gold_tokens, batch, steps
+    return Plan(run, task, hardware, model, baseline, *sizes, sharing, needs, duration, found.warnings)
 
 
 def _prepare(
@@ -164,6 +169,8 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
 
 def _hardware(run: Run) -> Hardware:
     hardware = backend_of(run).hardware(run)
+    if run.backend.price_per_hour is not None:
+        hardware = replace(hardware, price=Price(run.backend.price_per_hour, "backend.price_per_hour"))
     return (
         replace(hardware, memory_gb=run.backend.gpu_memory_gb) if hardware.gpu and not hardware.memory_gb else hardware
     )

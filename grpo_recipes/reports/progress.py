@@ -1,16 +1,14 @@
 """Shows a run's progress by following its folder: a bar on a terminal, a line per step anywhere else."""
 
-import datetime
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from grpo_recipes.reports.pace import describe_remainder
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Metrics
-
-_RECENT_STEPS = 10
 
 
 class Progress:
@@ -33,7 +31,6 @@ class Progress:
         self._task = self._bar.add_task("", total=self._steps or None, figures="")
         self._shown_step, self._read_size = max([0, *(line["step"] for line in folder.read_metrics())]), 0
         self._bar.update(self._task, completed=self._shown_step)
-        self._step_times: list[float] = []
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -45,9 +42,9 @@ class Progress:
             self._bar.stop()
 
     def refresh(self, stopping: bool) -> None:
-        for metrics in self._new_metrics():
-            self._show_step(metrics)
         state = self._folder.read_state()
+        for history in self._new_steps():
+            self._show_step(history[-1], describe_remainder(state, history))
         for warning in state["warnings"]:
             self._say_once(f"Warning: {warning}")
         if stopping:
@@ -56,28 +53,24 @@ class Progress:
             self._say_once(f"{state['phase'][0].upper()}{state['phase'][1:]}.")
         self._bar.update(self._task, description=state["phase"] or "", refresh=True)
 
-    def _show_step(self, metrics: Metrics) -> None:
-        self._step_times = [*self._step_times, metrics["step_time"]][-_RECENT_STEPS:]
-        seconds_left = (self._steps - metrics["step"]) * sum(self._step_times) / len(self._step_times)
+    def _show_step(self, metrics: Metrics, remainder: str) -> None:
         reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
-        figures = (
-            f"reward {reward}  full match {metrics['full_match_rate']:.0%}  "
-            f"{datetime.timedelta(seconds=round(seconds_left))} left"
-        )
+        figures = f"reward {reward}  full match {metrics['full_match_rate']:.0%}  {remainder}"
         if metrics.get("eval/accuracy") is not None:
             self._say_once(f"Held-out accuracy at step {metrics['step']}: {metrics['eval/accuracy']:.1%}")
         self._bar.update(self._task, completed=metrics["step"], figures=figures)
         if not self._live:
             self._console.print(f"step {metrics['step']}/{self._steps}  {figures}")
 
-    def _new_metrics(self) -> list[Metrics]:
+    def _new_steps(self) -> list[list[Metrics]]:
+        """Each with all the steps before it, also those of an earlier launch."""
         size = self._folder.metrics.stat().st_size if self._folder.metrics.exists() else 0
         if size == self._read_size:
             return []
         # A restarted job goes back to its checkpoint, so the file can also shrink.
         lines, shown = self._folder.read_metrics(), self._shown_step
         self._read_size, self._shown_step = size, lines[-1]["step"] if lines else 0
-        return [line for line in lines if line["step"] > shown]
+        return [lines[: index + 1] for index, line in enumerate(lines) if line["step"] > shown]
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

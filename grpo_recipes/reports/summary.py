@@ -7,6 +7,7 @@ from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
 from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes, overlap
 from grpo_recipes.reports.advice import advise
+from grpo_recipes.reports.pace import describe_remainder
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
@@ -24,6 +25,7 @@ def describe_status(folder: RunFolder) -> str:
         reward = "none" if last["reward"] is None else f"{last['reward']:.2f}"
         lines.append(
             f"Step {last['step']} of {state['max_steps']}: reward {reward}, full match {last['full_match_rate']:.0%}"
+            + (f", {describe_remainder(state, metrics)}" if folder.is_unfinished() else "")
         )
     lines += [f"Warning: {warning}" for warning in state["warnings"]]
     return "\n".join(lines if folder.is_unfinished() else [*lines, describe_result(folder.result())])

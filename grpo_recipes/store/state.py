@@ -60,6 +60,7 @@ class StateChanges(TypedDict, total=False):
     share_prompts: bool | None
     share_prompts_reason: str
     peak_memory_bytes: int
+    dollars_per_hour: float | None
     wandb_url: str | None
     # What a backend needs to find its job again. Each has keys of its own.
     job: dict[str, Any] | None

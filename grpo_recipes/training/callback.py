@@ -1,6 +1,7 @@
 """The callback that logs each step, applies the guards and decides when a checkpoint is due."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,7 @@ class StepCallback(TrainerCallback):
         self._run, self._status, self._before_first_step = run, status, before_first_step
         self._history: list[Metrics] = []
         self._save_due = False
+        self._last_log, self._baseline_time = 0.0, 0.0
 
     def best_step(self) -> int | None:
         """With eval.keep_best, the latest of the steps that were best on the validation rows."""
@@ -42,7 +44,10 @@ class StepCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A checkpoint brings its own intervals, and the settings must win.
         state.compute_steps(args, state.max_steps)
+        started = time.perf_counter()
         self._before_first_step()
+        self._last_log = time.perf_counter()
+        self._baseline_time = self._last_log - started
         for logs in state.log_history:
             self._remember(logs, state.max_steps)
         self.guard_reason = guards.stop_reason(self._history, self._run.guards, args.mask_truncated_completions)
@@ -66,7 +71,7 @@ class StepCallback(TrainerCallback):
             # The checkpoint's history gets these too, so that a resumed run knows its best step.
             state.log_history[-1].update(figures := self._evaluate())
             logs = logs | figures
-        metrics = {"step": state.global_step, **logs}
+        metrics = {"step": state.global_step, **logs, **self._times(state.global_step)}
         self._status.log_step(metrics)
         self._remember(metrics, state.max_steps)
         if overflowed:
@@ -82,6 +87,11 @@ class StepCallback(TrainerCallback):
         self.interrupted_by = interruption()
         if self.guard_reason or self.interrupted_by:
             control.should_save = control.should_training_stop = True
+
+    def _times(self, step: int) -> dict[str, float]:
+        """Unlike step_time, wall_time has the optimizer, checkpoints and evaluations in it."""
+        before, self._last_log = self._last_log, time.perf_counter()
+        return {"wall_time": self._last_log - before} | ({"baseline_time": self._baseline_time} if step == 1 else {})
 
     def _remember(self, metrics: Metrics, max_steps: int) -> None:
         if "signal_rate" in metrics:

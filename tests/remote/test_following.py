@@ -44,7 +44,8 @@ def test_metrics_come_from_the_log_through_pages_throttling_and_drops(aws, cli, 
     aws.on("DescribeLogStreams", in_pages_of_two)
     aws.on("GetLogEvents", DROP, times=2)
     aws.on("DescribeTrainingJob", aws_error("ThrottlingException"), times=2)
-    assert "Status: running (training)" in cli("status", folder.path)
+    status = cli("status", folder.path)
+    assert "Status: running (training)" in status and "9.0 s and $0.06 left" in status
     assert [line["step"] for line in folder.read_metrics()] == [1, 2, 3]
     assert cli("logs", folder.path).count("from the other node") == 1
 

@@ -4,31 +4,17 @@ import math
 from dataclasses import dataclass
 
 from grpo_recipes.config.batch import derive_batch
-from grpo_recipes.core.hardware import GB, Hardware
+from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.engine.sharing.packed_weights import LARGEST_COPY_BYTES
+from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
 _LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.9 * GB, 1.5 * GB
 # DeepSpeed updates this many weights at a time.
 _ZERO_GROUP = 1e9
-
-
-@dataclass(frozen=True)
-class Workload:
-    shape: Shape
-    hardware: Hardware
-    mean_prompt: int
-    longest_prompt: int
-    test_rows: int
-    shares: bool
-    steps: int
-
-    @property
-    def trains(self) -> bool:
-        return self.steps > 0
 
 
 @dataclass(frozen=True)
@@ -91,7 +77,7 @@ def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
 
 def _generation_values(run: Run, work: Workload) -> float:
     shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
-    evaluated = min(run.eval.batch_size, math.ceil(work.test_rows / world))
+    evaluated = min(run.eval.batch_size, math.ceil(work.held_out_rows / world))
     samples_here = work.trains and engine_of(run).uses_trained_model
     sampled = run.batch.prompts_per_step * run.group_size // world if samples_here else 0
     working = 3 * shape.feed_forward + 4 * shape.hidden

@@ -11,7 +11,8 @@ from grpo_recipes.config.compose import CONF
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import BACK_TO_DECODER, engine_of
-from grpo_recipes.launch.checks.estimate import Estimate, Workload, estimate
+from grpo_recipes.launch.checks.estimate import Estimate, estimate
+from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
 # Each is the words that a person would type, and the settings that those change.
@@ -51,7 +52,7 @@ def _cheapest_fit(run: Run, work: Workload, memory: float) -> str | None:
             section, _, name = key.partition(".")
             settings[section][name] = value
         changed = Run.model_validate(settings)
-        return estimate(changed, replace(work, longest_prompt=min(work.longest_prompt, changed.prompt.max_tokens))).peak
+        return estimate(changed, replace(work, prompts=[min(n, changed.prompt.max_tokens) for n in work.prompts])).peak
 
     changes = list(_changes(run, work))
     prefixes = itertools.accumulate([change] for change in changes)

@@ -1,0 +1,128 @@
+"""Estimates how long a run takes, from sizes alone. docs/check.md has its assumptions and its accuracy."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from grpo_recipes.config.batch import derive_batch
+from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.text import timespan
+from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
+from grpo_recipes.launch.checks.speeds import Speed, device_speed
+from grpo_recipes.launch.checks.workload import Workload
+from grpo_recipes.run.run import Run
+
+# A remote job also pulls its image, installs packages and downloads the model.
+_START_HERE, _START_REMOTELY = 30, 600
+# What Python takes to call one layer, however small that is.
+_LAYER_SECONDS = 1e-3
+
+
+@dataclass(frozen=True)
+class Duration:
+    """In seconds. `evaluations` is their sum over the run."""
+
+    start: float
+    step: float
+    steps: int
+    evaluations: float
+    assumption: str
+
+    @property
+    def total(self) -> float:
+        return self.start + self.steps * self.step + self.evaluations
+
+
+def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: bool) -> Duration:
+    in_bfloat16 = run.in_bfloat16(work.hardware.has_bfloat16)
+    speed = device_speed(work.hardware, in_bfloat16)
+    device = _Device(run, work, speed, 2 if in_bfloat16 else 4)
+    evaluations = (1 + has_baseline) * device.evaluation(work.held_out_rows)
+    if every := run.eval.every_steps:
+        evaluations += math.ceil(work.steps / every) * device.evaluation(work.validation_rows or work.test_rows)
+    start = _START_HERE if runs_here else _START_REMOTELY
+    return Duration(start, device.step() if work.trains else 0, work.steps, evaluations, speed.assumption)
+
+
+def check_time_limit(duration: Duration, hardware: Hardware) -> Iterator[Finding]:
+    if hardware.max_hours and duration.total > hardware.max_hours * 3600:
+        yield warning(
+            f"The whole run may take {timespan(duration.total)}, and a job ends after {hardware.max_hours:g} h. "
+            "Raise backend.max_hours, or resume the run when it has stopped."
+        )
+
+
+@dataclass(frozen=True)
+class _Device:
+    """The seconds that one process takes for its share of the work. `size` is the bytes of one weight."""
+
+    run: Run
+    work: Workload
+    speed: Speed
+    size: int
+
+    def evaluation(self, rows: int) -> float:
+        mine = math.ceil(rows / self.work.hardware.world_size)
+        batches = math.ceil(mine / self.run.eval.batch_size)
+        # Rows of similar length are answered together, so there is little padding.
+        return batches and batches * self._generation(mine / batches, mine / batches, self.work.mean_prompt, True)
+
+    def step(self) -> float:
+        run, work, new = self.run, self.work, self.run.max_completion_tokens
+        batch = derive_batch(run.batch, run.group_size, work.hardware.world_size)
+        in_python = engine_of(run).uses_trained_model
+        rows = batch.per_device * batch.accumulation
+        groups = math.ceil(rows / run.group_size)
+        if work.shares:
+            length, limit = work.mean_prompt, micro_batch_limit(run, work.longest_prompt)
+            tokens = groups * length + rows * new
+            micro_batches = max(math.ceil(tokens / limit.tokens), math.ceil(rows / (limit.rows or rows)))
+            # A group that is cut into several micro-batches has its prompt in each.
+            tokens += max(micro_batches - groups, 0) * length
+        else:
+            length, micro_batches = work.longest_among(groups), batch.accumulation
+            tokens = rows * (length + new)
+        # On a CPU, stock TRL's output layer also scores the prompts.
+        scored = rows * new if work.shares or work.hardware.gpu else tokens
+        products, attention = tokens * 2 * work.shape.linear, tokens * self._attention(length + new)
+        head, calls = scored * self._head, micro_batches * work.shape.layers * _LAYER_SECONDS
+        exchange = micro_batches * self._gathering
+        forward = (products + attention + head) / self.speed.flops + calls + exchange
+
+        # The backward pass finds the gradients of the inputs and, without LoRA, of the weights. The head is redone.
+        gradients = 1 if run.strategy.lora else 2
+        backward = (gradients * products + 2.5 * attention + (gradients + 1) * head) / self.speed.flops
+        backward += 2 * calls + gradients * exchange
+        recomputed = (products + attention) / self.speed.flops + calls
+        update = forward + backward + recomputed * bool(run.trainer.get("activation_checkpointing", True))
+
+        iterations = run.trainer.get("num_iterations", 1)
+        # The reference model, and the policy that sampled where that is not the one being updated.
+        scoring = forward * (bool(run.trainer.get("beta")) + (iterations > 1 or not in_python))
+        generation = self._generation(groups if work.shares or not in_python else rows, rows, length, in_python)
+        return update + (generation + scoring) / iterations
+
+    def _generation(self, prompts: float, rows: float, length: int, in_python: bool) -> float:
+        shape, new, speed = self.work.shape, self.run.max_completion_tokens, self.speed
+        prefill = prompts * length * (2 * shape.linear + self._attention(length)) / speed.flops
+        read = (shape.weights + (prompts * length + rows * new / 2) * shape.cached) * self.size
+        token = rows * (2 * shape.linear + self._head) / speed.flops + read / speed.memory
+        token += shape.layers * _LAYER_SECONDS * in_python
+        stays_sharded = in_python and not self.run.trainer.get("ds3_gather_for_generation", True)
+        return prefill + new * token + self._gathering * (new if stays_sharded else 1)
+
+    def _attention(self, context: int) -> float:
+        """One token's operations. Only the shared path skips the pairs that are masked out."""
+        return (2 if self.work.shares else 4) * context * self.work.shape.query * self.work.shape.layers
+
+    @property
+    def _head(self) -> float:
+        return 2 * self.work.shape.hidden * self.work.shape.vocabulary
+
+    @property
+    def _gathering(self) -> float:
+        """ZeRO-3 fetches the other processes' shards each time that it goes through the layers."""
+        others = 1 - 1 / self.work.hardware.world_size if self.run.strategy.deepspeed and self.work.trains else 0
+        return others * self.work.shape.weights * self.size / self.speed.link

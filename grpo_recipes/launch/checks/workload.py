@@ -1,0 +1,42 @@
+"""The sizes from which a run's memory and duration are estimated."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.engine.shape import Shape
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`prompts` has the prompts' lengths in tokens, in ascending order."""
+
+    shape: Shape
+    hardware: Hardware
+    prompts: Sequence[int]
+    test_rows: int
+    validation_rows: int
+    shares: bool
+    steps: int
+
+    @property
+    def trains(self) -> bool:
+        return self.steps > 0
+
+    @property
+    def held_out_rows(self) -> int:
+        return self.test_rows + self.validation_rows
+
+    @property
+    def mean_prompt(self) -> int:
+        return round(statistics.fmean(self.prompts))
+
+    @property
+    def longest_prompt(self) -> int:
+        return self.prompts[-1]
+
+    def longest_among(self, count: int) -> int:
+        """The length to expect of the longest of so many prompts, to which stock TRL pads the others."""
+        return self.prompts[math.ceil(len(self.prompts) * count / (count + 1)) - 1]

@@ -1,0 +1,67 @@
+"""Runs on a CPU whose peak memory and step time were measured. docs/check.md and docs/performance.md have the figures."""
+
+from dataclasses import dataclass, replace
+
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.engine.shape import Shape
+from grpo_recipes.launch.checks.workload import Workload
+from tests.support import runs
+
+
+def shape_of(layers, hidden, feed_forward, query, keys, vocabulary):
+    """With tied embeddings, LoRA of rank 16, and files in bfloat16."""
+    matrices = [(hidden, query), (hidden, keys), (hidden, keys), (query, hidden), *[(hidden, feed_forward)] * 3]
+    linear, adapter = layers * sum(a * b for a, b in matrices), layers * sum(16 * (a + b) for a, b in matrices)
+    sizes = layers, hidden, feed_forward, query, 2 * layers * keys, vocabulary
+    return Shape(linear + vocabulary * hidden, adapter, linear, *sizes, stored_size=2)
+
+
+def smollm2(layers):
+    return shape_of(layers, 576, 1536, 576, 192, 49152)
+
+
+def smollm3(layers):
+    return shape_of(layers, 2048, 11008, 2048, 512, 128256)
+
+
+SMOLLM3 = smollm3(36)
+
+
+def sized(shape, prompts, *overrides, hardware=None, test_rows=0, steps=1):
+    run = runs.compose(*overrides)
+    hardware = hardware or Hardware(run.backend.processes or 1)
+    return run, Workload(shape, hardware, prompts, test_rows, 0, run.share_prompts is not False, steps)
+
+
+@dataclass(frozen=True)
+class Measured:
+    shape: Shape
+    prompts: list[int]
+    group: int
+    completion_tokens: int
+    settings: str
+    peak_gb: float
+    seconds: float | None = None
+
+    def sized(self):
+        sizes = [f"trainer.num_generations={self.group}", f"trainer.max_completion_length={self.completion_tokens}"]
+        overrides = [*sizes, f"batch.prompts_per_step={len(self.prompts)}", *self.settings.split()]
+        run, work = sized(self.shape, self.prompts, *overrides)
+        return run, replace(work, test_rows=run.eval.size or 0)
+
+
+_SHARED = "trainer.beta=0.1 trainer.activation_checkpointing=false"
+_STOCK = f"{_SHARED} share_prompts=false"
+BENCHMARKS = {
+    "main, stock": Measured(smollm2(30), [184, 1010], 8, 64, _STOCK, 6.51, 422.9),
+    "main, shared": Measured(smollm2(30), [184, 1010], 8, 64, _SHARED, 4.68, 52.3),
+    "group4, stock": Measured(smollm2(30), [184, 1010], 4, 64, _STOCK, 6.9, 191.0),
+    "group4, shared": Measured(smollm2(30), [184, 1010], 4, 64, _SHARED, 3.9, 41.7),
+    "group16, stock": Measured(smollm2(30), [184], 16, 64, _STOCK, 3.0, 77.4),
+    "group16, shared": Measured(smollm2(30), [184], 16, 64, _SHARED, 3.5, 23.2),
+    "long_prompts, stock": Measured(smollm2(6), [5247], 4, 64, _STOCK, 7.5, 160.2),
+    "long_prompts, shared": Measured(smollm2(6), [5247], 4, 64, _SHARED, 2.6, 30.9),
+    "long_completions, stock": Measured(smollm2(6), [51], 8, 512, _STOCK, 2.3, 62.7),
+    "no-download, stock": Measured(smollm3(1), [512, 512], 4, 16, _STOCK, 3.3, 137.5),
+    "no-download, shared": Measured(smollm3(1), [512, 512], 4, 16, _SHARED, 3.4, 13.7),
+}
