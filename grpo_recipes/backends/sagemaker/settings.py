@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -13,6 +13,7 @@ from grpo_recipes.backends.remote.launcher import RemoteBackend
 from grpo_recipes.backends.remote.requirements import image_needs
 from grpo_recipes.backends.sagemaker.driver import masked_name
 from grpo_recipes.backends.sagemaker.instances import instance_hardware
+from grpo_recipes.backends.sagemaker.prices import list_price
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
@@ -36,7 +37,8 @@ class SageMakerSettings(RemoteBackend):
 
     def hardware(self, run: Run) -> Hardware:
         refuse([*self.setting_problems(), *self._limit_problems(run)])
-        return instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes, self.volume_gb)
+        hardware = instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes, self.volume_gb)
+        return replace(hardware, price=list_price(self.instance_type, self.spot), max_hours=self.max_hours)
 
     def job_environment(self, reveal: bool) -> dict[str, str]:
         # The home folder is on a small system disk, and /tmp is on the job's own.
