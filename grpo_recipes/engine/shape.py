@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Shape:
     """`adapter` counts the weights that LoRA trains, or would train, and `linear` those that can be quantized.
 
-    `cached` is one token's keys and values.
+    `cached` is one token's keys and values, and `stored_size` the bytes of one weight in the model's files.
     """
 
     weights: int
@@ -28,6 +28,7 @@ class Shape:
     query: int
     cached: int
     vocabulary: int
+    stored_size: int
 
 
 def model_shape(run: Run, model_config: "PreTrainedConfig") -> Shape:
@@ -58,6 +59,7 @@ def model_shape(run: Run, model_config: "PreTrainedConfig") -> Shape:
         query=heads * head_size,
         cached=2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_size,
         vocabulary=config.vocab_size,
+        stored_size=model.dtype.itemsize,
     )
 
 

@@ -38,7 +38,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         + (f", on {hardware.nodes} nodes" if hardware.nodes > 1 else ""),
         "Stages": plan.batch and len(run.method.stages) > 1 and ", ".join(run.method.stages),
         **_training(plan),
-        "Memory": _against(plan.estimate.peak, hardware.memory_gb)
+        "Memory": _against(plan.estimate.needed, hardware.memory_gb)
         + " for each process"
         + (_parts(plan) if in_full else ""),
         "Disk": plan.estimate.disk and _against(plan.estimate.disk, hardware.disk_gb),
@@ -71,11 +71,11 @@ def describe_cost(seconds: float, hardware: Hardware) -> str | None:
     if not hardware.price:
         return "unknown; set backend.price_per_hour to see it" if hardware.max_hours else None
     hourly, limit = hardware.price.dollars_per_hour * hardware.nodes, hardware.max_hours
-    most = (
-        f"; at most {dollars(hourly * limit)} for one job, which ends after {timespan(limit * 3600)}" if limit else ""
-    )
+    cost = f"about {dollars(hourly * seconds / 3600)}"
+    if limit:
+        cost += f"; at most {dollars(hourly * limit)} for one job, which ends after {timespan(limit * 3600)}"
     rate = f"{f'{hardware.nodes} × ' * (hardware.nodes > 1)}${hardware.price.dollars_per_hour:.2f} an hour"
-    return f"about {dollars(hourly * seconds / 3600)}{most}\nassuming {rate}: {hardware.price.source}"
+    return f"{cost}\nassuming {rate}: {hardware.price.source}"
 
 
 def quoted(text: str) -> str:

@@ -1,7 +1,8 @@
-"""Runs on a CPU whose peak memory and step time were measured. docs/check.md and docs/performance.md have the figures."""
+"""Runs on a CPU whose peak memory and step time were measured. The docs have the same figures."""
 
 from dataclasses import dataclass, replace
 
+from benchmarks.peak_memory import MODELS, POINTS
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.launch.checks.workload import Workload
@@ -65,3 +66,30 @@ BENCHMARKS = {
     "no-download, stock": Measured(smollm3(1), [512, 512], 4, 16, _STOCK, 3.3, 137.5),
     "no-download, shared": Measured(smollm3(1), [512, 512], 4, 16, _SHARED, 3.4, 13.7),
 }
+
+
+def _short_run(name, peak_gb):
+    point = POINTS[name]
+    family, vocabulary, (layers, hidden, feed_forward, heads, key_heads) = MODELS[point.model]
+    head = 128 if family == "qwen3" else hidden // heads
+    shape = shape_of(layers, hidden, feed_forward, heads * head, key_heads * head, vocabulary)
+    return Measured(shape, [point.prompt_tokens], point.group, point.completion_tokens, point.settings, peak_gb)
+
+
+_PEAKS = {
+    "idle": 0.99,
+    "stock-lora": 2.28,
+    "stock-lora-recomputed": 1.97,
+    "stock-full": 2.25,
+    "shared-lora": 1.57,
+    "shared-full-recomputed": 2.13,
+    "shared-bfloat16": 1.43,
+    "other-stock-full-recomputed": 2.42,
+    "other-shared-lora-recomputed": 1.41,
+    "other-shared-full": 1.88,
+    "other-stock-lora": 2.62,
+    "other-evaluation": 1.36,
+    "other-ddp": 2.61,
+    "other-zero3": 2.46,
+}
+SHORT_RUNS = {name: _short_run(name, peak_gb) for name, peak_gb in _PEAKS.items()}

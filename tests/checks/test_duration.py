@@ -91,6 +91,7 @@ def test_a_local_run_has_a_time_and_no_cost(cli, toy):
     assert "12 steps of" in plan and "Cost" not in plan
 
 
+@pytest.mark.slow
 def test_the_progress_of_a_resumed_run_counts_its_earlier_steps_and_the_last_evaluation(finished, tmp_path, capsys):
     state, lines = finished().read_state(), finished().read_metrics()
     assert all(line["wall_time"] > line["step_time"] for line in lines)

@@ -114,8 +114,8 @@ class _Device:
         return prefill + new * token + self._gathering * (new if stays_sharded else 1)
 
     def _attention(self, context: int) -> float:
-        """One token's operations. Only the shared path skips the pairs that are masked out."""
-        return (2 if self.work.shares else 4) * context * self.work.shape.query * self.work.shape.layers
+        """One token's operations. On average it sees half of the context."""
+        return 2 * context * self.work.shape.query * self.work.shape.layers
 
     @property
     def _head(self) -> float:

@@ -12,23 +12,33 @@ from grpo_recipes.engine.sharing.packed_weights import LARGEST_COPY_BYTES
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
-_LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.9 * GB, 1.5 * GB
+_LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.8 * GB, 1.5 * GB
 # DeepSpeed updates this many weights at a time.
 _ZERO_GROUP = 1e9
+# TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
+_TILE_TOKENS, _TILE_WORDS, _TILE_TEMPORARIES = 4096, 32768, 7
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """In bytes. `always` is held throughout, and only one of `generating` and `updating` at a time."""
+    """In bytes. `always` is held throughout, and only one of `generating` and `updating` at a time.
+
+    `loading` is all resident memory while the weights' file is mapped. The system can take that file's part back.
+    """
 
     always: dict[str, float]
     generating: dict[str, float]
     updating: dict[str, float]
+    loading: float
     disk: float
 
     @property
-    def peak(self) -> float:
+    def needed(self) -> float:
         return sum(self.always.values()) + max(sum(self.generating.values()), sum(self.updating.values()))
+
+    @property
+    def peak(self) -> float:
+        return max(self.needed, self.loading)
 
 
 def estimate(run: Run, work: Workload) -> Estimate:
@@ -63,11 +73,14 @@ def estimate(run: Run, work: Workload) -> Estimate:
     if work.trains:
         bucket = trained * 4 if not zero3 and work.hardware.world_size > 1 else 0
         updating = {
-            "activations": _activation_values(run, work) * size,
+            **_backward_pass(run, work, size),
             # Gradients in float32 and Adam's temporaries, or DDP's buckets.
             "buffers": 8 * min(trained / shards, _ZERO_GROUP) if zero3 and not offloads else bucket,
         }
-    return Estimate(always, generating, updating, _disk(run, work, size, trained))
+    # Weights that keep their dtype stay in the mapped file, and are not there twice.
+    converts = not on_gpu and shape.stored_size != size
+    loading = always["runtime"] + always["weights"] + always["reference"] + shape.weights * shape.stored_size * converts
+    return Estimate(always, generating, updating, loading, _disk(run, work, size, trained))
 
 
 def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
@@ -93,7 +106,8 @@ def _generation_values(run: Run, work: Workload) -> float:
     return max(values(evaluated, evaluated), values(math.ceil(sampled / run.group_size), sampled))
 
 
-def _activation_values(run: Run, work: Workload) -> float:
+def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
+    """For the largest micro-batch."""
     shape, longest, new = work.shape, work.longest_prompt, run.max_completion_tokens
     batch = derive_batch(run.batch, run.group_size, work.hardware.world_size)
     rows = batch.per_device * batch.accumulation
@@ -102,12 +116,33 @@ def _activation_values(run: Run, work: Workload) -> float:
         limit = micro_batch_limit(run, longest)
         rows = min(rows, limit.rows or rows)
         tokens = min(math.ceil(rows / run.group_size) * longest + rows * new, max(limit.tokens, longest + new))
-    # What one layer keeps of one token for the backward pass.
-    layer = 4 * shape.feed_forward + 6 * shape.hidden + 3 * shape.query + shape.cached / shape.layers
-    recomputes = run.trainer.get("activation_checkpointing", True)
-    kept = shape.layers * shape.hidden + 2 * layer if recomputes else (shape.layers + 1) * layer
-    scored = min(tokens, (rows if work.shares else batch.per_device) * new)
-    return tokens * kept + 4 * min(scored, 2048) * shape.vocabulary
+    layer = tokens * _layer_bytes(run, work, size)
+    # On a CPU, stock TRL's output layer also scores the prompts.
+    scored = min(tokens, rows * new) if work.shares else batch.per_device * new if work.hardware.gpu else tokens
+    logit = size if work.hardware.gpu else size + 4 * _TILE_TEMPORARIES
+    head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, _TILE_WORDS) * logit
+    head += 0 if run.strategy.lora else 4 * shape.vocabulary * shape.hidden
+    if not run.trainer.get("activation_checkpointing", True):
+        return {"activations": shape.layers * layer, "output layer": head}
+    inputs = shape.layers * tokens * shape.hidden * size
+    # The output layer is done before the first layer is computed again, with its gradients.
+    return {"activations": inputs + 2 * layer} if 2 * layer > head else {"activations": inputs, "output layer": head}
+
+
+def _layer_bytes(run: Run, work: Workload, size: int) -> float:
+    """What one layer keeps of one token for the backward pass."""
+    shape = work.shape
+    attention = 2 * shape.query + shape.cached / shape.layers
+    if not work.shares:
+        # With padding, keys and values are repeated for every head, and each layer has its own copy of the mask.
+        attention = 4 * shape.query + work.longest_prompt + run.max_completion_tokens
+    # The two norms' outputs, and with all weights trained also their values before scaling.
+    inputs = (2 if run.strategy.lora else 4) * shape.hidden
+    if run.strategy.lora and size == 2 and not run.strategy.deepspeed:
+        # Each float32 adapter keeps a converted copy of its input.
+        inputs = 5 * shape.hidden + shape.query
+    # The norms keep their inputs in float32.
+    return (4 * shape.feed_forward + attention + inputs) * size + 2 * shape.hidden * 4
 
 
 def _disk(run: Run, work: Workload, size: int, trained: int) -> float:

@@ -21,11 +21,11 @@ Change = tuple[str, dict[str, Any]]
 
 def check_resources(run: Run, work: Workload, needs: Estimate) -> Iterator[Finding]:
     memory, disk = work.hardware.memory_gb, work.hardware.disk_gb
-    if memory and needs.peak > memory * GB:
+    if memory and needs.needed > memory * GB:
         device = f"each {work.hardware.gpu}" if work.hardware.gpu else "each process"
         fix = _cheapest_fit(run, work, memory * GB)
         yield Finding(
-            f"The run needs about {needs.peak / GB:.1f} GB of memory, and {device} has {memory:.1f} GB. "
+            f"The run needs about {needs.needed / GB:.1f} GB of memory, and {device} has {memory:.1f} GB. "
             + (f"It would fit with {fix}." if fix else "No setting makes it fit: use a smaller model or more memory."),
             topic="memory",
         )
@@ -52,7 +52,8 @@ def _cheapest_fit(run: Run, work: Workload, memory: float) -> str | None:
             section, _, name = key.partition(".")
             settings[section][name] = value
         changed = Run.model_validate(settings)
-        return estimate(changed, replace(work, prompts=[min(n, changed.prompt.max_tokens) for n in work.prompts])).peak
+        prompts = [min(length, changed.prompt.max_tokens) for length in work.prompts]
+        return estimate(changed, replace(work, prompts=prompts)).needed
 
     changes = list(_changes(run, work))
     prefixes = itertools.accumulate([change] for change in changes)
