@@ -5,8 +5,8 @@ from grpo_recipes.config.compose import group_options
 # For each verb: its arguments, what it does, and an example's arguments.
 _VERBS = {
     "check": (
-        "[SETTINGS] [probe=true]",
-        "Print the plan and every problem. Only the probe loads weights, to sample a few groups.",
+        "[SETTINGS] [probe=true] [trial=true]",
+        "Print the plan, its cost and every problem. A probe samples here; a trial is a short job on the backend.",
         "experiment=quickstart probe=true",
     ),
     "resume": (

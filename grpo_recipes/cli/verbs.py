@@ -26,14 +26,17 @@ def sweep(command: Command) -> int:
 
 
 def check(command: Command) -> int:
-    probe, command = command.take("probe")
-    if (probe := (probe or "false").lower()) not in ("true", "false"):
-        raise InputError(f"probe={probe}: write probe=true or probe=false.")
+    switches = {}
+    for name in ("probe", "trial"):
+        text, command = command.take(name)
+        if (text := (text or "false").lower()) not in ("true", "false"):
+            raise InputError(f"{name}={text}: write {name}=true or {name}=false.")
+        switches[name] = text == "true"
     run = compose_or_report_all(command)
-    from grpo_recipes.launch import execute as launch
+    from grpo_recipes.launch import execute, trial
 
-    launch.check(run, with_probe=probe == "true")
-    return 0
+    plan = execute.check(run, with_probe=switches["probe"])
+    return 1 if switches["trial"] and not trial.run_trial(plan) else 0
 
 
 def data(command: Command) -> int:

@@ -41,7 +41,7 @@ def checked_plan(
     return dataclasses.replace(plan, library_output=noise.getvalue())
 
 
-def check(run: Run, with_probe: bool = False) -> None:
+def check(run: Run, with_probe: bool = False) -> Plan:
     plan = checked_plan(run)
     print(describe_plan(plan, find_start(plan), in_full=True), flush=True)
     if with_probe:
@@ -51,6 +51,7 @@ def check(run: Run, with_probe: bool = False) -> None:
             found = probe(plan)
         print(found)
     print("No problem found." if not plan.warnings else "Nothing that would ruin the run was found.")
+    return plan
 
 
 def launch(run: Run, task: Task = "train", stored: Stored | None = None) -> Result:
@@ -65,8 +66,8 @@ def launch(run: Run, task: Task = "train", stored: Stored | None = None) -> Resu
     return result
 
 
-def execute(plan: Plan, detach: bool = False, baseline: Path | None = None) -> Result:
-    """`baseline` holds the answers that another run got from the same model on the same rows."""
+def execute(plan: Plan, detach: bool = False, baseline: Path | None = None, heading: str | None = None) -> Result:
+    """`baseline` has another run's answers from the same model on the same rows. `heading` is shown for the plan."""
     run, backend, folder = plan.run, backend_of(plan.run), plan.run.folder
     is_new = not folder.state.exists()
     if is_new:
@@ -76,7 +77,7 @@ def execute(plan: Plan, detach: bool = False, baseline: Path | None = None) -> R
     with lock_folder(folder.path):
         active = folder.state.exists() and bool(folder.read_job()) and control.refresh_held(folder)
         start = find_start(plan, active)
-        print(describe_plan(plan, start), flush=True)
+        print(heading or describe_plan(plan, start), flush=True)
         try:
             if active:
                 print(f"Still active: {folder.read_job()['where']}", flush=True)

@@ -46,6 +46,7 @@ class Plan:
     batch: BatchLayout | None
     steps: int
     sharing: Sharing
+    work: Workload
     estimate: Estimate
     duration: Duration
     warnings: list[str]
@@ -128,7 +129,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     duration = estimate_duration(run, work, backend_of(run).runs_here, has_baseline=trains or bool(baseline))
     check(check_time_limit, duration, hardware)
     sizes = shape, data, gold_tokens, batch, steps
-    return Plan(run, task, hardware, model, baseline, *sizes, sharing, needs, duration, found.warnings)
+    return Plan(run, task, hardware, model, baseline, *sizes, sharing, work, needs, duration, found.warnings)
 
 
 def _prepare(

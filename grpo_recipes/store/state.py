@@ -37,12 +37,23 @@ class WeightCounts(TypedDict):
     per_process: int
 
 
+class TrialFindings(TypedDict):
+    """The lengths of the prompts that it trained and was evaluated on, in ascending order."""
+
+    prompt_tokens: list[int]
+    test_tokens: list[int]
+    resumed: bool
+
+
 class StateChanges(TypedDict, total=False):
     """The keys that change while a run goes on. A key that a later release adds may be missing."""
 
     status: RunStatus
     reason: str | None
     phase: str | None
+    # It outlasts `phase`, and so says where a run failed.
+    last_phase: str
+    trial: TrialFindings
     warnings: list[str]
     checkpoint: int
     resumed_from_step: int

@@ -10,6 +10,9 @@ from grpo_recipes.store.folder import RunFolder, as_json_numbers
 from grpo_recipes.store.results import Answer, Metrics
 from grpo_recipes.store.state import StateChanges
 
+# The phase before a worker has a Status.
+CONNECTING = "finding the devices and connecting the processes"
+
 
 class Status:
     def __init__(self, folder: RunFolder) -> None:
@@ -19,6 +22,8 @@ class Status:
         self.on_step: Callable[[Metrics], None] = lambda metrics: None
 
     def update(self, **changes: Unpack[StateChanges]) -> None:
+        if phase := changes.get("phase"):
+            changes["last_phase"] = phase
         if self.writes:
             self._folder.update_state(**changes)
             announce("state", changes)

@@ -87,6 +87,11 @@ class StepCallback(TrainerCallback):
         self.interrupted_by = interruption()
         if self.guard_reason or self.interrupted_by:
             control.should_save = control.should_training_stop = True
+        if control.should_save:
+            self._status.update(phase="saving a checkpoint")
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._status.update(phase="training")
 
     def _times(self, step: int) -> dict[str, float]:
         """Unlike step_time, wall_time has the optimizer, checkpoints and evaluations in it."""

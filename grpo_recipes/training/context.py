@@ -1,5 +1,6 @@
 """What a stage is given."""
 
+import gc
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -7,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from accelerate.state import AcceleratorState
 from peft import get_peft_model
 from transformers import set_seed
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
@@ -89,3 +92,9 @@ class StageContext:
             self.status.save_baseline(evaluator.judge_again(shared))
         else:
             self.status.save_baseline(self.answer("evaluating before training", ModelSource(**self.state["model"])))
+
+
+def forget_trainers() -> None:
+    unset_hf_deepspeed_config()
+    AcceleratorState._reset_state(reset_partial_state=True)
+    gc.collect()

@@ -38,10 +38,13 @@ class Grpo(Stage):
             yield f"method.stages.{name}: a run has one GRPO stage, and its name is grpo. Rename it."
         yield from trl_problems()
 
+    def build_trainer(self, context: StageContext) -> SharingTrainer:
+        return build_trainer(context)
+
     def train(self, context: StageContext) -> str | None:
         run, status, folder = context.run, context.status, context.run.folder
         checkpoint = rewind_to_checkpoint(folder, status)
-        trainer = build_trainer(context)
+        trainer = self.build_trainer(context)
         context.answerer = lambda: _live_answerer(trainer, context)
         callback = StepCallback(run, status, lambda: _start(trainer, context), lambda: _held_out(trainer, context))
         trainer.add_callback(callback)

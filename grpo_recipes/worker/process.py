@@ -16,8 +16,9 @@ from grpo_recipes.core.cuda import gpu_required
 from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
+from grpo_recipes.store.events import announce
 from grpo_recipes.store.state import RunState
-from grpo_recipes.store.status import Status
+from grpo_recipes.store.status import CONNECTING, Status
 from grpo_recipes.store.versions import installed_versions
 from grpo_recipes.worker.tracking import tracking
 
@@ -25,6 +26,7 @@ from grpo_recipes.worker.tracking import tracking
 @contextmanager
 def process_group(run: Run, state: RunState) -> Iterator[None]:
     gc.disable()  # Until `work` has imported the libraries.
+    announce("state", {"last_phase": CONNECTING})
     if state.get("planned_gpu"):
         with gpu_required("an image that has one, and check that the job gets a GPU for each process"):
             # A kernel must run, since torch also lists a GPU that it has no code for.

@@ -1,13 +1,9 @@
 """The task `train`: evaluate the model, then for each stage train, save and evaluate."""
 
-import gc
 import shutil
 import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-
-from accelerate.state import AcceleratorState
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError
@@ -22,7 +18,7 @@ from grpo_recipes.store.files import read_json, read_lines, sync, write_json
 from grpo_recipes.store.results import Answer, StageResult
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
-from grpo_recipes.training.context import StageContext
+from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.stage import Stage, build_stages
 
 _OUTCOME = "outcome.json"
@@ -58,7 +54,7 @@ def train(run: Run, state: RunState, status: Status) -> str | None:
             if result == folder.model:
                 break
             del context
-            _forget_trainers()
+            forget_trainers()
         source = _source_in(result, source)
         status.update(finished_stages=list(outcomes))
     if evaluator.rows and status.writes:
@@ -101,7 +97,7 @@ def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outc
     if not (is_final and context.answerer) and not all(ranks.gather(result.exists())):
         raise InputError(f"{result} was saved on one node only. Give the nodes a shared disk, or use one node.")
     if not context.answerer:
-        _forget_trainers()
+        forget_trainers()
     trained = _source_in(result, context.source)
     answers = context.answer("evaluating after training", trained) if context.evaluator.rows else []
     outcome = Outcome(answers, seconds, context.best_step)
@@ -116,12 +112,6 @@ def _source_in(result: Path, before: ModelSource) -> ModelSource:
     if (result / "adapter_config.json").exists():
         return replace(before, adapter=str(result))
     return replace(before, base=str(result), revision=None, adapter=None)
-
-
-def _forget_trainers() -> None:
-    unset_hf_deepspeed_config()
-    AcceleratorState._reset_state(reset_partial_state=True)
-    gc.collect()
 
 
 def _figures(name: str, outcome: Outcome, test_units: list[str]) -> StageResult:

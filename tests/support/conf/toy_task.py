@@ -30,6 +30,11 @@ def share_of_answer(completion, example):
     return words.count(example.answer) / 6 + starts_with_answer(completion, example)
 
 
+def hangs(completion, example):
+    time.sleep(600 * ("RANK" in os.environ))
+    return share_of_answer(completion, example)
+
+
 def constant(completion, example):
     return 0.5
 
@@ -57,6 +62,18 @@ def freeze_in_save(step):
 
 if "RANK" in os.environ and "TOY_FROZEN" in os.environ:
     freeze_in_save(9)
+
+
+def lose_from_checkpoints(name):
+    """Stands for a disk that drops a file after it was written."""
+    from grpo_recipes.store import checkpoints
+
+    seal = checkpoints.seal
+    checkpoints.seal = lambda checkpoint, *rest: (seal(checkpoint, *rest), (checkpoint / name).unlink())
+
+
+if "RANK" in os.environ and "TOY_LOSES" in os.environ:
+    lose_from_checkpoints(os.environ["TOY_LOSES"])
 
 
 def generous(completion, example):

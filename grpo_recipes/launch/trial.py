@@ -1,0 +1,115 @@
+"""`check trial=true`: a short run of its own on the real hardware, and what it says about the long one."""
+
+import secrets
+import shutil
+from dataclasses import replace
+
+from grpo_recipes.backends.base import backend_of
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.hardware import GB
+from grpo_recipes.core.text import dollars, timespan
+from grpo_recipes.launch.checks.duration import check_time_limit, estimate_duration
+from grpo_recipes.launch.describe import describe_cost, describe_duration, labelled
+from grpo_recipes.launch.execute import execute
+from grpo_recipes.launch.plan import Plan
+from grpo_recipes.reports.pace import seconds_per_step
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.status import CONNECTING
+
+_LOG_LINES = 15
+_TIGHT_MEMORY = 0.9
+
+
+def run_trial(plan: Plan) -> bool:
+    """Returns whether it passed."""
+    run = _trial_run(plan)
+    backend, folder = backend_of(run), run.folder
+    if run.backend.dry_run:
+        print(f"\nThe trial would start:\n{backend.describe(run)}")
+        return True
+    minutes, hourly = run.check.trial_minutes, plan.hardware.dollars_per_hour
+    limit = f"at most {minutes:g} min" + (f" and {dollars(hourly * minutes / 60)}" if hourly else "")
+    heading = f"\nStarting a trial of {limit} in {folder.path}"
+    result = execute(replace(plan, run=run, steps=run.trainer["max_steps"]), heading=heading)
+    for weights in (folder.checkpoints, folder.model):
+        shutil.rmtree(weights, ignore_errors=True)
+    passed = result.status == "finished"
+    print(_describe_findings(plan, run) if passed else _describe_failure(folder), flush=True)
+    return passed
+
+
+def _trial_run(plan: Plan) -> Run:
+    run, settings = plan.run, plan.run.to_settings()
+    if "grpo" not in run.method.stages:
+        raise InputError("trial=true tries the stage grpo, which this method does not have. Leave it out.")
+    # A checkpoint is written only when the completions in hand are used up.
+    steps = 2 * run.trainer.get("num_iterations", 1)
+    full_length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), run.max_completion_tokens)
+    settings["output_dir"] = f"{run.folder.path}-trial-{secrets.token_hex(3)}"
+    stage = {"_target_": "grpo_recipes.training.trial.Trial", "processes": plan.hardware.world_size}
+    settings["method"]["stages"] = {"grpo": stage}
+    settings["reward"]["terms"]["trial_noise"] = {"_target_": "grpo_recipes.training.trial.noise"}
+    settings["trainer"] |= {
+        "max_steps": steps,
+        "save_strategy": "steps",
+        "save_steps": steps,
+        "generation_kwargs": (run.trainer.get("generation_kwargs") or {}) | full_length,
+        "mask_truncated_completions": False,
+        "report_to": "none",
+        "push_to_hub": False,
+    }
+    settings["tools"]["max_turn_tokens"] = None
+    # The splits stay the run's own, since a job may have to prepare them again.
+    settings["eval"] |= {"every_steps": None, "keep_best": False, "validation_size": plan.work.validation_rows}
+    settings["wandb"]["mode"] = "disabled"
+    for guard in settings["guards"].values():
+        guard["enabled"] = False
+    hours = min(run.check.trial_minutes / 60, plan.hardware.max_hours or 24)
+    for name, value in {"wait": True, "max_hours": hours}.items():
+        if name in run.backend.options:
+            settings["backend"][name] = value
+    return Run.from_settings(settings)
+
+
+def _describe_findings(plan: Plan, run: Run) -> str:
+    state, steps, hardware = run.folder.read_state(), run.folder.read_metrics(), plan.hardware
+    found, step, evaluation = state["trial"], seconds_per_step(steps), steps[0]["baseline_time"]
+    lengths, test_rows = found["prompt_tokens"], len(found["test_tokens"])
+
+    # The trial's rows are the longest, so the run's estimate is corrected by the error of the trial's.
+    work = replace(plan.work, test_rows=test_rows, validation_rows=0, shares=bool(state["share_prompts"]))
+    expected_step = estimate_duration(run, replace(work, prompts=lengths), True, False).step
+    expected = estimate_duration(run, replace(work, prompts=found["test_tokens"] or lengths), True, False).evaluations
+    whole = estimate_duration(plan.run, replace(plan.work, shares=work.shares), backend_of(run).runs_here, True)
+    evaluations = whole.evaluations and whole.evaluations * evaluation / expected
+    whole = replace(whole, step=whole.step * step / expected_step, evaluations=evaluations)
+
+    # On a GPU, the peak is that of PyTorch's tensors.
+    peak = state["peak_memory_bytes"] + plan.estimate.always["runtime"] * bool(hardware.gpu)
+    memory = f" of {hardware.memory_gb:.0f} GB" if hardware.memory_gb else ""
+    prompts = f"prompts of up to {lengths[-1]} tokens, completions of {steps[-1]['completions/mean_length']:.0f}"
+    lines = {
+        "Devices": f"{state['processes']} × {state['device']}, in {state['dtype']}; torch {state['versions']['torch']}"
+        + ("; their collective gave the right sum" if state["processes"] > 1 else ""),
+        "Steps": f"{len(steps)}, with {prompts}",
+        "Resume": f"from the checkpoint of step {state['resumed_from_step']}"
+        if found["resumed"]
+        else "not tried: the checkpoint was saved, but the nodes share no disk to read it from",
+        "Memory": f"{peak / GB:.1f} GB{memory} at the peak; the estimate was {plan.estimate.peak / GB:.1f} GB",
+        "Step": f"{timespan(step)}; the estimate for these prompts was {timespan(expected_step)}",
+        "Full run": describe_duration(whole),
+        "Cost": describe_cost(whole.total, hardware),
+    }
+    warnings = [finding.text for finding in check_time_limit(whole, hardware)]
+    if hardware.memory_gb and peak > _TIGHT_MEMORY * hardware.memory_gb * GB:
+        warnings.append("Little memory is left. Lower batch.max_tokens, batch.per_device or eval.batch_size.")
+    return "\n".join(["", *labelled(lines), *(f"Warning: {text}" for text in warnings), "The trial passed."])
+
+
+def _describe_failure(folder: RunFolder) -> str:
+    state = folder.read_state()
+    part = state.get("last_phase") or ("starting the job and installing its packages" if state["job"] else CONNECTING)
+    log = [f"  {line}" for line in folder.read_log().splitlines()[-_LOG_LINES:]]
+    ending = "failed" if state["status"] == "failed" else "stopped"
+    return "\n".join(["", f"The end of {folder.log}:", *log, "", f"The trial {ending} while {part}: {state['reason']}"])
