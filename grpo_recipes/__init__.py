@@ -6,7 +6,7 @@ from grpo_recipes.backends.remote.submission import Submission
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Dropped, Example
-from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.core.hardware import Hardware, Price
 from grpo_recipes.core.hub_kernels import keep_bitsandbytes_offline
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.run.compose import compose
@@ -26,6 +26,7 @@ __all__ = [
     "Job",
     "JobState",
     "Node",
+    "Price",
     "RemoteBackend",
     "Result",
     "Run",

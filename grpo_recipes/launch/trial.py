@@ -88,7 +88,7 @@ def _describe_findings(plan: Plan, run: Run) -> str:
     # On a GPU, the peak is that of PyTorch's tensors.
     peak = state["peak_memory_bytes"] + plan.estimate.always["runtime"] * bool(hardware.gpu)
     memory = f" of {hardware.memory_gb:.0f} GB" if hardware.memory_gb else ""
-    prompts = f"prompts of up to {lengths[-1]} tokens, completions of {steps[-1]['completions/mean_length']:.0f}"
+    prompts = f"prompts of up to {lengths[-1]} tokens, completions of {steps[0]['completions/mean_length']:.0f}"
     lines = {
         "Devices": f"{state['processes']} × {state['device']}, in {state['dtype']}; torch {state['versions']['torch']}"
         + ("; their collective gave the right sum" if state["processes"] > 1 else ""),

@@ -53,8 +53,9 @@ class Trial(Grpo):
         if can_resume and not reason:
             self._resume(context)
         status.update(trial=TrialFindings(prompt_tokens=lengths, test_tokens=test_lengths, resumed=can_resume))
-        for checkpoint in run.folder.checkpoints.iterdir() if ranks.keeps_disk() else ():
-            shutil.rmtree(checkpoint, ignore_errors=True)
+        if ranks.keeps_disk():
+            root = run.folder.checkpoints
+            checkpoints.delete(root, checkpoints.saved_steps(root) - checkpoints.uploading_steps(root))
         return reason
 
     def build_trainer(self, context: StageContext) -> SharingTrainer:
@@ -75,16 +76,19 @@ class Trial(Grpo):
         context.status.update(phase="resuming from the checkpoint")
         assert self._trainer
         saved = self._trainer.state.global_step
-        # DeepSpeed's hooks would keep the first trainer's weights and optimizer alive.
+        # DeepSpeed keeps the models and the optimizer alive until their engines are destroyed.
         self._trainer.accelerator.free_memory()
+        if hasattr(self._trainer.ref_model, "destroy"):
+            self._trainer.ref_model.destroy()
         self._trainer = context.answerer = None
         forget_trainers()
         # Nothing is sampled any more, and an engine that is still running would be started a second time.
         settings = {key.removeprefix("trainer."): value for key, value in BACK_TO_DECODER[1].items()}
         trainer = context.run.trainer | settings | {"generation_kwargs": None}
         context.run = context.run.model_copy(update={"trainer": trainer})
-        if not all(ranks.gather(checkpoints.is_whole(checkpoints.at_step(context.run.folder.checkpoints, saved)))):
-            raise InputError(f"the checkpoint of step {saved} is not whole on every node. Check the run's disk.")
+        damage = checkpoints.damage(checkpoints.at_step(context.run.folder.checkpoints, saved))
+        if cause := next(filter(None, ranks.gather(damage)), None):
+            raise InputError(f"the checkpoint of step {saved} is not whole ({cause}). Check the run's disk.")
         super().train(context)
 
 

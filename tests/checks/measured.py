@@ -1,11 +1,15 @@
 """Runs on a CPU whose peak memory and step time were measured. The docs have the same figures."""
 
+import functools
 from dataclasses import dataclass, replace
+
+from omegaconf import OmegaConf
 
 from benchmarks.peak_memory import MODELS, POINTS
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.launch.checks.workload import Workload
+from grpo_recipes.run.run import Run
 from tests.support import runs
 
 
@@ -28,8 +32,16 @@ def smollm3(layers):
 SMOLLM3 = smollm3(36)
 
 
+@functools.cache
+def _composed(*groups):
+    """Composing takes most of a second, so it is done once for each choice of groups."""
+    return runs.compose(*groups).to_settings()
+
+
 def sized(shape, prompts, *overrides, hardware=None, test_rows=0, steps=1):
-    run = runs.compose(*overrides)
+    groups = [text for text in overrides if text.startswith(("strategy=", "rollout="))]
+    values = OmegaConf.from_dotlist([text for text in overrides if text not in groups])
+    run = Run.model_validate(OmegaConf.to_container(OmegaConf.merge(_composed(*groups), values)))
     hardware = hardware or Hardware(run.backend.processes or 1)
     return run, Workload(shape, hardware, prompts, test_rows, 0, run.share_prompts is not False, steps)
 

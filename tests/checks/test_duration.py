@@ -50,6 +50,7 @@ def test_more_devices_vllm_and_reused_completions_shorten_a_step():
 
 def test_every_evaluation_counts():
     twice = seconds(test_rows=64, steps=100).evaluations
+    assert seconds("eval.samples=3", test_rows=64, steps=100).evaluations == pytest.approx(4 * twice)
     assert seconds("eval.every_steps=10", test_rows=64, steps=100).evaluations == pytest.approx(6 * twice)
 
 

@@ -17,3 +17,12 @@ def test_a_mapped_file_counts_for_the_peak_and_refuses_no_run():
     run, work = sized(SMOLLM3, [200], "trainer.max_completion_length=48", hardware=Hardware(1, memory_gb=15))
     needs = estimate(run, work)
     assert needs.peak > 15 * GB and not list(check_resources(run, work, needs))
+
+
+def test_float32_weights_that_compute_in_bfloat16_are_there_twice():
+    mixed, plain = (
+        estimate(*sized(SMOLLM3, [500], "strategy=full", f"model.dtype={dtype}", hardware=Hardware(1, gpu="H100")))
+        for dtype in ("auto", "float32")
+    )
+    assert mixed.updating["cast weights"] == mixed.always["weights"] / 2 and "cast weights" not in plain.updating
+    assert mixed.updating["activations"] < plain.updating["activations"]

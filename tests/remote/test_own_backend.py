@@ -69,6 +69,11 @@ def test_its_failed_job_is_read_from_another_folder_without_the_config_dir(detac
     assert "Failed: exit status 1" in cli("status", folder.path, status=1)
 
 
+def test_a_trial_on_it_that_cannot_install_says_so(detached, cli, toy):
+    output = cli("check", "trial=true", *toy, *detached, "backend.requirements=[absent-package]", status=1)
+    assert "absent-package" in output and "failed while starting the job and installing its packages" in output
+
+
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [

@@ -169,3 +169,16 @@ def test_pip_gets_the_password_of_its_index_and_the_log_does_not(aws, cli, toy, 
     assert f"Basic {base64.b64encode(b'me:open-sesame').decode()}" in logins
     assert "open-sesame" not in replay.nodes[0].output
     assert "pip could not install" in cli("status", folder.path, status=1)
+
+
+@pytest.mark.forked_jobs
+def test_a_trial_is_one_followed_job_with_a_place_of_its_own(aws, cli, toy, folder, tmp_path):
+    with ThreadPoolExecutor() as pool:
+        trial = pool.submit(cli, "check", "trial=true", *toy, *ON_CPUS, "trainer.num_iterations=2", "eval.size=0")
+        runs.wait_until(lambda: aws.jobs or trial.done())
+        Replay(aws, tmp_path / "job").finish()
+        output = trial.result()
+    for text in ("a trial of at most 30 min and $0.1", "from the checkpoint of step 4", "The trial passed."):
+        assert text in output
+    (job,) = aws.jobs
+    assert "-trial-" in job["CheckpointConfig"]["S3Uri"] and not folder.path.exists()

@@ -9,7 +9,7 @@ from tests.support import models, runs
 
 TRIAL = ("check", "trial=true")
 # Each of these would stop, skip or publish something, if the trial kept it.
-HOSTILE = (
+AWKWARD = (
     *("reward.terms.share._target_=toy_task.constant", "guards.no_signal.patience=1", "wandb.mode=offline"),
     *("trainer.save_strategy=no", "trainer.mask_truncated_completions=true", "check.ignore=[rewards]"),
 )
@@ -21,8 +21,9 @@ def trial_folder(tmp_path):
 
 
 @pytest.mark.slow
-def test_two_zero3_ranks_train_on_the_longest_prompts_save_and_resume(cli, toy, tmp_path):
-    output = cli(*TRIAL, *toy, *runs.ZERO3, *HOSTILE, "trainer.beta=0", "eval.batch_size=2", "backend.price_per_hour=9")
+def test_two_zero3_ranks_train_on_the_longest_prompts_save_and_resume(cli, toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_ROOM_FOR_ONE", "1")
+    output = cli(*TRIAL, *toy, *runs.ZERO3, *AWKWARD, "eval.batch_size=2", "backend.price_per_hour=9")
     folder = trial_folder(tmp_path)
     state, steps = folder.read_state(), folder.read_metrics()
     assert (state["distributed"], state["processes"], state["resumed_from_step"]) == ("zero3", 2, 2)
@@ -30,7 +31,7 @@ def test_two_zero3_ranks_train_on_the_longest_prompts_save_and_resume(cli, toy, 
     longest = sorted(map(len, prompts))[-2:]
     assert state["trial"]["prompt_tokens"] == longest and folder.read_evaluation()["n"] == 4
     assert [step["num_tokens"] for step in steps] == [number * 8 * (sum(longest) + 2 * 6) for number in (1, 2)]
-    assert all(step["grad_norm"] > 0 for step in steps)
+    assert all(step["signal_rate"] == 1 and step["grad_norm"] > 0 for step in steps)
 
     assert f"Memory    {state['peak_memory_bytes'] / 2**30:.1f} GB of" in output
     for text in ("2 × cpu", "the right sum", "from the checkpoint of step 2", "the estimate for these prompts was"):

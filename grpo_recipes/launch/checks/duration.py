@@ -36,10 +36,10 @@ class Duration:
 
 
 def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: bool) -> Duration:
-    in_bfloat16 = run.in_bfloat16(work.hardware.has_bfloat16)
+    in_bfloat16 = run.computes_in_bfloat16(work.hardware.has_bfloat16)
     speed = device_speed(work.hardware, in_bfloat16)
     device = _Device(run, work, speed, 2 if in_bfloat16 else 4)
-    evaluations = (1 + has_baseline) * device.evaluation(work.held_out_rows)
+    evaluations = (1 + has_baseline) * device.evaluation(work.held_out_rows * (1 + run.eval.samples))
     if every := run.eval.every_steps:
         evaluations += math.ceil(work.steps / every) * device.evaluation(work.validation_rows or work.test_rows)
     start = _START_HERE if runs_here else _START_REMOTELY

@@ -45,6 +45,9 @@ def estimate(run: Run, work: Workload) -> Estimate:
     shape, on_gpu, lora = work.shape, bool(work.hardware.gpu), run.strategy.lora
     zero3 = run.strategy.deepspeed if work.trains else None
     size = 2 if run.in_bfloat16(work.hardware.has_bfloat16) else 4
+    compute_size = 2 if run.computes_in_bfloat16(work.hardware.has_bfloat16) else 4
+    # Autocast keeps a copy of the weights for as long as it computes with them.
+    cast = {"cast weights": shape.weights * compute_size} if compute_size < size else {}
     shards = work.hardware.world_size if zero3 else 1
     trained = (shape.adapter if lora else shape.weights) * work.trains
     zero = (zero3 or {}).get("zero_optimization", {})
@@ -68,12 +71,14 @@ def estimate(run: Run, work: Workload) -> Estimate:
         "gather": shape.weights * size * bool(gathers),
         "packed weights": 4 * shape.weights * packs,
         "cache": _generation_values(run, work) * size,
+        **cast,
     }
     updating = {}
     if work.trains:
         bucket = trained * 4 if not zero3 and work.hardware.world_size > 1 else 0
         updating = {
-            **_backward_pass(run, work, size),
+            **_backward_pass(run, work, compute_size),
+            **cast,
             # Gradients in float32 and Adam's temporaries, or DDP's buckets.
             "buffers": 8 * min(trained / shards, _ZERO_GROUP) if zero3 and not offloads else bucket,
         }
