@@ -1,4 +1,4 @@
-"""What a run's measured steps say about the time and the money that it still needs."""
+"""What a run's steps so far say of its reward, and of the time and the money that it still needs."""
 
 import statistics
 from collections.abc import Sequence
@@ -16,6 +16,13 @@ def seconds_per_step(steps: Sequence[Metrics]) -> float:
     recent = (steps[1:] or steps)[-_RECENT_STEPS:]
     # The first release logged no wall_time.
     return statistics.fmean(step.get("wall_time") or step["step_time"] for step in recent)
+
+
+def describe_scores(steps: Sequence[Metrics], separator: str) -> str:
+    """With num_iterations above 1, a step that reuses completions logs no scores, and has those before it."""
+    scored = next((step for step in reversed(steps) if "reward" in step), {})
+    reward = "none" if scored.get("reward") is None else f"{scored['reward']:.2f}"
+    return f"reward {reward}{separator}full match {scored.get('full_match_rate', 0):.0%}"
 
 
 def describe_remainder(state: RunState, steps: Sequence[Metrics]) -> str:

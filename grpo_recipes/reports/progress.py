@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from grpo_recipes.reports.pace import describe_remainder
+from grpo_recipes.reports.pace import describe_remainder, describe_scores
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Metrics
 
@@ -44,7 +44,7 @@ class Progress:
     def refresh(self, stopping: bool) -> None:
         state = self._folder.read_state()
         for history in self._new_steps():
-            self._show_step(history[-1], describe_remainder(state, history))
+            self._show_step(history[-1], f"{describe_scores(history, '  ')}  {describe_remainder(state, history)}")
         for warning in state["warnings"]:
             self._say_once(f"Warning: {warning}")
         if stopping:
@@ -53,9 +53,7 @@ class Progress:
             self._say_once(f"{state['phase'][0].upper()}{state['phase'][1:]}.")
         self._bar.update(self._task, description=state["phase"] or "", refresh=True)
 
-    def _show_step(self, metrics: Metrics, remainder: str) -> None:
-        reward = "none" if metrics["reward"] is None else f"{metrics['reward']:.2f}"
-        figures = f"reward {reward}  full match {metrics['full_match_rate']:.0%}  {remainder}"
+    def _show_step(self, metrics: Metrics, figures: str) -> None:
         if metrics.get("eval/accuracy") is not None:
             self._say_once(f"Held-out accuracy at step {metrics['step']}: {metrics['eval/accuracy']:.1%}")
         self._bar.update(self._task, completed=metrics["step"], figures=figures)

@@ -7,7 +7,7 @@ from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
 from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes, overlap
 from grpo_recipes.reports.advice import advise
-from grpo_recipes.reports.pace import describe_remainder
+from grpo_recipes.reports.pace import describe_remainder, describe_scores
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
@@ -21,12 +21,8 @@ def describe_status(folder: RunFolder) -> str:
     if state["job"]:
         lines.append(f"Job: {state['job']['where']}")
     if metrics:
-        last = metrics[-1]
-        reward = "none" if last["reward"] is None else f"{last['reward']:.2f}"
-        lines.append(
-            f"Step {last['step']} of {state['max_steps']}: reward {reward}, full match {last['full_match_rate']:.0%}"
-            + (f", {describe_remainder(state, metrics)}" if folder.is_unfinished() else "")
-        )
+        left = f", {describe_remainder(state, metrics)}" if folder.is_unfinished() else ""
+        lines.append(f"Step {metrics[-1]['step']} of {state['max_steps']}: {describe_scores(metrics, ', ')}{left}")
     lines += [f"Warning: {warning}" for warning in state["warnings"]]
     return "\n".join(lines if folder.is_unfinished() else [*lines, describe_result(folder.result())])
 

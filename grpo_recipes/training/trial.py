@@ -2,7 +2,6 @@
 
 import faulthandler
 import random
-import shutil
 import signal
 from typing import NoReturn
 

@@ -180,5 +180,6 @@ def test_a_trial_is_one_followed_job_with_a_place_of_its_own(aws, cli, toy, fold
         output = trial.result()
     for text in ("a trial of at most 30 min and $0.1", "from the checkpoint of step 4", "The trial passed."):
         assert text in output
+    assert "step 4/4  reward" in output and "Step 4 of 4: reward" in cli("status", *tmp_path.glob("run-trial-*"))
     (job,) = aws.jobs
     assert "-trial-" in job["CheckpointConfig"]["S3Uri"] and not folder.path.exists()
