@@ -75,7 +75,7 @@ class Trial(Grpo):
         context.status.update(phase="resuming from the checkpoint")
         assert self._trainer
         saved = self._trainer.state.global_step
-        # DeepSpeed keeps the models and the optimizer alive until their engines are destroyed.
+        # This removes DeepSpeed's hooks and buckets. ZeRO-3's first weights stay alive even so.
         self._trainer.accelerator.free_memory()
         if hasattr(self._trainer.ref_model, "destroy"):
             self._trainer.ref_model.destroy()

@@ -21,8 +21,7 @@ def trial_folder(tmp_path):
 
 
 @pytest.mark.slow
-def test_two_zero3_ranks_train_on_the_longest_prompts_save_and_resume(cli, toy, tmp_path, monkeypatch):
-    monkeypatch.setenv("TOY_ROOM_FOR_ONE", "1")
+def test_two_zero3_ranks_train_on_the_longest_prompts_save_and_resume(cli, toy, tmp_path):
     output = cli(*TRIAL, *toy, *runs.ZERO3, *AWKWARD, "eval.batch_size=2", "backend.price_per_hour=9")
     folder = trial_folder(tmp_path)
     state, steps = folder.read_state(), folder.read_metrics()

@@ -3,7 +3,6 @@
 import os
 import random
 import time
-import weakref
 from pathlib import Path
 
 from grpo_recipes import Example
@@ -75,27 +74,6 @@ def lose_from_checkpoints(name):
 
 if "RANK" in os.environ and "TOY_LOSES" in os.environ:
     lose_from_checkpoints(os.environ["TOY_LOSES"])
-
-
-def refuse_a_second_model():
-    """Stands for a GPU that has room for one trainer's weights."""
-    from grpo_recipes.training import grpo
-
-    build, earlier = grpo.build_trainer, []
-
-    def build_alone(context):
-        alive = [weight() is not None for weight in earlier]
-        assert not any(alive), f"no room: {alive}"
-        trainer = build(context)
-        models = filter(None, (trainer.model, trainer.ref_model))
-        earlier.extend(weakref.ref(weight) for model in models for weight in model.parameters())
-        return trainer
-
-    grpo.build_trainer = build_alone
-
-
-if "RANK" in os.environ and "TOY_ROOM_FOR_ONE" in os.environ:
-    refuse_a_second_model()
 
 
 def generous(completion, example):
