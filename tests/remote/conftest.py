@@ -1,9 +1,12 @@
 import functools
+import importlib.metadata
 import itertools
 import logging
 import os
+import sys
 import urllib.request
 
+import jsonschema
 import pytest
 from botocore.loaders import create_loader
 
@@ -12,8 +15,21 @@ from tests.support.aws import Aws
 from tests.support.kubernetes import ApiServer, Namespace
 
 _numbers = itertools.count()
-# Each session would parse the services' models again.
 _shared_loader = functools.cache(create_loader)
+_packages = functools.cache(lambda path, scan=importlib.metadata.packages_distributions: scan())
+
+
+def validate_without_checking_the_schema(instance, schema):
+    jsonschema.validators.validator_for(schema)(schema).validate(instance)
+
+
+@pytest.fixture(autouse=True)
+def quick_launches(monkeypatch):
+    """Most of a launch's time would go into repeating these, with the same result each time."""
+    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
+    monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: _packages(tuple(sys.path)))
+    # The SageMaker SDK checks its own schema whenever it reads a value from its config.
+    monkeypatch.setattr("jsonschema.validate", validate_without_checking_the_schema)
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +41,6 @@ def no_accounts(monkeypatch, tmp_path):
         if name.startswith(("AWS_", "KUBERNETES_", "SAGEMAKER_")) and not name.endswith(("_FILE", "_DISABLED")):
             monkeypatch.delenv(name)
     monkeypatch.delenv("AWS_WEB_IDENTITY_TOKEN_FILE", raising=False)
-    monkeypatch.setattr("botocore.session.create_loader", _shared_loader)
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
     monkeypatch.setattr("grpo_recipes.backends.kubeflow.cluster.PAUSES", (0.01,) * 3)
 

@@ -118,7 +118,8 @@ def test_the_headline_command_trains_where_it_has_the_devices_that_it_asked_for(
     folder = RunFolder(tmp_path / "run")
     small = [f"model.id={models.write_model(tmp_path / 'model', 'smollm3')}", f"output_dir={folder.path}"]
     small += [f"dataset.path={shared_data}/xlam/first_1200.jsonl", "dataset.train_size=4", "eval.size=2"]
-    small += ["trainer.max_steps=2", "trainer.max_completion_length=4", "batch.prompts_per_step=1", "trainer.bf16=true"]
+    small += ["trainer.max_steps=2", "trainer.max_completion_length=4", "batch.prompts_per_step=1"]
+    small += ["model.dtype=bfloat16", "check.ignore=[rewards]"]  # The model's few words cannot spell a call.
     cli("model=smollm3", "strategy=zero3", *ON_CPUS, "backend.processes=2", *small)
     Replay(aws, tmp_path / "job").finish()
     cli("fetch", folder.path)
