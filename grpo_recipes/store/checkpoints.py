@@ -17,7 +17,7 @@ _NEVER_READ = r"README\.md|training_args\.bin"
 _NOT_READ_BY_TRAINER = (
     r"(tokenizer|vocab|merges|added_tokens|special_tokens_map|chat_template|adapter_config|generation_config)[\w.]*"
 )
-_NOT_READ_BY_DEEPSPEED = r"zero_to_fp32\.py|config\.json|.*\.safetensors(\.index\.json)?"
+_NOT_READ_BY_DEEPSPEED = r"zero_to_\w+\.py|config\.json|.*\.safetensors(\.index\.json)?"
 
 
 def list_files(checkpoint: Path) -> dict[str, str]:
