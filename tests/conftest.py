@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -71,6 +72,15 @@ def few_charts(request, monkeypatch):
 
     if request.path.parent.name != "reports" and request.path.parts[-2:] != ("release", "test_verbs.py"):
         monkeypatch.setattr(run_report, "run_charts", unless_finished)
+
+
+@pytest.fixture(autouse=True)
+def restores_logging():
+    """Some libraries give the root logger a handler for this test's captured stream, which is closed afterwards."""
+    level = logging.root.level
+    yield
+    logging.root.setLevel(level)
+    logging.root.handlers = [each for each in logging.root.handlers if type(each).__module__.startswith("_pytest")]
 
 
 @pytest.fixture

@@ -150,6 +150,9 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     """A group's choice stands for the settings that it brings, unless an override names them."""
     settings = [flatten(record.run.to_settings()) for record in records]
     choices = [record.run.origin.choices for record in records]
+    for table in settings:
+        # The first release's rule splits most data as today's default does. Where it does not, a warning says so.
+        table["dataset.split_by"] = table["dataset.split_by"].replace("first_request", "conversation")
 
     def differing(tables: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
         keys = dict.fromkeys(key for table in tables for key in table if not key.startswith(_NOT_A_DIFFERENCE))

@@ -126,8 +126,8 @@ def test_a_tool_and_a_reward_that_reads_the_episode(cli):
     write("mine/reward/thrift.yaml", f"terms:\n{terms}    slow: true\n")
     cli(
         *("--config-dir", "mine", "model.id=example/shopper", "dataset=sums", "reward=thrift", "tools=basket"),
-        *("trainer.max_steps=1", "trainer.max_completion_length=48", "tools.max_turn_tokens=3", "tools.max_turns=3"),
-        *("batch.prompts_per_step=4", "eval.size=0", "output_dir=runs/shop"),
+        *("trainer.max_steps=1", "trainer.max_completion_length=48", "tools.max_turn_tokens=6", "tools.max_turns=3"),
+        *("batch.prompts_per_step=4", "trainer.temperature=5", "eval.size=0", "output_dir=runs/shop"),
     )
     (tool,) = read_lines("runs/shop/data/train.jsonl")[0]["tools"]
     assert (tool["name"], tool["parameters"]["required"]) == ("add", ["item"])

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.slow
 def test_a_new_run_gives_the_metrics_and_weights_of_the_release(cli, release, name):
     """test_extending.py does the same for `lora`, on a backend of its own."""
     shutil.rmtree(f"runs/{name}")
-    cli(*command(name))
+    # The release tested on the values and phrasings that it trained on.
+    cli(*command(name), *["dataset.hold_out=0"] * (name == "quickstart"))
     assert_same_run(f"runs/{name}", release / "runs" / name)
 
 

@@ -62,7 +62,8 @@ def test_a_groups_choice_stands_for_its_settings(finished):
 
 def test_runs_on_different_rows_get_a_warning(variant):
     first, second = variant("first", 15, 5, beta=0.1), variant("second", 0, 1, beta=0.2)
-    write_lines(second.samples, read_lines(second.samples)[12:])
+    samples = read_lines(second.samples)
+    write_lines(second.samples, [sample | {"answer": "no"} for sample in samples[:12]] + samples[12:])
     comparison = Comparison([first, second])
     assert "different test rows" in comparison.warnings[0]
     assert comparison.candidates[1].against_best["broken"] == 3

@@ -58,7 +58,9 @@ def evaluated(finished, tmp_path):
     """Training has taught the calls, and made the model call also where it should not."""
     run = compose("dataset=builtin", "eval.samples=4", f"output_dir={tmp_path}/run")
     folder = run.folder
-    write_json(folder.state, read_json(finished().state))
+    state = read_json(finished().state)
+    state["data"]["rows"] = {"test": 50, "validation": 1, "train": 1}
+    write_json(folder.state, state)
     folder.config.write_text(yaml.safe_dump(run.to_settings()))
     test = [row(f"simple_python_{n}", [call("weather", f"c{n}")]) for n in range(30)]
     test += [row(f"parallel_{n}", [call(MARKUP, f"a{n}"), call(MARKUP, f"b{n}")]) for n in range(12)]

@@ -1,5 +1,6 @@
 """Starts real runs and reads what they leave. Importing it does not import torch, which many tests never need."""
 
+import itertools
 import json
 import os
 import time
@@ -100,10 +101,6 @@ def stored_settings(folder):
 def join_conversations(folder):
     """Makes the stored test rows turns of one conversation."""
     rows = folder.read_split("test")
-    opening = [
-        {"role": "user", "content": "Book my trip."},
-        {"role": "assistant", "content": "<tool_call>{}</tool_call>"},
-    ]
-    for row in rows:
-        row.example.messages[:0] = opening
+    for earlier, row in itertools.pairwise(rows):
+        row.example.messages[:0] = [*earlier.example.messages, {"role": "assistant", "content": "yes"}]
     folder.write_split("test", rows)
