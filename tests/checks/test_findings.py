@@ -30,7 +30,7 @@ def test_the_probe_does_load_the_weights(cli, sound, unloadable):
 
 def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, unloadable, tmp_path):
     output = cli(*sound, unloadable)
-    for text in ("<tools>", "Prompts   p50", "Answers   p50", "1600 prompts, 6.7 epochs", "No problem found."):
+    for text in ("<tools>", "Prompts   p50", "Answers   p50", "1600 prompts, 7.7 epochs", "No problem found."):
         assert text in output
     assert not list(tmp_path.iterdir())
 

@@ -108,7 +108,7 @@ def test_no_repetition_makes_a_reward_hang(every_task):
 
 
 def test_the_docs_own_task_runs_as_typed(tiny_model, tmp_path, monkeypatch, cli):
-    section = (ROOT / "docs/extending.md").read_text().split("\n## ")[1]
+    section = (ROOT / "docs/extending.md").read_text().partition("\n## A dataset and a reward")[2].split("\n## ")[0]
     *files, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
     assert sum(len(text.splitlines()) for text in (*files, command)) < 30
     monkeypatch.chdir(tmp_path)

@@ -20,7 +20,7 @@ QUESTION = Example("0", [{"role": "user", "content": "What is 6 * 7?"}], answer=
 
 
 @pytest.fixture
-def roll_out(downloads):
+def play(downloads):
     def play(replies, *overrides, family=SMOLLM2):
         tokenizer = AutoTokenizer.from_pretrained(SMOLLM2 if family == "qwen3" else family)
         if family == "qwen3":
