@@ -41,7 +41,7 @@ class Hardware:
 
     @property
     def dollars_per_hour(self) -> float | None:
-        return self.price and self.price.dollars_per_hour * self.nodes
+        return self.price.dollars_per_hour * self.nodes if self.price else None
 
     @property
     def world_size(self) -> int:

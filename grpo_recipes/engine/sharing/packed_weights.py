@@ -37,7 +37,8 @@ def packed_linears(model: PreTrainedModel) -> Iterator[bool]:
 
 
 def _plain_linears(module: nn.Module) -> Iterator[Any]:
-    for child in module.children():
+    children: Iterator[Any] = module.children()
+    for child in children:
         if "forward" in vars(child):
             continue  # Someone else has replaced it.
         if type(child) is nn.Linear:
