@@ -5,13 +5,16 @@ and a variable that a library reads on import does not reach it.
 """
 
 import atexit
+import contextlib
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.forkserver
 import os
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.support import standby
 
@@ -90,6 +93,9 @@ def launch(_launcher, run):
 
 
 def start(function, *arguments):
+    # The server finds these modules through its working folder, which the first test to need it may have left.
+    with contextlib.chdir(Path(__file__).parents[2]):
+        multiprocessing.forkserver.ensure_running()
     process = _context.Process(target=_work, args=(function, arguments))
     process.start()
     started.append(process)

@@ -107,6 +107,7 @@ def test_no_repetition_makes_a_reward_hang(every_task):
     assert time.monotonic() - started < 120, "a search that is quadratic would take hours"
 
 
+@pytest.mark.slow
 def test_the_docs_own_task_runs_as_typed(tiny_model, tmp_path, monkeypatch, cli):
     section = (ROOT / "docs/extending.md").read_text().partition("\n## A dataset and a reward")[2].split("\n## ")[0]
     *files, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)

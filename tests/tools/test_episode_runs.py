@@ -7,6 +7,8 @@ from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.store.files import read_json, read_lines
 from tests.support import gradients, models, runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def episodes(tmp_path):
