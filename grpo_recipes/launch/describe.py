@@ -68,9 +68,9 @@ def describe_duration(duration: Duration) -> str:
 
 
 def describe_cost(seconds: float, hardware: Hardware) -> str | None:
-    if not hardware.price:
-        return "unknown; set backend.price_per_hour to see it" if hardware.max_hours else None
-    hourly, limit = hardware.price.dollars_per_hour * hardware.nodes, hardware.max_hours
+    hourly, limit = hardware.dollars_per_hour, hardware.max_hours
+    if not hardware.price or hourly is None:
+        return "unknown; set backend.price_per_hour to see it" if limit else None
     cost = f"about {dollars(hourly * seconds / 3600)}"
     if limit:
         cost += f"; at most {dollars(hourly * limit)} for one job, which ends after {timespan(limit * 3600)}"

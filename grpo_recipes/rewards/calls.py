@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from grpo_recipes.core.messages import JsonObject
-from grpo_recipes.rewards.replies import STRICT_JSON, after_thinking
+from grpo_recipes.rewards.replies import JSON_ATTEMPTS, STRICT_JSON, after_thinking
 from grpo_recipes.rewards.syntaxes import Syntax, to_tagged
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 MAX_DEPTH = 64
-# Each failed attempt may scan the whole text, so a fixed number of them keeps the search linear.
-_LOOSE_ATTEMPTS = 8
 _BLANK = re.compile(r"\s*")
 _CALL_START = re.compile(r'\{\s{0,64}"(?:name|arguments)"')
 
@@ -119,7 +117,7 @@ def _loose_calls(text: str) -> list[Call]:
     """Untagged calls among other text, as in a code fence or a block that is never closed."""
     calls: list[Call] = []
     position = failures = 0
-    while failures < _LOOSE_ATTEMPTS and (start := _CALL_START.search(text, position)):
+    while failures < JSON_ATTEMPTS and (start := _CALL_START.search(text, position)):
         found, end = _json_calls(text, start.start())
         calls += found or []
         failures += not found

@@ -7,7 +7,7 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.rewards.markdown import fenced_blocks
 
 # Each failed attempt may scan the whole text, so a fixed number of them keeps the search linear.
-_ATTEMPTS = 8
+JSON_ATTEMPTS = 8
 
 
 def _reject_constant(name: str) -> None:
@@ -56,7 +56,7 @@ def find_json(completion: str) -> str | None:
 def json_objects(text: str) -> list[tuple[int, int]]:
     """Where the first few outermost objects begin and end."""
     spans, position = [], 0
-    for _ in range(_ATTEMPTS):
+    for _ in range(JSON_ATTEMPTS):
         if (start := text.find("{", position)) < 0:
             break
         spans += [(start, end)] if (end := _value_end(text, start)) else []

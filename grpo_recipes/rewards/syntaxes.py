@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from grpo_recipes.core.messages import FunctionCall, JsonObject
+from grpo_recipes.rewards.replies import JSON_ATTEMPTS
 
 Syntax = Literal["tagged", "llama", "mistral"]
 
@@ -19,8 +20,6 @@ _STARTS = {
     "mistral": re.compile(r"\[TOOL_CALLS\]\s{0,8}(?:([^\s\[{]{1,200})(?:\[CALL_ID\]\w{1,64})?(?:\[ARGS\])?)?"),
 }
 _AFTER = re.compile(r"\s*(?:</function>|;|<\|eom_id\|>)?\s*")
-# Each failed attempt may scan the whole text, so a fixed number of them keeps the search linear.
-_ATTEMPTS = 8
 
 
 def write_calls(calls: Sequence[FunctionCall], syntax: Syntax) -> str:
@@ -36,7 +35,7 @@ def to_tagged(text: str, syntax: Syntax) -> str:
     if syntax == "tagged":
         return text
     pieces, done, position, failures = [], 0, 0, 0
-    while failures < _ATTEMPTS and (start := _STARTS[syntax].search(text, position)):
+    while failures < JSON_ATTEMPTS and (start := _STARTS[syntax].search(text, position)):
         try:
             value, end = _DECODER.raw_decode(text, start.end())
             calls = [{"name": start[1], "arguments": value}] if start[1] else value if type(value) is list else [value]
