@@ -85,7 +85,7 @@ def overrides(point: Point, scratch: Path) -> list[str]:
         write_model(model, point.model)
     return [
         *(f"model.id={model}", "eval.size=0", "batch.prompts_per_step=1", "check.ignore=[memory,rewards]"),
-        *("dataset=builtin", "~dataset.distractors", "~dataset.tools", "~dataset.rows"),
+        *("dataset=builtin", "~dataset.distractors", "~dataset.tools", "~dataset.rows", "~dataset.hold_out"),
         *("dataset._target_=benchmarks.peak_memory.examples", f"dataset.tokens={point.prompt_tokens}"),
         *("~reward.terms", "reward.judge=null", "+reward.terms.noise._target_=benchmarks.peak_memory.noise"),
         *(f"trainer.num_generations={point.group}", f"trainer.max_completion_length={point.completion_tokens}"),

@@ -60,7 +60,9 @@ def main() -> None:
 
 
 def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "scripts/benchmark", description=__doc__, epilog="`scripts/benchmark methods` compares the methods."
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--data", help="a file of xLAM rows; without it, prompts are generated")
     source.add_argument("--no-download", action="store_true", help="random weights in SmolLM3's shape")
@@ -82,6 +84,7 @@ def _overrides(workload: Workload, options: argparse.Namespace) -> list[str]:
             "dataset=builtin",
             "~dataset.distractors",
             "~dataset.tools",
+            "~dataset.hold_out",
             "dataset._target_=benchmarks.workloads.examples",
         ),
         *(f"dataset.path={path}", f"dataset.tool_factor={workload.tool_factor}", f"dataset.essay={workload.essay}"),

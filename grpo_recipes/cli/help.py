@@ -14,7 +14,11 @@ _VERBS = {
         "Go on with a run from its stored settings and rows, wherever its folder now is.",
         "runs/one trainer.max_steps=200",
     ),
-    "data": ("[SETTINGS]", "Print the usable examples as JSON Lines.", "dataset=file dataset.path=calls.jsonl"),
+    "data": (
+        "[SETTINGS] [split=train]",
+        "Print the usable examples as JSON Lines, or those of one split.",
+        "dataset=file dataset.path=calls.jsonl",
+    ),
     "score": (
         "completions=FILE [SETTINGS]",
         "Score a JSON Lines file of `id` and `completion` with the run's rewards.",
@@ -53,6 +57,7 @@ groups:
 common settings:
   output_dir  seed  model.id  dataset.path  dataset.train_size  eval.size  share_prompts
   eval.dataset  batch.prompts_per_step  backend.processes  trainer.FIELD (any field of TRL's GRPOConfig)
+  sft.FIELD (any field of TRL's SFTConfig)  augment.decline
 
 flags:
   --cfg job [--resolve]    print every setting

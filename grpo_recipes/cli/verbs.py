@@ -10,9 +10,12 @@ from grpo_recipes.cli.all_problems import compose_or_report_all
 from grpo_recipes.cli.command import Command, exit_status
 from grpo_recipes.cli.stored_verbs import evaluate, resume
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import Collection
+from grpo_recipes.core.example import Collection, example_json
+from grpo_recipes.data.augment import derive_rows
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
+
+_SPLITS = ("train", "validation", "test")
 
 
 def train(command: Command) -> int:
@@ -40,10 +43,26 @@ def check(command: Command) -> int:
 
 
 def data(command: Command) -> int:
-    collection = command.compose().load_examples()
+    split, command = command.take("split")
+    if split not in (None, *_SPLITS):
+        raise InputError(
+            f"split={split}: write one of {', '.join(_SPLITS)}. For a split of the source, set dataset.split."
+        )
+    run = command.compose()
+    collection = run.load_examples()
     _print_counts(collection)
-    for example in collection.examples:
-        print(json.dumps(vars(example)))
+    if split:
+        from grpo_recipes.launch.plan import prepare_rows
+
+        examples = [row.example for row in prepare_rows(run, collection).splits[split]]
+    else:
+        derived = list(derive_rows(collection.examples, run.augment, run.dataset.split_seed))
+        examples = [*collection.examples, *derived]
+        if derived:
+            note = "A run derives them from its training rows alone, as `data split=train` shows."
+            print(f"derived {len(derived)}, which come last. {note}", file=sys.stderr)
+    for example in examples:
+        print(json.dumps(example_json(example)))
     return 0
 
 

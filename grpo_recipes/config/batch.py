@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from grpo_recipes.config.schema import Batch
+from grpo_recipes.config.schema import Batch, Settings
 from grpo_recipes.core.errors import InputError
 
 DEFAULT_PER_DEVICE = 2
@@ -14,6 +14,10 @@ class BatchLayout:
     world_size: int
     per_device: int
     accumulation: int
+
+    @property
+    def rows(self) -> int:
+        return self.world_size * self.per_device * self.accumulation
 
 
 def derive_batch(batch: Batch, group_size: int, world_size: int) -> BatchLayout:
@@ -35,3 +39,10 @@ def _nearest(value: int, other_factor: int, world_size: int, least: int) -> str:
     step = world_size // math.gcd(world_size, other_factor)
     below = value // step * step
     return " or ".join(str(candidate) for candidate in (below, below + step) if candidate >= least)
+
+
+def sft_batch(settings: Settings, world_size: int) -> BatchLayout:
+    """By default a step has batch.prompts_per_step rows, rounded up until the processes can share them evenly."""
+    accumulation = settings.sft.get("gradient_accumulation_steps", 1)
+    rows = math.ceil(settings.batch.prompts_per_step / world_size)
+    return BatchLayout(world_size, settings.sft.get("per_device_train_batch_size", rows), accumulation)

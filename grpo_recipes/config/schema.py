@@ -15,6 +15,7 @@ def _not_a_boolean(value: object) -> object:
 Positive = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=1)]
 Count = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=0)]
 Seed = Annotated[Count, Field(lt=2**31)]
+Share = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -53,6 +54,16 @@ class Dataset(Target):
     split_seed: Seed = Field(42, description="Chooses the held-out and training rows, independently of `seed`.")
     split_by: SplitBy = Field("first_request", description="What stays on one side of the split.")
     max_bad_share: float = Field(0.1, ge=0, le=1, description="With a larger share of bad rows, the run is refused.")
+
+
+class Augment(Section):
+    """Each share of the training rows gets a changed copy."""
+
+    decline: Share = Field(0, description="Without the right tool, so that the answer is to call none.")
+    distractors: Share = Field(0, description="With further tools, taken from other training rows.")
+    distractor_tools: Positive = Field(2, description="How many tools such a copy gains.")
+    reorder: Share = Field(0, description="With its tools in another order.")
+    mask_names: Share = Field(0, description="With meaningless names for the tools and their parameters.")
 
 
 class Prompt(Section):
@@ -144,6 +155,10 @@ class Batch(Section):
     max_tokens: Positive | None = Field(
         None, description="Caps the tokens in a shared micro-batch. With null: what stock TRL would hold."
     )
+    refill_rounds: Count = Field(0, description="How often a step may draw new prompts for its groups without signal.")
+    revisit_solved: Annotated[Share, Field(gt=0)] = Field(
+        1, description="The chance that a row is used when its turn comes, if its last group was all correct."
+    )
 
 
 class Evaluation(Section):
@@ -152,7 +167,7 @@ class Evaluation(Section):
         None, description="Rows to choose by. With null: as many as test rows in a sweep or with keep_best, else none."
     )
     every_steps: Positive | None = Field(None, description="Also evaluate this often during training.")
-    keep_best: bool = Field(False, description="The result is the step with the best validation accuracy.")
+    keep_best: bool = Field(False, description="The result is the step and stage with the best validation accuracy.")
     samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")
@@ -219,6 +234,7 @@ class Settings(Section):
     backend: Backend
     method: Method = Method()
     strategy: Strategy = Strategy()
+    augment: Augment = Augment()
     prompt: Prompt = Prompt()
     batch: Batch = Batch()
     eval: Evaluation = Evaluation()
@@ -228,6 +244,7 @@ class Settings(Section):
     check: Check = Check()
     wandb: Wandb = Wandb()
     trainer: dict[str, Any] = Field({}, description="Any field of TRL's `GRPOConfig`.")
+    sft: dict[str, Any] = Field({}, description="Any field of TRL's `SFTConfig`, for the stage `sft`.")
     origin: Origin = Origin()
 
 

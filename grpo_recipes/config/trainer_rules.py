@@ -1,4 +1,4 @@
-"""The rules for `trainer.*` that need no torch: which keys are ours to derive, and which values make sense."""
+"""The rules for `trainer.*` and `sft.*` that need no torch: which keys are ours, and which values make sense."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,11 +10,12 @@ _EVALUATION = "evaluation is set under eval.*"
 _RESUME = "a run resumes when you repeat its command with the same output_dir"
 _METRICS = "metrics.jsonl has one line for every step"
 
-REFUSED = {
-    "per_device_train_batch_size": "it is derived: cap it with batch.per_device",
-    "gradient_accumulation_steps": _BATCH,
-    "generation_batch_size": _BATCH,
-    "steps_per_generation": _BATCH,
+# These describe the model, the machine or where results go, and the checks before a launch read them in one place.
+SHARED_WITH_SFT = (
+    *("model_init_kwargs", "trust_remote_code", "router_aux_loss_coef", "neftune_noise_alpha", "use_liger_kernel"),
+    *("optim", "optim_args", "tf32", "ddp_timeout", "report_to"),
+)
+_REFUSED_IN_BOTH = {
     "auto_find_batch_size": _BATCH,
     "output_dir": "set output_dir",
     "seed": "set seed",
@@ -24,7 +25,6 @@ REFUSED = {
     "use_cpu": "the GPUs that are found are used: hide them with CUDA_VISIBLE_DEVICES=''",
     "deepspeed": "choose strategy=zero3 and set strategy.deepspeed",
     "fsdp": "choose strategy=zero3",
-    "reward_weights": "set reward.terms.NAME.weight",
     "eval_strategy": _EVALUATION,
     "eval_on_start": _EVALUATION,
     "load_best_model_at_end": _EVALUATION,
@@ -34,11 +34,31 @@ REFUSED = {
     "save_only_model": "such checkpoints cannot resume: set trainer.save_strategy=no to save less",
     "logging_steps": _METRICS,
     "logging_strategy": _METRICS,
-    "remove_unused_columns": "the rewards need every column",
+    "remove_unused_columns": "the run needs every column",
+}
+_SAME_TEXT = "the stage learns the gold answer's tokens alone, after exactly the prompt that GRPO uses"
+_REFUSED = {
+    "trainer": {
+        **_REFUSED_IN_BOTH,
+        "per_device_train_batch_size": "it is derived: cap it with batch.per_device",
+        **dict.fromkeys(("gradient_accumulation_steps", "generation_batch_size", "steps_per_generation"), _BATCH),
+        "reward_weights": "set reward.terms.NAME.weight",
+    },
+    "sft": {
+        **_REFUSED_IN_BOTH,
+        **dict.fromkeys(("completion_only_loss", "assistant_only_loss", "chat_template_path"), _SAME_TEXT),
+        **dict.fromkeys(("eos_token", "pad_token", "dataset_text_field", "dataset_kwargs"), _SAME_TEXT),
+        **dict.fromkeys(("max_length", "truncation_mode"), "nothing is cut: set prompt.max_tokens"),
+        **dict.fromkeys(("packing", "padding_free"), "prompt sharing already leaves the padding out"),
+        **dict.fromkeys(("label_smoothing_factor", "torch_compile"), "it does not work with TRL's fused output layer"),
+        **dict.fromkeys(("shuffle_dataset", "train_sampling_strategy"), "the rows are shuffled by `seed`"),
+        "average_tokens_across_devices": "the loss is always the mean over the step's tokens",
+        **{key: f"set trainer.{key}, which holds for all stages" for key in SHARED_WITH_SFT},
+    },
 }
 
 # GRPOConfig takes any text for these, and TRL objects only at the first step.
-CHOICES = {
+_GRPO_CHOICES = {
     "loss_type": ("grpo", "dapo", "dr_grpo", "bnpo", "cispo", "sapo", "luspo", "vespo"),
     "scale_rewards": ("group", "batch", "none"),
     "importance_sampling_level": ("token", "sequence"),
@@ -46,19 +66,21 @@ CHOICES = {
     "vllm_mode": ("colocate", "server"),
     "save_strategy": ("steps", "epoch", "no"),
 }
+_CHOICES = {"trainer": _GRPO_CHOICES, "sft": _GRPO_CHOICES | {"loss_type": ("nll", "dft")}}
+_COUNTS = ("max_completion_length", "num_iterations", "per_device_train_batch_size", "gradient_accumulation_steps")
 
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "num_generations": (lambda value: value >= 2, "at least 2, since a completion is compared with its group"),
-    "max_steps": (lambda value: value >= 1 or value == -1, "at least 1, or -1 to count trainer.num_train_epochs"),
+    "max_steps": (lambda value: value >= 1 or value == -1, "at least 1, or -1 to count num_train_epochs"),
     "top_p": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
     "vllm_gpu_memory_utilization": (lambda value: 0 < value < 1, "between 0 and 1"),
-    **dict.fromkeys(("max_completion_length", "num_iterations"), (lambda value: value >= 1, "at least 1")),
+    **dict.fromkeys(_COUNTS, (lambda value: value >= 1, "at least 1")),
     **dict.fromkeys(
         ("temperature", "repetition_penalty", "num_train_epochs", "save_steps"), (lambda value: value > 0, "above 0")
     ),
     **dict.fromkeys(("learning_rate", "beta", "top_k", "epsilon"), (lambda value: value >= 0, "0 or more")),
 }
-_WHOLE = ("num_generations", "max_steps", "max_completion_length", "num_iterations", "top_k")
+_WHOLE = ("num_generations", "max_steps", "top_k", *_COUNTS)
 
 
 # YAML reads `no` as false, and TRL takes booleans for `scale_rewards`.
@@ -74,17 +96,22 @@ def normalise(trainer: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def rule_problems(trainer: dict[str, Any]) -> Iterator[str]:
-    for key, value in trainer.items():
-        if key in REFUSED:
-            yield f"trainer.{key} cannot be set; {REFUSED[key]}."
-        elif key in CHOICES and value not in CHOICES[key]:
-            yield f"trainer.{key}={value}: not a known value. {suggestion(value, CHOICES[key])}"
+def rule_problems(fields: dict[str, Any], section: str) -> Iterator[str]:
+    refused, choices = _REFUSED[section], _CHOICES[section]
+    for key, value in fields.items():
+        if key in refused:
+            yield f"{section}.{key} cannot be set; {refused[key]}."
+        elif key in choices and value not in choices[key]:
+            yield f"{section}.{key}={value}: not a known value. {suggestion(value, choices[key])}"
         elif key in _RANGES:
             allowed, expected = _RANGES[key]
             kind, types = ("a whole number", (int,)) if key in _WHOLE else ("a number", (int, float))
             if type(value) not in types or not allowed(value):
-                yield f"trainer.{key}={value}: must be {kind}, {expected}."
+                yield f"{section}.{key}={value}: must be {kind}, {expected}."
+    yield from _nested_problems(fields) if section == "trainer" else ()
+
+
+def _nested_problems(trainer: dict[str, Any]) -> Iterator[str]:
     if "enable_thinking" in (trainer.get("chat_template_kwargs") or ()):
         yield "trainer.chat_template_kwargs.enable_thinking cannot be set; set model.thinking."
     ours = {"dtype": "dtype", "attn_implementation": "attention", "revision": "revision"}

@@ -1,6 +1,7 @@
 """What every dataset mapper yields."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,12 +16,30 @@ from grpo_recipes.core.messages import Message, ToolSchema
 
 @dataclass(frozen=True)
 class Example:
-    """One prompt and its hidden answer. `answer` is JSON of the task's own shape: for tool calling, `FunctionCall`s."""
+    """One prompt and its hidden answer. `answer` is JSON of the task's own shape: for tool calling, `FunctionCall`s.
+
+    `demonstration` has the replies that a supervised stage teaches, with any tool results between them.
+    """
 
     id: str
     messages: list[Message]
     tools: list[ToolSchema] = field(default_factory=list)
     answer: Any = None
+    demonstration: list[Message] = field(default_factory=list)
+
+
+def example_json(example: Example) -> dict[str, Any]:
+    return {key: value for key, value in vars(example).items() if key != "demonstration" or value}
+
+
+def demonstration_problem(messages: object) -> str | None:
+    if not (isinstance(messages, list) and all(map(_is_message, messages))):
+        return "must be a list of {role, content} with text in both"
+    # Each reply but the last is followed by the results of its calls.
+    roles = "".join({"assistant": "a", "tool": "t"}.get(message["role"], "?") for message in messages)
+    if not re.fullmatch("((at+)*a)?", roles):
+        return "must begin and end with an assistant message, and have only tool results between those"
+    return None
 
 
 @dataclass(frozen=True)
@@ -127,6 +146,8 @@ def _problem(row: object) -> str | None:
         return "has an id that is not a string; use str(id)"
     if not (isinstance(row.messages, list) and row.messages and all(map(_is_message, row.messages))):
         return "needs messages that are a list of {role, content} with text in both"
+    if problem := demonstration_problem(row.demonstration):
+        return f"has a demonstration that {problem}"
     try:
         json.dumps(vars(row))
     except (TypeError, ValueError) as error:

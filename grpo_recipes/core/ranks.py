@@ -36,3 +36,11 @@ def gather(value: T) -> list[T]:
 
 def barrier() -> None:
     gather(None)
+
+
+def broadcast(value: T) -> T:
+    """Rank 0's value, on every rank."""
+    values = [value]
+    if world_size() > 1:
+        distributed.broadcast_object_list(values)
+    return values[0]

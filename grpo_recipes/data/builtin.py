@@ -30,8 +30,12 @@ def generate(
     tools: Annotated[int, Field(ge=1, le=len(_TOOLS))] = len(_TOOLS),
     distractors: Annotated[int, Field(ge=0)] = 2,
     hold_out: Share = 0,
+    same_tools: bool = False,
 ) -> Iterator[Item]:
-    """Always the same rows, each with a request of its own. The first 12 tools take one argument, the rest two."""
+    """Always the same rows, each with a request of its own. The first 12 tools take one argument, the rest two.
+
+    With `same_tools`, every row lists all the tools in one order, as the requests of one application do.
+    """
     chosen = _TOOLS[:tools]
     renewed = [tool | {"phrasings": _SOURCE["held_out"]["phrasings"][tool["name"]]} for tool in chosen]
     if rows > (possible := _possible(chosen, VALUES)):
@@ -41,7 +45,11 @@ def generate(
     if distractors >= tools:
         raise InputError(f"dataset.distractors={distractors}: it must be less than dataset.tools={tools}.")
     new = min(int(hold_out * rows), _possible(renewed, NEW_VALUES))
-    return with_held_out(_rows(chosen, VALUES, distractors), _rows(renewed, NEW_VALUES, distractors), rows, new)
+    sides = [_rows(chosen, VALUES, distractors), _rows(renewed, NEW_VALUES, distractors)]
+    if same_tools:
+        listed = [_schema(tool["name"], tool["description"], tool["parameters"]) for tool in chosen]
+        sides = [(replace(row, tools=listed) for row in side) for side in sides]
+    return with_held_out(sides[0], sides[1], rows, new)
 
 
 def with_held_out(usual: Iterator[Example], renewed: Iterator[Example], rows: int, new: int) -> Iterator[Item]:

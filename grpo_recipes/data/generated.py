@@ -36,6 +36,7 @@ _SUMS = (
     ("I had {} dollars and earned {} more. How much do I have?", operator.add),
     ("What is the remainder of {} % {}?", operator.mod),
 )
+_SIGNS = {operator.mul: "*", operator.sub: "-", operator.add: "+", operator.mod: "%"}
 _NEW_SUMS = (
     ("Work out {} times {}.", operator.mul),
     ("A hall has {} rows with {} seats in each. How many seats does it have?", operator.mul),
@@ -70,19 +71,42 @@ def _schema(chance: random.Random, new: bool) -> Cells:
     return {"prompt": request.format(facts), "schema": booking, "example": json.dumps(values)}
 
 
+def _invention(chance: random.Random, new: bool) -> Cells:
+    """Many replies are valid and the row has none, so there is nothing for a supervised stage to learn."""
+    words, lowest = NEW_VALUES if new else VALUES, chance.randint(*((40, 70) if new else (2, 30)))
+    choices = {name: {"enum": chance.sample(words[name], 2)} for name in chance.sample(["city", "dish", "contact"], 2)}
+    number = {chance.choice(["guests", "nights"]): {"type": "integer", "minimum": lowest, "maximum": lowest + 5}}
+    properties = choices | number
+    booking = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    request = "Invent booking number {}." if new else "Make up the details of booking {}."
+    return {"prompt": request.format(chance.randrange(100, 1_000_000)), "schema": booking}
+
+
 def _calculation(chance: random.Random, new: bool) -> Cells:
     first, second = (
         chance.randint(*ends) for ends in (((1000, 1199), (20, 119)) if new else ((1200, 9800), (120, 980)))
     )
     phrasing, operation = chance.choice(_NEW_SUMS if new else _SUMS)
-    return {"question": phrasing.format(first, second), "answer": operation(first, second)}
+    result = operation(first, second)
+    call = {"name": "calculator", "arguments": {"expression": f"{first} {_SIGNS[operation]} {second}"}}
+    episode = [
+        {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]},
+        {"role": "tool", "content": str(result)},
+        {"role": "assistant", "content": f"The answer is {result}."},
+    ]
+    return {"question": phrasing.format(first, second), "answer": result, "demonstration": episode}
 
 
-_ROWS = {"extraction": (extraction, _extraction), "schema": (schema, _schema), "calculation": (text, _calculation)}
+_ROWS = {
+    "extraction": (extraction, _extraction),
+    "schema": (schema, _schema),
+    "calculation": (text, _calculation),
+    "invention": (schema, _invention),
+}
 
 
 def generate(
-    task: Literal["extraction", "schema", "calculation"],
+    task: Literal["extraction", "schema", "calculation", "invention"],
     rows: Annotated[int, Field(ge=1, le=100_000)] = 1000,
     hold_out: Share = 0,
 ) -> Iterator[Item]:

@@ -11,6 +11,7 @@ from typing import Any
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
+from grpo_recipes.data.augment import derive_rows
 from grpo_recipes.data.families import families, first_request
 from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
@@ -49,6 +50,13 @@ class PreparedData:
         test, train = ([row.example for row in self.splits[name]] for name in ("test", "train"))
         return measure_overlap(test, train) if test and train else None
 
+    @property
+    def gold_fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for row in self.splits["train"]:
+            digest.update(json.dumps(row.example.demonstration).encode())
+        return digest.hexdigest()[:16]
+
     def summary(self) -> DataSummary:
         return {
             "fingerprint": self.fingerprint,
@@ -58,6 +66,7 @@ class PreparedData:
             "longest_prompt_tokens": self.longest_prompt_tokens,
             "tools_text": self.tools_text,
             "overlap": self.overlap,
+            "gold_fingerprint": self.gold_fingerprint,
         }
 
 
@@ -129,6 +138,9 @@ def prepare_data(
         rows, long = sum(len(source.examples) for source in sources), sum(row.reason == TOO_LONG for row in left_out)
         trained = " Rows that the model was trained on cannot be held out." * bool(seen_before)
         raise InputError(_shortage(settings, rows, long, wanted, len(splits.train), for_training) + trained)
+    # A list keeps the rows alive, since `rendered` knows them by their addresses.
+    derived = list(derive_rows(splits.train, settings.augment, settings.dataset.split_seed))
+    splits = replace(splits, train=[*splits.train, *filter(fits, derived)])
     named = {name: [RenderedExample(row, rendered[id(row)][0]) for row in rows] for name, rows in vars(splits).items()}
     dropped = [row for source in sources for row in source.dropped] + left_out
     return PreparedData(

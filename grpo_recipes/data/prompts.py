@@ -39,6 +39,7 @@ _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 def tools_text(settings: Settings, examples: Sequence[Example]) -> str:
     """One text for the whole dataset, so that it gives away nothing of a row's answer."""
     one_call = all(isinstance(row.answer, list) and len(row.answer) == 1 for row in examples if row.tools)
+    one_call = one_call and not settings.augment.decline
     rule = _EPISODE if settings.tools.use else _ONE_CALL if one_call else _ANY_CALLS
     example = _EXAMPLE + write_calls([_EXAMPLE_CALL], settings.reward.call_syntax)
     return settings.prompt.tools_text or _TOOLS + rule + example
@@ -80,6 +81,10 @@ class PromptRenderer:
             return self._apply(messages)
         except TemplateError as error:
             raise InputError(f"The chat template refuses the example {example.id}: {first_line(error)}") from error
+
+    def render_reply(self, message: Message) -> str:
+        """An assistant's message as the model would write it, without its end of turn."""
+        return self._as_text(_as_plain_text([message], self.syntax)[0]["content"])
 
     def encode_results(self, results: Sequence[str], stop_ids: Sequence[int]) -> list[int]:
         """The tokens from the end of the model's reply to the start of its next, with the tools' results between."""

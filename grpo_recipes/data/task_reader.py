@@ -14,7 +14,8 @@ from grpo_recipes.core.messages import Message
 from grpo_recipes.data import tasks
 from grpo_recipes.data.discovery import first_match, modules_in
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import CONVERSATIONS, TOOLS, has_any, system_of
+from grpo_recipes.data.parsing.columns import CONVERSATIONS, TOOLS, cell_of, has_any, system_of
+from grpo_recipes.data.parsing.messages import read_demonstration
 from grpo_recipes.data.parsing.values import BadRow, check_storable
 from grpo_recipes.data.tasks import Problem, missing_column
 
@@ -58,10 +59,11 @@ class TaskReader:
         system = "\n\n".join(filter(None, (system_of(row), instruction, problem.get("context"))))
         messages = [Message(role="system", content=system)] if system else []
         messages.append({"role": "user", "content": problem["question"]})
-        check_storable([messages, problem["answer"]])
+        demonstration = read_demonstration(cell_of(row, "demonstration") or problem.get("demonstration"))
+        check_storable([messages, problem["answer"], demonstration])
         if warning := problem.get("warning"):
             self._flagged.setdefault(warning, []).append(row_id)
-        return Example(row_id, messages, [], problem["answer"])
+        return Example(row_id, messages, [], problem["answer"], demonstration)
 
     def warnings(self) -> Iterator[Note]:
         for warning, ids in self._flagged.items():

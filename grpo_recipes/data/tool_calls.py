@@ -1,13 +1,15 @@
 """Reads a tool-calling row in whichever format it has, and leaves out the examples that cannot be trained on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.data import formats
 from grpo_recipes.data.discovery import columns_in, first_match
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import ANSWERS, REQUESTS, SHARED, has_any
-from grpo_recipes.data.parsing.values import BadRow
+from grpo_recipes.data.parsing.columns import ANSWERS, REQUESTS, SHARED, cell_of, has_any
+from grpo_recipes.data.parsing.messages import read_demonstration
+from grpo_recipes.data.parsing.values import BadRow, check_storable
 
 KNOWN_COLUMNS = frozenset([*SHARED, *columns_in(formats.__name__)])
 
@@ -23,6 +25,9 @@ def read_calls(
         )
     example = None
     for example in row_format.examples(row_id, row, no_call_turns):
+        if example.id == row_id and (given := cell_of(row, "demonstration")):
+            example = replace(example, demonstration=read_demonstration(given))
+            check_storable([example.demonstration])
         if single_call and len(example.answer) != 1:
             yield Dropped(example.id, "not exactly one call (dataset.single_call)")
         else:

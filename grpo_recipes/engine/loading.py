@@ -54,6 +54,11 @@ def stop_tokens(tokenizer: PreTrainedTokenizerBase, declared: int | list[int] | 
     return [token for token in dict.fromkeys(stops) if token is not None]
 
 
+def end_of_turn(tokenizer: PreTrainedTokenizerBase) -> int:
+    token = get_chat_template_end_of_turn_token_id(tokenizer)
+    return tokenizer.eos_token_id if token is None else token
+
+
 def load_model(
     run: Run, source: ModelSource, tokenizer: PreTrainedTokenizerBase, trainable: bool
 ) -> PreTrainedModel | PeftModel:

@@ -1,7 +1,9 @@
 """An evaluation in words, alike in the terminal, the report and the model card."""
 
+import itertools
 from typing import Literal
 
+from grpo_recipes.core.text import timespan
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part
 from grpo_recipes.store.state import DataSummary
@@ -80,10 +82,33 @@ def notes(evaluation: Evaluation) -> list[str]:
         lenient = " to ".join(f"{side['lenient_accuracy']:.1%}" for side in sides)
         share = f", so {points(gain['format_only'])} points are only format" if (gain := evaluation["gain"]) else ""
         found.append(f"With the format forgiven: {lenient}{share}.")
-    for stage in evaluation.get("stages", [])[1:]:
-        found.append(f"After the stage {stage['name']}: {accuracy(stage)}.")
     if step := evaluation.get("best_step"):
         found.append(f"The model is that of step {step}, which was the best on the validation rows.")
+    return found
+
+
+def stage_name(name: str) -> str:
+    return name.upper() if name in ("sft", "grpo") else f"the stage {name}"
+
+
+def stage_table(evaluation: Evaluation) -> list[tuple[str, str, str]]:
+    """The label, accuracy and training time of the untrained model and of each stage, if there are several."""
+    stages = evaluation.get("stages", [])
+    rows = [(f"after {stage_name(stage['name'])}", accuracy(stage), timespan(stage["seconds"])) for stage in stages[1:]]
+    return [("untrained", accuracy(stages[0]), ""), *rows] if len(rows) > 1 else []
+
+
+def stage_findings(evaluation: Evaluation) -> list[str]:
+    """What each stage added to the one before it."""
+    found = []
+    for earlier, stage in itertools.pairwise(evaluation.get("stages", [])[1:]):
+        if gain := stage.get("gain"):
+            unclear = "added nothing" + " that the test rows can confirm" * (gain["value"] > 0)
+            finding = {"better": "added a clear gain", "worse": "made the model worse"}.get(direction(gain), unclear)
+            name = stage_name(stage["name"])
+            found.append(f"After {stage_name(earlier['name'])}, {name} {finding}: {difference(gain)} points.")
+    if best := evaluation.get("best_stage"):
+        found.append(f"The model is the one after {stage_name(best)}, which was the best on the validation rows.")
     return found
 
 

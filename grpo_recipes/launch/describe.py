@@ -1,12 +1,14 @@
 """The plan before a run, in words."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.core.text import dollars, timespan, visible
+from grpo_recipes.data.augment import derived_kind
 from grpo_recipes.data.families import families
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
@@ -25,6 +27,8 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         + ("" if run.model.quantization == "none" else f", in {run.model.quantization}"),
         "Baseline": plan.baseline and (plan.baseline.adapter or plan.baseline.base),
         "Data": ", ".join(f"{rows[name]} {name}" for name in ("train", "validation", "test") if rows[name]) + " rows",
+        "Derived": _derived(plan),
+        "Gold": plan.gold and plan.gold.describe(),
         "Test": rows["test"] and _what_the_test_shows(plan),
         "Overlap": overlap(plan.data.summary()),
         "Dropped": _dropped(plan.data.dropped),
@@ -44,7 +48,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         "Disk": plan.estimate.disk and _against(plan.estimate.disk, hardware.disk_gb),
         **({} if start.finished else _time_and_cost(plan, start)),
         "Sharing": f"{'on' if plan.sharing.enabled else 'off'}: {plan.sharing.reason}",
-        "Folder": f"{run.folder.path}{_start(start)}",
+        "Folder": f"{run.folder.path}{_start(plan, start)}",
     }
     shown = labelled(lines)
     shown += [f"Warning: {warning}" for warning in plan.warnings]
@@ -60,6 +64,7 @@ def labelled(lines: Mapping[str, object]) -> list[str]:
 
 def describe_duration(duration: Duration) -> str:
     parts = [
+        duration.sft_steps and f"{duration.sft_steps} SFT steps of {timespan(duration.sft_step)}",
         duration.steps and f"{duration.steps} steps of {timespan(duration.step)}",
         duration.evaluations and f"{timespan(duration.evaluations)} to evaluate",
         f"{timespan(duration.start)} to start",
@@ -89,6 +94,12 @@ def _what_the_test_shows(plan: Plan) -> str:
     return f"{len(set(units))} independent requests, which can show {shown}"
 
 
+def _derived(plan: Plan) -> str | None:
+    counts = Counter(filter(None, (derived_kind(row.example) for row in plan.data.splits["train"])))
+    kinds = ", ".join(f"{count} by augment.{kind}" for kind, count in counts.items())
+    return f"{counts.total()} of the training rows: {kinds}" if counts else None
+
+
 def _percentiles(lengths: list[int]) -> str:
     p50, p90, p99 = (lengths[math.ceil(share * len(lengths)) - 1] for share in (0.5, 0.9, 0.99))
     return f"p50 {p50}, p90 {p90}, p99 {p99}, max {lengths[-1]} tokens"
@@ -99,8 +110,9 @@ def _against(needed: float, available_gb: float | None) -> str:
 
 
 def _time_and_cost(plan: Plan, start: Start) -> dict[str, str | None]:
-    run, duration = plan.run, replace(plan.duration, steps=plan.steps - start.step)
-    others = [f"the stage {name}" for name in run.method.stages if name != "grpo" and plan.batch]
+    run, sft_steps = plan.run, max(plan.duration.sft_steps - start.sft_step, 0)
+    duration = replace(plan.duration, steps=plan.steps - start.step, sft_steps=sft_steps)
+    others = [f"the stage {name}" for name in run.method.stages if name not in ("sft", "grpo") and plan.batch]
     left_out = ", ".join([*others, *["tools"] * bool(run.tools.use), "rewards and saving"])
     assumptions = f"assuming {duration.assumption},\ncompletions of full length, and no time for {left_out}"
     return {
@@ -128,14 +140,24 @@ def _training(plan: Plan) -> dict[str, str]:
     weights = "all weights"
     if lora:
         weights = "the earlier adapter, continued" if plan.model.adapter else f"LoRA r {lora.r}, alpha {lora.alpha}"
+    lines = {"Strategy": f"{weights}{', ZeRO-3' if run.strategy.deepspeed else ''}"}
+    if (sft := plan.work.sft) and plan.gold:
+        lines["SFT"] = (
+            f"{sft.steps} steps of {sft.rows} rows, {sft.steps / (plan.gold.usable // sft.rows):.2g} epochs; "
+            f"learning rate {run.sft.get('learning_rate', 2e-5):g}"
+        )
+    if not plan.steps:
+        return lines
     prompts = run.batch.prompts_per_step
     seen = math.ceil(plan.steps / run.trainer.get("num_iterations", 1)) * prompts
     epochs = plan.steps / run.trainer.get("num_iterations", 1) / (len(plan.data.splits["train"]) // prompts)
-    return {
-        "Strategy": f"{weights}{', ZeRO-3' if run.strategy.deepspeed else ''}; "
-        f"learning rate {run.trainer.get('learning_rate', 1e-6):g}, beta {run.trainer.get('beta', 0):g}",
-        "Steps": f"{plan.steps} of {prompts} prompts × {run.group_size} completions "
-        f"of up to {run.max_completion_tokens} tokens: {seen} prompts, {epochs:.2g} epochs",
+    rates = f"; learning rate {run.trainer.get('learning_rate', 1e-6):g}, beta {run.trainer.get('beta', 0):g}"
+    steps = f"{plan.steps} of {prompts} prompts × {run.group_size} completions "
+    steps += f"of up to {run.max_completion_tokens} tokens: {seen} prompts, {epochs:.2g} epochs"
+    if rounds := run.batch.refill_rounds:
+        steps += f"\nup to {1 + rounds} times as many prompts are sampled, in place of groups without signal"
+    lines |= {"GRPO": steps + rates} if sft else {"Strategy": lines["Strategy"] + rates, "Steps": steps}
+    return lines | {
         "Batch": f"{plan.batch.world_size} × {plan.batch.per_device} per device × "
         f"{plan.batch.accumulation} accumulation steps",
     }
@@ -147,7 +169,8 @@ def _dropped(collection: Collection) -> str:
     return "\n".join([*counts, *details, *collection.notes])
 
 
-def _start(start: Start) -> str:
+def _start(plan: Plan, start: Start) -> str:
     if start.finished:
-        return " (finished already; raise trainer.max_steps to extend it)"
-    return f" ({'extends' if start.extends else 'resumes'} from step {start.step})" if start.step else ""
+        return f" (finished already; raise {'trainer' if plan.steps else 'sft'}.max_steps to extend it)"
+    step = f"step {start.step}" if start.step else start.sft_step and f"SFT step {start.sft_step}"
+    return f" ({'extends' if start.extends else 'resumes'} from {step})" if step else ""

@@ -115,6 +115,8 @@ def _without_collections() -> Iterator[None]:
 def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     folder = plan.run.folder
     state = _initial_state(plan, start)
+    if steps := plan.steps_of(folder.sft):
+        state["sft"] = {"max_steps": steps, "checkpoint": start.sft_step, "resumed_from_step": start.sft_step}
     folder.reserve_space()
     if start.fresh:
         folder.baseline.unlink(missing_ok=True)
@@ -139,7 +141,9 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     with folder.log.open("a", encoding="utf-8") as log:
         log.write(plan.library_output)
     if plan.task == "train":
-        folder.rewind_metrics(start.step)
+        folder.grpo.rewind(start.step)
+    if "sft" in state and "sft" not in state.get("finished_stages", []):
+        folder.sft.rewind(start.sft_step)
 
 
 def _initial_state(plan: Plan, start: Start) -> RunState:

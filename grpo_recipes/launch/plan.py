@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.batch import BatchLayout, derive_batch
-from grpo_recipes.config.grpo_fields import checked_trainer_fields
+from grpo_recipes.config.trl_fields import checked_sft_fields, checked_trainer_fields
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.finding import Finding
@@ -20,6 +20,7 @@ from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings
 from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
 from grpo_recipes.launch.checks.estimate import Estimate, estimate
+from grpo_recipes.launch.checks.gold import GoldCount, check_derived_rows, check_gold, count_gold, sft_work
 from grpo_recipes.launch.checks.resources import check_resources
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.launch.code_digests import check_code
@@ -29,6 +30,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import Task
+from grpo_recipes.store.steps import StepLog
 
 T = TypeVar("T")
 
@@ -50,7 +52,11 @@ class Plan:
     estimate: Estimate
     duration: Duration
     warnings: list[str]
+    gold: GoldCount | None = None
     library_output: str = ""
+
+    def steps_of(self, log: StepLog) -> int:
+        return self.steps if log.stage == "grpo" else self.work.sft.steps if self.work.sft else 0
 
 
 class Findings:
@@ -121,15 +127,26 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     check(settings.check_context, run, config, data.longest_prompt_tokens)
     sharing = attempt(decide_from_shapes, run, config, *lengths)
     steps = _steps(run, data) if trains else 0
+    training_rows = data.splits["train"] if trains else None
+    check(check_derived_rows, run, training_rows)
+    check(check_gold, run, gold := attempt(count_gold, run, training_rows, tokenizer), hardware)
     held_out = test_rows, len(data.splits["validation"])
     work = attempt(Workload, shape, hardware, data.prompt_tokens, *held_out, bool(sharing and sharing.enabled), steps)
+    work = work and replace(work, sft=attempt(sft_work, run, gold, hardware))
     needs = attempt(estimate, run, work if batch or not trains else None)
     check(check_resources, run, work, needs)
     found.refuse()
     duration = estimate_duration(run, work, backend_of(run).runs_here, has_baseline=trains or bool(baseline))
     check(check_time_limit, duration, hardware)
     sizes = shape, data, gold_tokens, batch, steps
-    return Plan(run, task, hardware, model, baseline, *sizes, sharing, work, needs, duration, found.warnings)
+    return Plan(run, task, hardware, model, baseline, *sizes, sharing, work, needs, duration, found.warnings, gold)
+
+
+def prepare_rows(run: Run, collection: Collection) -> PreparedData:
+    """The splits that a new run would have, without the checks."""
+    model = _find_model(run)
+    tokenizer = model.load_tokenizer(run.trusts_remote_code)
+    return prepare_data(run, collection, tokenizer, trained_on(model), True, run.load_test_examples())
 
 
 def _prepare(
@@ -143,9 +160,11 @@ def _prepare(
     tests = found.attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools))
     needs_rows = trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best
     collection = found.attempt(once(run.load_examples, run.dataset, run.tools)) if needs_rows else Collection([], [])
-    for source in filter(None, (collection, tests)):
-        found.warnings += source.warnings
-        found.check(answers.check_rewards, run, source.examples or None)
+    for dataset, source in ((run.dataset, collection), (run.eval.dataset, tests)):
+        found.warnings += source.warnings if source else []
+        examples = (source and source.examples) or None
+        found.check(answers.check_rewards, run, examples)
+        found.check(once(answers.check_tests, "tests", dataset, run.reward, run.tools), run, examples)
     prepare = once(
         lambda rows, words: prepare_data(run, rows, words, seen, trains, tests, text),
         *(run.model, run.batch.prompts_per_step, rows_settings(run), text),
@@ -156,6 +175,8 @@ def _prepare(
 def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware, BatchLayout | None]:
     if trainer := found.attempt(checked_trainer_fields, run.trainer, engine_of(run).trainer_defaults()):
         run = Run.from_settings(run.to_settings() | {"trainer": trainer})
+    if sft := found.attempt(checked_sft_fields, run.sft):
+        run = Run.from_settings(run.to_settings() | {"sft": sft})
     hardware = found.attempt(_hardware, run)
     found.check(features.check_tools, run)
     found.check(features.check_low_bits, run, task == "train")
@@ -198,6 +219,8 @@ def _model_config(model: ModelSource, run: Run) -> Any:
 
 
 def _steps(run: Run, data: PreparedData) -> int:
+    if "sft" in run.method.stages and "grpo" not in run.method.stages:
+        return 0
     if (steps := run.trainer.get("max_steps", -1)) > 0:
         return steps
     per_epoch = len(data.splits["train"]) // run.batch.prompts_per_step * run.trainer.get("num_iterations", 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from grpo_recipes.config.schema import Method
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.launch.code_digests import check_code
@@ -10,6 +11,8 @@ from grpo_recipes.launch.plan import Plan
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import RunState
+from grpo_recipes.store.steps import StepLog
 
 # None of these changes what is learned. The model and the data are compared by fingerprint instead of by name.
 _MAY_CHANGE = (
@@ -29,6 +32,7 @@ _MAY_CHANGE = (
     *("dataset.", "prompt.", "eval.size", "eval.validation_size", "eval.every_steps", "model.id", "model.revision"),
     *("trainer.max_steps", "trainer.num_train_epochs", "trainer.save_", "trainer.log_", "trainer.report_to"),
     *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
+    *("sft.max_steps", "sft.num_train_epochs", "sft.save_", "sft.activation_checkpointing"),
 )
 # These say where a remote run's checkpoints are.
 _PLACE = tuple(
@@ -38,9 +42,10 @@ _PLACE = tuple(
 
 @dataclass(frozen=True)
 class Start:
-    """`finished` leaves nothing to do. `extends` trains a finished run further."""
+    """`finished` leaves nothing to do. `extends` trains a finished run further. `step` is GRPO's."""
 
     step: int = 0
+    sft_step: int = 0
     finished: bool = False
     extends: bool = False
     fresh: bool = False
@@ -55,35 +60,46 @@ def find_start(plan: Plan, job_is_active: bool = False) -> Start:
     state = folder.read_state()
     if state["task"] != plan.task:
         raise InputError(f"output_dir={folder.path} holds a run of `{state['task']}`. Choose another folder.")
-    # A remote run's checkpoints are out of sight. Its workers verify the one that they last reported.
-    step = (
-        state["checkpoint"] if state["remote_folder"] else max(checkpoints.whole_steps(folder.checkpoints), default=0)
-    )
-    finished = state["status"] == "finished"
     if not (job_is_active or folder.has_progress()):
         # It never trained, so there is nothing to lose.
         return Start(fresh=not folder.config.exists() or any(_changes(plan, folder)) or any(check_code(plan.run)))
     if changes := list(_changes(plan, folder)):
         refuse([f"output_dir={folder.path} holds a different run. Undo these changes, or use a new folder:", *changes])
-    if job_is_active and plan.steps != state["max_steps"]:
-        raise InputError(f"trainer.max_steps: the job of {folder.path} is still active. Wait for it, or `stop` it.")
-    if finished and plan.steps == state["max_steps"]:
-        return Start(step, finished=True)
-    if plan.steps != state["max_steps"] and list(plan.run.method.stages)[-1] != "grpo":
-        raise InputError(f"trainer.max_steps: {folder.path} does not end with GRPO. Undo it, or use a new folder.")
-    reached = state["max_steps"] if finished else step
-    if plan.steps < reached:
-        raise InputError(
-            f"trainer.max_steps: {folder.path} is at step {reached} already. Raise it, or use a new folder."
-        )
-    if finished and step < reached:
-        raise InputError(
-            f"{folder.path} has no checkpoint of its last step to extend. "
-            f"Start a new run from its result with model.id={folder.path}."
-        )
-    if step and (before := state["processes"]) != plan.hardware.world_size:
+    step, sft_step = (_saved_step(state, log) for log in (folder.grpo, folder.sft))
+    finished = state["status"] == "finished"
+    resized = [log for log in folder.step_logs if plan.steps_of(log) != log.counts(state)["max_steps"]]
+    if finished and not (resized or job_is_active):
+        return Start(step, sft_step, finished=True)
+    for log in resized:
+        _check_new_length(plan, state, log, job_is_active)
+    in_sft = sft_step and "sft" not in state.get("finished_stages", [])
+    if (step or in_sft) and (before := state["processes"]) != plan.hardware.world_size:
         raise InputError(f"backend.processes: {folder.path} was saved by {before} processes, and resumes on {before}.")
-    return Start(step, extends=finished)
+    return Start(step, sft_step, extends=finished)
+
+
+def _saved_step(state: RunState, log: StepLog) -> int:
+    """A remote run's checkpoints are out of sight. Its workers verify the one that they last reported."""
+    if state["remote_folder"]:
+        return log.counts(state)["checkpoint"]
+    return max(checkpoints.whole_steps(log.checkpoints), default=0)
+
+
+def _check_new_length(plan: Plan, state: RunState, log: StepLog, job_is_active: bool) -> None:
+    path, finished, step = plan.run.folder.path, state["status"] == "finished", _saved_step(state, log)
+    setting = "trainer.max_steps" if log.stage == "grpo" else f"{log.stage}.max_steps"
+    if job_is_active:
+        raise InputError(f"{setting}: the job of {path} is still active. Wait for it, or `stop` it.")
+    if list(plan.run.method.stages)[-1] != log.stage:
+        raise InputError(f"{setting}: {path} does not end with {log.stage.upper()}. Undo it, or use a new folder.")
+    reached = log.counts(state)["max_steps"] if finished else step
+    if plan.steps_of(log) < reached:
+        raise InputError(f"{setting}: {path} is at step {reached} already. Raise it, or use a new folder.")
+    if step < reached:
+        raise InputError(
+            f"{path} has no checkpoint of its last step to extend. "
+            f"Start a new run from its result with model.id={path}."
+        )
 
 
 def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
@@ -104,3 +120,8 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
         yield from causes or [
             f"dataset: the rows have changed since the run began. `resume {folder.path}` goes on with the stored ones."
         ]
+    elif plan.run.method != Method() and state["data"].get("gold_fingerprint") not in (
+        None,
+        plan.data.gold_fingerprint,
+    ):
+        yield f"dataset: its demonstrations have changed. `resume {folder.path}` goes on with the stored ones."

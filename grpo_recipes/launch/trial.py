@@ -31,7 +31,8 @@ def run_trial(plan: Plan) -> bool:
     minutes, hourly = run.check.trial_minutes, plan.hardware.dollars_per_hour
     limit = f"at most {minutes:g} min" + (f" and {dollars(hourly * minutes / 60)}" if hourly else "")
     heading = f"\nStarting a trial of {limit} in {folder.path}"
-    result = execute(replace(plan, run=run, steps=run.trainer["max_steps"]), heading=heading)
+    trial = replace(plan, run=run, steps=run.trainer["max_steps"], work=replace(plan.work, sft=None))
+    result = execute(trial, heading=heading)
     for weights in (folder.checkpoints, folder.model):
         shutil.rmtree(weights, ignore_errors=True)
     passed = result.status == "finished"
@@ -78,12 +79,13 @@ def _describe_findings(plan: Plan, run: Run) -> str:
     lengths, test_rows = found["prompt_tokens"], len(found["test_tokens"])
 
     # The trial's rows are the longest, so the run's estimate is corrected by the error of the trial's.
-    work = replace(plan.work, test_rows=test_rows, validation_rows=0, shares=bool(state["share_prompts"]))
+    work = replace(plan.work, test_rows=test_rows, validation_rows=0, shares=bool(state["share_prompts"]), sft=None)
     expected_step = estimate_duration(run, replace(work, prompts=lengths), True, False).step
     expected = estimate_duration(run, replace(work, prompts=found["test_tokens"] or lengths), True, False).evaluations
     whole = estimate_duration(plan.run, replace(plan.work, shares=work.shares), backend_of(run).runs_here, True)
     evaluations = whole.evaluations and whole.evaluations * evaluation / expected
-    whole = replace(whole, step=whole.step * step / expected_step, evaluations=evaluations)
+    factor = step / expected_step
+    whole = replace(whole, step=whole.step * factor, sft_step=whole.sft_step * factor, evaluations=evaluations)
 
     # On a GPU, the peak is that of PyTorch's tensors.
     peak = state["peak_memory_bytes"] + plan.estimate.always["runtime"] * bool(hardware.gpu)

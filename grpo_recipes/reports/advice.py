@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+from grpo_recipes.config.schema import Method
 from grpo_recipes.evaluation.wording import direction
 from grpo_recipes.reports.record import Record
 
 _SIGNAL_IS_RARE, _NEARLY_ALWAYS, _HARDLY_EVER, _CLEAR_CHANGE = 0.25, 0.9, 0.05, 0.1
-_FEW_PROMPTS = 500
+_FEW_PROMPTS, _LOW_LOSS = 500, 0.05
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,29 @@ class Advice:
 def advise(record: Record) -> Advice | None:
     state, gain = record.state, record.evaluation and record.evaluation["gain"]
     guarded = state["status"] == "stopped" and not (state["reason"] or "").startswith("interrupted")
-    if state["task"] != "train" or not (guarded or (state["status"] == "finished" and record.metrics)):
+    if state["task"] != "train" or not (guarded or state["status"] == "finished"):
+        return None
+    if record.sft_metrics and not record.metrics:
+        return _supervised(record) if guarded or (gain and direction(gain) != "better") else None
+    if not (guarded or record.metrics):
         return None
     first, last = _trend(record, "full_match_rate")
     if not guarded and (direction(gain) == "better" if gain else last - first > _CLEAR_CHANGE):
         return None
     return _broken_steps(record) or _no_signal(record) or _little_effect(record)
+
+
+def _supervised(record: Record) -> Advice:
+    rate, steps = record.run.sft.get("learning_rate", 2e-5), record.sft_metrics
+    if (record.state["reason"] or "").startswith("non-finite"):
+        return Advice("The numbers overflowed in the supervised stage.", [f"sft.learning_rate={rate / 10:.1e}"])
+    third = max(len(steps) // 3, 1)
+    first, last = (fmean(step["loss"] or 0 for step in part) for part in (steps[:third], steps[-third:]))
+    cause = f"The loss on the gold answers went from {first:.2g} to {last:.2g}"
+    if last < _LOW_LOSS:
+        hint = "so the model has learned them. It needs more varied rows, or GRPO to correct its own mistakes."
+        return Advice(f"{cause}, {hint}", ["method=sft_grpo"])
+    return Advice(f"{cause}, so they are not learned yet.", [f"sft.max_steps={3 * len(steps)}"])
 
 
 def _broken_steps(record: Record) -> Advice | None:
@@ -48,18 +66,21 @@ def _no_signal(record: Record) -> Advice | None:
         return None
     if at_first >= _NEARLY_ALWAYS and correct >= _NEARLY_ALWAYS:
         return Advice(f"The model got {at_first:.0%} right from the start. It needs harder rows to learn from.", [])
-    if signal >= _SIGNAL_IS_RARE or correct >= _NEARLY_ALWAYS:
+    if signal + _trend(record, "guided_rate")[1] >= _SIGNAL_IS_RARE or correct >= _NEARLY_ALWAYS:
         return None
     cause = f"Only {signal:.0%} of the groups had rewards that differ, and the others teach nothing."
     larger_groups = f"trainer.num_generations={2 * run.group_size}"
+    # Where the rows have no gold answers, `check` says so.
+    supervised = ["method=sft_grpo"] if run.method == Method() else []
     if correct > _HARDLY_EVER:
         hotter = f"trainer.temperature={run.trainer.get('temperature', 1.0) + 0.2:.2g}"
-        return Advice(f"{cause} The completions of a prompt are too much alike.", [hotter, larger_groups])
+        alike = "The completions of a prompt are too much alike, and the rows that it always fails need gold answers."
+        return Advice(f"{cause} {alike}", [*supervised, hotter, larger_groups])
     graded = ["reward=tool_call_graded"] if run.origin.choices.get("reward") == "tool_call" else []
     return Advice(
-        f"{cause} The model is almost never right, so it needs partial credit, easier rows or more tries, or you need "
-        "a larger model. With eval.samples, pass@k shows whether it ever finds the answer.",
-        [*graded, larger_groups, "eval.samples=8"],
+        f"{cause} The model is almost never right, so it needs a start from gold answers, partial credit, easier rows "
+        "or more tries, or you need a larger model. With eval.samples, pass@k shows whether it ever finds the answer.",
+        [*supervised, *graded, larger_groups, "eval.samples=8"],
     )
 
 
@@ -91,6 +112,10 @@ def _little_effect(record: Record) -> Advice | None:
         return Advice(f"{cause} It may need longer to learn the rest.", [f"trainer.max_steps={3 * steps}", weight])
     cause = f"The groups had signal, but correct completions went only {change} in {prompts} prompts."
     longer = [f"trainer.max_steps={3 * steps}"] if prompts < _FEW_PROMPTS else []
+    if last < _HARDLY_EVER and run.method == Method():
+        return Advice(
+            f"{cause} A model that is almost never right learns faster from gold answers.", ["method=sft_grpo"]
+        )
     return Advice(f"{cause} The run is too short, or its steps are too small.", [*longer, *_rate(record, 3)])
 
 

@@ -1,5 +1,6 @@
 """Which curves there are, as plain numbers. plot.py draws them."""
 
+import itertools
 import re
 import statistics
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ Points = list[tuple[float, float]]
 _CURVES = {
     "full_match_rate": ("Full-match rate", True),
     "signal_rate": ("Groups with signal", True),
+    "guided_rate": ("Groups taught by gold answers", True),
+    "gold_loss": ("Loss on gold answers", False),
+    "sampled_groups": ("Groups sampled", False),
     "kl": ("KL divergence", False),
     "entropy": ("Entropy", False),
     "grad_norm": ("Gradient norm", False),
@@ -24,6 +28,11 @@ _CURVES = {
     "completions/clipped_ratio": ("Completions cut off", True),
     "clip_ratio/region_mean": ("Clipped updates", True),
     "episodes/turns": ("Turns per episode", False),
+}
+_SFT_CURVES = {
+    "eval/accuracy": ("SFT: held-out accuracy", True),
+    "loss": ("SFT: loss", False),
+    "mean_token_accuracy": ("SFT: tokens right", True),
 }
 _TOOL_METRIC = re.compile(r"tools/.+/(calls|failures)")
 
@@ -44,6 +53,7 @@ class Chart:
     title: str
     lines: list[Line]
     is_share: bool = False
+    axis: str = "step"
 
     def last_value(self, line: Line) -> str:
         return format(line.points[-1][1], ".0%" if self.is_share else ".3g")
@@ -66,7 +76,11 @@ def curves(records: Sequence[Record]) -> dict[str, tuple[str, bool]]:
 
 
 def run_charts(record: Record) -> list[Chart]:
-    charts = [held_out] if (held_out := _held_out_chart(record)) else []
+    charts = []
+    for name, (title, is_share) in _SFT_CURVES.items():
+        if points := _sft_series(record, name):
+            charts.append(Chart(title, [Line(title, _smoothed(name, points), COLOURS[1], raw=points)], is_share))
+    charts += [held_out] if (held_out := _held_out_chart(record)) else []
     for name, (title, is_share) in curves([record]).items():
         if points := record.series(name):
             charts.append(Chart(title, [Line(title, rolling_mean(points), raw=points)], is_share))
@@ -77,12 +91,16 @@ def pooled_charts(groups: dict[str, list[Record]]) -> list[Chart]:
     """One line for each group: the mean of its seeds, in a band from the lowest to the highest."""
     every = [record for records in groups.values() for record in records]
     charts = []
-    for name, (title, is_share) in ({"eval/accuracy": ("Held-out accuracy", True)} | curves(every)).items():
+    of_grpo = {"eval/accuracy": ("Held-out accuracy", True)} | curves(every)
+    kinds = [(_sft_series, *pair) for pair in _SFT_CURVES.items()] + [
+        (Record.series, *pair) for pair in of_grpo.items()
+    ]
+    for series, name, (title, is_share) in kinds:
         lines = []
         for number, (label, records) in enumerate(groups.items()):
             by_step: dict[float, list[float]] = {}
-            for points in (record.series(name) for record in records):
-                for step, value in points if name == "eval/accuracy" else rolling_mean(points):
+            for points in (series(record, name) for record in records):
+                for step, value in _smoothed(name, points):
                     by_step.setdefault(step, []).append(value)
             if steps := sorted(by_step.items()):
                 band = [(step, min(values), max(values)) for step, values in steps if len(values) > 1]
@@ -90,6 +108,14 @@ def pooled_charts(groups: dict[str, list[Record]]) -> list[Chart]:
                 lines.append(Line(label, means, COLOURS[number % len(COLOURS)], band=band))
         charts += [Chart(title, lines, is_share)] if lines else []
     return charts
+
+
+def _sft_series(record: Record, name: str) -> Points:
+    return [(line["step"], line[name]) for line in record.sft_metrics if line.get(name) is not None]
+
+
+def _smoothed(name: str, points: Points) -> Points:
+    return points if name == "eval/accuracy" else rolling_mean(points)
 
 
 def _held_out_chart(record: Record) -> Chart | None:
@@ -103,7 +129,11 @@ def _held_out_chart(record: Record) -> Chart | None:
     rows = record.state["data"]["rows"]
     split = "validation" if rows["validation"] else "test"
     baseline, units = record.baseline[rows["test"] if rows["validation"] else 0 :], record.units(split)
-    if baseline and len(baseline) == len(units):
+    stages = record.evaluation.get("stages", []) if record.evaluation else []
+    if start := next((one for one, following in itertools.pairwise(stages[1:]) if following["name"] == "grpo"), None):
+        at_first = start.get("validation", start)
+        figures = {0: [at_first["accuracy"], at_first["low"], at_first["high"]]} | figures
+    elif baseline and len(baseline) == len(units) and next(iter(record.run.method.stages)) == "grpo":
         untrained = accuracy_of(baseline, units)
         figures = {0: [untrained["accuracy"], untrained["low"], untrained["high"]]} | figures
     title = f"Accuracy on the {split} rows"

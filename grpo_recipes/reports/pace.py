@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from grpo_recipes.core.text import dollars, timespan
 from grpo_recipes.store.results import Metrics
 from grpo_recipes.store.state import RunState
+from grpo_recipes.store.steps import StepLog
 
 # Enough to hold a checkpoint or an evaluation, which come only now and then.
 _RECENT_STEPS = 50
@@ -18,15 +19,22 @@ def seconds_per_step(steps: Sequence[Metrics]) -> float:
     return statistics.fmean(step.get("wall_time") or step["step_time"] for step in recent)
 
 
+def step_name(log: StepLog) -> str:
+    return f"{log.stage.upper()} step" if log.prefix else "step"
+
+
 def describe_scores(steps: Sequence[Metrics], separator: str) -> str:
     """With num_iterations above 1, a step that reuses completions logs no scores, and has those before it."""
+    if (accuracy := steps[-1].get("mean_token_accuracy")) is not None:
+        return f"loss {steps[-1]['loss'] or 0:.3f}{separator}tokens right {accuracy:.0%}"
     scored = next((step for step in reversed(steps) if "reward" in step), {})
     reward = "none" if scored.get("reward") is None else f"{scored['reward']:.2f}"
     return f"reward {reward}{separator}full match {scored.get('full_match_rate', 0):.0%}"
 
 
-def describe_remainder(state: RunState, steps: Sequence[Metrics]) -> str:
+def describe_remainder(state: RunState, log: StepLog, steps: Sequence[Metrics]) -> str:
     """The last evaluation is taken to be as long as the first."""
-    seconds = (state["max_steps"] - steps[-1]["step"]) * seconds_per_step(steps) + steps[0].get("baseline_time", 0)
-    price = state.get("dollars_per_hour")
-    return f"{timespan(seconds)}{f' and {dollars(price * seconds / 3600)}' if price else ''} left"
+    seconds = (log.counts(state)["max_steps"] - steps[-1]["step"]) * seconds_per_step(steps)
+    seconds += steps[0].get("baseline_time", 0)
+    price, scope = state.get("dollars_per_hour"), " in this stage" if log.prefix and state["max_steps"] else ""
+    return f"{timespan(seconds)}{f' and {dollars(price * seconds / 3600)}' if price else ''} left{scope}"

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_COLUMNS = 3
 # style.css replaces the colours of the text and the grid, to suit a light or a dark page.
 _STYLE = {
     "font.family": "DejaVu Sans",
@@ -43,21 +42,25 @@ def as_svg(chart: Chart) -> Markup:
     for curve, ending in zip(svg.findall(".//g[@class='curve']"), endings, strict=True):
         ElementTree.SubElement(curve, "title").text = ending
     svg[:] = svg.findall("g")  # The rest is metadata, and a style sheet that would apply to the whole page.
-    label = f"{redact(chart.title)}, by step. {'. '.join(endings)}"
+    label = f"{redact(chart.title)}, by {chart.axis}. {'. '.join(endings)}"
     svg.attrib = {"viewBox": svg.attrib["viewBox"], "role": "img", "aria-label": label}
     return Markup(ElementTree.tostring(svg, "unicode"))
 
 
-def as_png(charts: Sequence[Chart]) -> bytes:
-    rows = max(1, math.ceil(len(charts) / _COLUMNS))
-    with _figure(4 * _COLUMNS, 2.6 * rows) as figure:
-        figure.subplots_adjust(0.06, 0.2 / rows, 0.98, 1 - 0.15 / rows, wspace=0.25, hspace=0.5)
+def as_png(charts: Sequence[Chart], columns: int = 3) -> bytes:
+    rows = max(1, math.ceil(len(charts) / columns))
+    with _figure(max(4 * columns, 8), (2.6 if columns > 1 else 4) * rows) as figure:
+        figure.subplots_adjust(0.06 if columns > 1 else 0.1, 0.2 / rows, 0.98, 1 - 0.15 / rows, 0.25, 0.5)
         if not charts:
             figure.text(0.5, 0.5, "No step has been trained.", ha="center")
         for number, chart in enumerate(charts, start=1):
-            axes = figure.add_subplot(rows, _COLUMNS, number, xlabel="step" if number > len(charts) - _COLUMNS else "")
+            label = chart.axis if number > len(charts) - columns else ""
+            axes = figure.add_subplot(rows, columns, number, xlabel=label)
             axes.set_title(redact(chart.title), loc="left", fontsize=11, y=1.02)
             _draw(axes, chart)
+            if len(chart.lines) > 1:
+                curves = [line for line in axes.lines if line.get_gid() == "curve"]
+                axes.legend(curves, [redact(line.name) for line in chart.lines], frameon=False)
         return _save(figure, "png")
 
 

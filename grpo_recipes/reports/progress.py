@@ -6,9 +6,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from grpo_recipes.reports.pace import describe_remainder, describe_scores
+from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_name
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Metrics
+from grpo_recipes.store.steps import StepLog
 
 
 class Progress:
@@ -26,11 +27,11 @@ class Progress:
             auto_refresh=False,
             transient=True,
         )
-        state = folder.read_state()
-        self._steps = state["max_steps"]
-        self._task = self._bar.add_task("", total=self._steps or None, figures="")
-        self._shown_step, self._read_size = max([0, *(line["step"] for line in folder.read_metrics())]), 0
-        self._bar.update(self._task, completed=self._shown_step)
+        state, log = folder.read_state(), folder.latest_log()
+        self._shown = {each: max([0, *(line["step"] for line in each.read())]) for each in folder.step_logs}
+        self._read_sizes = dict.fromkeys(folder.step_logs, 0)
+        total = log.counts(state)["max_steps"] or None
+        self._task = self._bar.add_task("", total=total, completed=self._shown[log], figures="")
         self._said: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -43,8 +44,10 @@ class Progress:
 
     def refresh(self, stopping: bool) -> None:
         state = self._folder.read_state()
-        for history in self._new_steps():
-            self._show_step(history[-1], f"{describe_scores(history, '  ')}  {describe_remainder(state, history)}")
+        for log in self._folder.step_logs:
+            for history in self._new_steps(log):
+                figures = f"{describe_scores(history, '  ')}  {describe_remainder(state, log, history)}"
+                self._show_step(step_name(log), history[-1], log.counts(state)["max_steps"], figures)
         for warning in state["warnings"]:
             self._say_once(f"Warning: {warning}")
         if stopping:
@@ -53,21 +56,21 @@ class Progress:
             self._say_once(f"{state['phase'][0].upper()}{state['phase'][1:]}.")
         self._bar.update(self._task, description=state["phase"] or "", refresh=True)
 
-    def _show_step(self, metrics: Metrics, figures: str) -> None:
+    def _show_step(self, name: str, metrics: Metrics, steps: int, figures: str) -> None:
         if metrics.get("eval/accuracy") is not None:
-            self._say_once(f"Held-out accuracy at step {metrics['step']}: {metrics['eval/accuracy']:.1%}")
-        self._bar.update(self._task, completed=metrics["step"], figures=figures)
+            self._say_once(f"Held-out accuracy at {name} {metrics['step']}: {metrics['eval/accuracy']:.1%}")
+        self._bar.update(self._task, total=steps, completed=metrics["step"], figures=figures)
         if not self._live:
-            self._console.print(f"step {metrics['step']}/{self._steps}  {figures}")
+            self._console.print(f"{name} {metrics['step']}/{steps}  {figures}")
 
-    def _new_steps(self) -> list[list[Metrics]]:
+    def _new_steps(self, log: StepLog) -> list[list[Metrics]]:
         """Each with all the steps before it, also those of an earlier launch."""
-        size = self._folder.metrics.stat().st_size if self._folder.metrics.exists() else 0
-        if size == self._read_size:
+        size = log.metrics.stat().st_size if log.metrics.exists() else 0
+        if size == self._read_sizes[log]:
             return []
         # A restarted job goes back to its checkpoint, so the file can also shrink.
-        lines, shown = self._folder.read_metrics(), self._shown_step
-        self._read_size, self._shown_step = size, lines[-1]["step"] if lines else 0
+        lines, shown = log.read(), self._shown[log]
+        self._read_sizes[log], self._shown[log] = size, lines[-1]["step"] if lines else 0
         return [lines[: index + 1] for index, line in enumerate(lines) if line["step"] > shown]
 
     def _say_once(self, text: str) -> None:

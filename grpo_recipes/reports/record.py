@@ -30,6 +30,7 @@ class Record:
         self.folder, self.state, self.run = folder, folder.read_state(), Run.from_folder(folder)
         try:
             self.metrics, self.evaluation = folder.read_metrics(skip_damaged=False), folder.read_evaluation()
+            self.sft_metrics = folder.sft.read(skip_damaged=False)
             self.samples, self.baseline = folder.read_samples(), folder.read_baseline()
             if self.evaluation:
                 parts = filter(None, [self.evaluation, self.evaluation.get("validation")])
@@ -72,6 +73,13 @@ class Record:
 
     def series(self, name: str) -> list[tuple[float, float]]:
         return [(line["step"], line[name]) for line in self.metrics if line.get(name) is not None]
+
+    def steps_taken(self) -> str:
+        """For example "20 of 20 SFT steps and 3 of 8 GRPO steps"."""
+        planned = {"SFT ": self.folder.sft.counts(self.state)["max_steps"], "GRPO ": self.state["max_steps"]}
+        taken = {"SFT ": len(self.sft_metrics), "GRPO ": len(self.metrics)}
+        names = [name for name in planned if planned[name]]
+        return " and ".join(f"{taken[name]} of {planned[name]} {name * bool(planned['SFT '])}steps" for name in names)
 
     def command(self) -> str:
         origin, rows = self.run.origin, self.state["data"]["rows"]

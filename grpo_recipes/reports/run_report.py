@@ -76,7 +76,7 @@ def _headline(record: Record) -> str:
     if status == "finished":
         return "Nothing was held out (eval.size=0), so the data cannot tell whether the model improved."
     stage = {"failed": "failed", "stopped": "was stopped"}.get(status, f"is {status}")
-    steps = f" at step {len(record.metrics)} of {record.state['max_steps']}" if record.state["max_steps"] else ""
+    steps = f" after {taken}" if (taken := record.steps_taken()) else ""
     return f"The run {stage}{steps}, so the data cannot tell yet whether the model improved."
 
 

@@ -4,10 +4,10 @@ import shlex
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.text import visible
-from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes, overlap
+from grpo_recipes.core.text import timespan, visible
+from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes, overlap, stage_findings, stage_table
 from grpo_recipes.reports.advice import advise
-from grpo_recipes.reports.pace import describe_remainder, describe_scores
+from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_name
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
@@ -16,13 +16,14 @@ _LOG_LINES = 15
 
 
 def describe_status(folder: RunFolder) -> str:
-    state, metrics = folder.read_state(), folder.read_metrics()
+    state, log = folder.read_state(), folder.latest_log()
     lines = [f"Status: {state['status']}" + (f" ({state['phase']})" if state["phase"] else "")]
     if state["job"]:
         lines.append(f"Job: {state['job']['where']}")
-    if metrics:
-        left = f", {describe_remainder(state, metrics)}" if folder.is_unfinished() else ""
-        lines.append(f"Step {metrics[-1]['step']} of {state['max_steps']}: {describe_scores(metrics, ', ')}{left}")
+    if metrics := log.read():
+        left = f", {describe_remainder(state, log, metrics)}" if folder.is_unfinished() else ""
+        step = f"{step_name(log)} {metrics[-1]['step']} of {log.counts(state)['max_steps']}"
+        lines.append(f"{step[0].upper()}{step[1:]}: {describe_scores(metrics, ', ')}{left}")
     lines += [f"Warning: {warning}" for warning in state["warnings"]]
     return "\n".join(lines if folder.is_unfinished() else [*lines, describe_result(folder.result())])
 
@@ -65,9 +66,13 @@ def describe_result(result: Result) -> str:
 def _evaluation(evaluation: Evaluation) -> list[str]:
     before, after, gain = evaluation["before"], evaluation["after"], evaluation["gain"]
     lines = [conclusion(evaluation), *(f"  {redact(visible(loss))}" for loss in losses(evaluation))]
-    if before and gain:
+    if table := stage_table(evaluation):
+        label, figure = (max(len(row[column]) for row in table) for column in (0, 1))
+        lines += [f"  {a:<{label}}  {b:<{figure}}  {time and f'trained for {time}'}".rstrip() for a, b, time in table]
+    elif before and gain:
         lines += [
             f"  before  {accuracy(before)}",
             f"  after   {accuracy(after)}; {gain['fixed']} fixed, {gain['broken']} broken",
+            *(f"  It trained for {timespan(stage['seconds'])}." for stage in evaluation.get("stages", [])[1:]),
         ]
-    return lines + [f"  {note}" for note in notes(evaluation)]
+    return lines + [f"  {note}" for note in (*stage_findings(evaluation), *notes(evaluation))]

@@ -34,7 +34,7 @@ class FrozenDict(dict[str, Any]):
 class Run(Settings):
     """A run's settings, frozen. Make one with `compose`. Its settings and `launch` are public."""
 
-    @field_validator("trainer")
+    @field_validator("trainer", "sft")
     @classmethod
     def _freeze(cls, trainer: dict[str, Any]) -> dict[str, Any]:
         return FrozenDict(trainer_rules.normalise(trainer))
@@ -44,8 +44,12 @@ class Run(Settings):
         """Reports together every problem that can be found without torch or data."""
         # Secrets come first, because the other messages quote values.
         refuse(secret_problems(settings))
-        trainer = settings.get("trainer")
-        rules = list(trainer_rules.rule_problems(trainer_rules.normalise(trainer))) if isinstance(trainer, dict) else []
+        rules = [
+            problem
+            for section in ("trainer", "sft")
+            if isinstance(fields := settings.get(section), dict)
+            for problem in trainer_rules.rule_problems(trainer_rules.normalise(fields), section)
+        ]
         try:
             run = cls.model_validate(settings)
         except ValidationError as error:

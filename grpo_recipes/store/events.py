@@ -22,11 +22,11 @@ def announce(kind: str, content: Any) -> None:
         os.write(1, f"{marker(token)}{kind} {json.dumps(content)}\n".encode())
 
 
-def announce_file(path: Path) -> None:
+def announce_file(path: Path, folder: Path) -> None:
     text = base64.b64encode(gzip.compress(path.read_bytes())).decode()
     parts = [text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)]
     for index, part in enumerate(parts):
-        announce("file", {"name": path.name, "part": index, "parts": len(parts), "text": part})
+        announce("file", {"name": str(path.relative_to(folder)), "part": index, "parts": len(parts), "text": part})
 
 
 def parse(line: str, token: str) -> tuple[str, dict[str, Any]] | None:

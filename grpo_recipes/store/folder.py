@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import json
-import math
 import os
 import shutil
 from collections.abc import Callable
@@ -12,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from pydantic import FiniteFloat, TypeAdapter
+from pydantic import TypeAdapter
 
 from grpo_recipes.core.disk import full_disk_message
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import Example, RenderedExample
+from grpo_recipes.core.example import Example, RenderedExample, example_json
 from grpo_recipes.store.files import (
     DamagedFile,
     read_json,
@@ -28,6 +26,7 @@ from grpo_recipes.store.files import (
 )
 from grpo_recipes.store.results import Answer, Evaluation, Metrics, Sample
 from grpo_recipes.store.state import RunState, StateChanges
+from grpo_recipes.store.steps import StepLog
 
 FORMAT = 1
 _RESERVED_BYTES = 64 << 10
@@ -52,20 +51,17 @@ class Result:
         return validation["after"]["accuracy"] if validation else None
 
 
-def as_json_numbers(metrics: Metrics) -> Metrics:
-    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in metrics.items()}
-
-
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.yaml"
         self.state = path / "run.json"
-        self.metrics = path / "metrics.jsonl"
+        self.sft, self.grpo = self.step_logs = self.step_log("sft"), self.step_log("grpo")
+        self.metrics = self.grpo.metrics
         self.evaluation = path / "eval.json"
         self.samples = path / "eval_samples.jsonl"
         self.baseline = path / "eval_before.jsonl"
-        self.results = (self.metrics, self.baseline, self.samples, self.evaluation)
+        self.results = (self.sft.metrics, self.metrics, self.baseline, self.samples, self.evaluation)
         self.data = path / "data"
         self.shared_baseline = self.data / "baseline.jsonl"
         self.report = path / "report.html"
@@ -76,6 +72,13 @@ class RunFolder:
         self.log = path / "run.log"
         self.failure = path / ".failure"
         self._reserve = path / ".reserve"
+
+    def step_log(self, stage: str) -> StepLog:
+        return StepLog.of(stage, self.path)
+
+    def latest_log(self) -> StepLog:
+        """That of the stage which is training, or which trained last."""
+        return self.sft if self.sft.read() and not self.grpo.read() else self.grpo
 
     def read_state(self) -> RunState:
         def parse(content: dict[str, Any]) -> RunState:
@@ -112,7 +115,7 @@ class RunFolder:
         """Without any, a launch may start the folder afresh with other settings."""
         state = self.read_state()
         saved = state["checkpoint"] or state.get("finished_stages") or any(self.checkpoints.glob("*/*"))
-        return bool(state["status"] == "finished" or saved or self.read_metrics())
+        return bool(state["status"] == "finished" or saved or self.latest_log().read())
 
     def has_remote_model(self) -> bool:
         """Whether a job has saved a model that is not here yet."""
@@ -139,33 +142,33 @@ class RunFolder:
         self.baseline.unlink(missing_ok=True)
 
     def write_split(self, name: str, rows: list[RenderedExample]) -> None:
-        write_lines(self.split(name), ({**vars(row.example), "prompt": row.prompt} for row in rows))
+        write_lines(self.split(name), ({**example_json(row.example), "prompt": row.prompt} for row in rows))
 
     def read_split(self, name: str) -> list[RenderedExample]:
         return read_lines(self.split(name), _row)
 
     def read_metrics(self, skip_damaged: bool = True) -> list[Metrics]:
-        """A damaged line must not keep anyone from following, stopping or resuming a run."""
-        return read_lines(self.metrics, _step, skip_damaged)
+        return self.grpo.read(skip_damaged)
 
-    def append_metrics(self, metrics: Metrics) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(as_json_numbers(metrics)) + "\n")
-
-    def rewind_metrics(self, step: int) -> None:
-        """Steps after the checkpoint will be trained, and logged, again."""
-        write_lines(self.metrics, (line for line in self.read_metrics() if line["step"] <= step))
-
-    def copy_history(self, checkpoint: Path) -> None:
+    def copy_history(self, log: StepLog, checkpoint: Path) -> None:
         """Where only checkpoints outlive a job, these must travel inside them."""
-        for file in (self.metrics, self.baseline):
+        for file in (log.metrics, self.baseline):
             if file.exists():
                 shutil.copyfile(file, checkpoint / file.name)
 
-    def restore_history(self, checkpoint: Path | None) -> None:
-        write_lines(self.metrics, read_lines(checkpoint / self.metrics.name) if checkpoint else [])
-        if checkpoint and (baseline := checkpoint / self.baseline.name).exists():
-            write_text(self.baseline, baseline.read_text(encoding="utf-8"))
+    def restore_history(self, log: StepLog, checkpoint: Path) -> None:
+        for file in (log.metrics, self.baseline):
+            if (copy := checkpoint / file.name).exists():
+                write_text(file, copy.read_text(encoding="utf-8"))
+
+    def result_files(self) -> dict[str, Path]:
+        """Those that exist, by their names within the folder. The state is last: whoever finds it finds the rest."""
+        return {str(file.relative_to(self.path)): file for file in (*self.results, self.state) if file.exists()}
+
+    def copy_results(self, target: Path) -> None:
+        for name, file in self.result_files().items():
+            (target / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, target / name)
 
     def set_result_aside(self) -> None:
         """A run that goes on will write a new result, and the old one is kept."""
@@ -190,7 +193,7 @@ class RunFolder:
 
     def _earlier_place(self, paths: list[Path]) -> Path:
         """A run can end at the same step twice. A place that a kill left half filled is used again."""
-        first = self.path / "earlier" / f"step-{len(self.read_metrics())}"
+        first = self.path / "earlier" / f"step-{len(self.latest_log().read())}"
         places = itertools.chain([first], (first.with_suffix(f".{number}") for number in itertools.count(2)))
         return next(place for place in places if not any((place / path.name).exists() for path in paths))
 
@@ -220,13 +223,6 @@ def _parser(kind: type[T]) -> Callable[[object], T]:
 
 
 _state, _evaluation, _sample, _answer = _parser(RunState), _parser(Evaluation), _parser(Sample), _parser(Answer)
-_numbers = _parser(dict[str, int | FiniteFloat | None])
-
-
-def _step(line: object) -> Metrics:
-    if not isinstance((metrics := _numbers(line))["step"], int):
-        raise ValueError("its step is not a whole number")
-    return metrics
 
 
 def _row(line: dict[str, Any]) -> RenderedExample:

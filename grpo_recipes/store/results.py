@@ -76,13 +76,22 @@ class Constant(TypedDict):
 class StageResult(Interval):
     name: str
     seconds: float
+    # Against the entry before it.
+    gain: NotRequired[Gain]
+    validation: NotRequired[Interval]
+    best_step: NotRequired[int]
 
 
-class Evaluation(SplitResult):
+class StageFigures(TypedDict, total=False):
+    best_step: int | None
+    stages: list[StageResult]
+    # With eval.keep_best, the earlier stage whose model is the result.
+    best_stage: str
+
+
+class Evaluation(SplitResult, StageFigures):
     """The test split's figures are at the top."""
 
     validation: NotRequired[SplitResult]
     parts: NotRequired[list[Part]]
     constant: NotRequired[Constant]
-    best_step: NotRequired[int | None]
-    stages: NotRequired[list[StageResult]]

@@ -29,6 +29,8 @@ class DataSummary(TypedDict):
     longest_prompt_tokens: int
     tools_text: str
     overlap: NotRequired[Overlap | None]
+    # The training rows' demonstrations, which are no part of `fingerprint`, since GRPO never reads them.
+    gold_fingerprint: NotRequired[str]
 
 
 class WeightCounts(TypedDict):
@@ -45,6 +47,12 @@ class TrialFindings(TypedDict):
     resumed: bool
 
 
+class StepCounts(TypedDict):
+    max_steps: int
+    checkpoint: int
+    resumed_from_step: int
+
+
 class StateChanges(TypedDict, total=False):
     """The keys that change while a run goes on. A key that a later release adds may be missing."""
 
@@ -57,6 +65,7 @@ class StateChanges(TypedDict, total=False):
     warnings: list[str]
     checkpoint: int
     resumed_from_step: int
+    sft: StepCounts
     finished_stages: list[str]
     model_saved: bool
     code: dict[str, str]

@@ -9,11 +9,10 @@ import torch
 from transformers import TrainerCallback
 
 from grpo_recipes.core.signals import interruption
-from grpo_recipes.run.run import Run
 from grpo_recipes.store.results import Metrics
-from grpo_recipes.store.status import Status
 from grpo_recipes.training import guards
-from grpo_recipes.training.trainer import NonFinite
+from grpo_recipes.training.context import StageContext
+from grpo_recipes.training.resumable import NonFinite
 
 
 class NothingToTrain(Exception):
@@ -26,20 +25,21 @@ class WeightsSpoiled(Exception):
 
 class StepCallback(TrainerCallback):
     def __init__(
-        self, run: Run, status: Status, before_first_step: Callable[[], None], evaluate: Callable[[], dict[str, float]]
+        self, context: StageContext, before_first_step: Callable[[], None], evaluate: Callable[[], dict[str, float]]
     ) -> None:
         self._evaluate = evaluate
         self.guard_reason: str | None = None
         self.interrupted_by: str | None = None
-        self._run, self._status, self._before_first_step = run, status, before_first_step
+        self._context, self._run, self._status = context, context.run, context.status
+        self._before_first_step = before_first_step
         self._history: list[Metrics] = []
+        self._accuracies: list[tuple[float, int]] = []
         self._save_due = False
         self._last_log, self._baseline_time = 0.0, 0.0
 
     def best_step(self) -> int | None:
         """With eval.keep_best, the latest of the steps that were best on the validation rows."""
-        scores = [(step["eval/accuracy"], step["step"]) for step in self._history if "eval/accuracy" in step]
-        return max(scores)[1] if scores and self._run.eval.keep_best else None
+        return max(self._accuracies)[1] if self._accuracies and self._run.eval.keep_best else None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A checkpoint brings its own intervals, and the settings must win.
@@ -50,10 +50,10 @@ class StepCallback(TrainerCallback):
         self._baseline_time = self._last_log - started
         for logs in state.log_history:
             self._remember(logs, state.max_steps)
-        self.guard_reason = guards.stop_reason(self._history, self._run.guards, args.mask_truncated_completions)
+        self.guard_reason = self._stop_reason()
         if self.guard_reason or state.global_step >= state.max_steps:
             raise NothingToTrain
-        self._status.update(phase="training")
+        self._status.update(phase=self._context.training_phase)
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
@@ -72,18 +72,18 @@ class StepCallback(TrainerCallback):
             state.log_history[-1].update(figures := self._evaluate())
             logs = logs | figures
         metrics = {"step": state.global_step, **logs, **self._times(state.global_step)}
-        self._status.log_step(metrics)
+        self._status.log_step(self._context.log, metrics)
         self._remember(metrics, state.max_steps)
         if overflowed:
             # Clipping by an infinite norm left a gradient of zero, so the weights are sound.
             raise NonFinite("gradient norm")
         # With num_iterations above 1, steps reuse completions that no checkpoint holds.
-        if state.global_step % args.num_iterations and state.global_step < state.max_steps:
+        if state.global_step % getattr(args, "num_iterations", 1) and state.global_step < state.max_steps:
             self._save_due, control.should_save = self._save_due or control.should_save, False
             return
         control.should_save = control.should_save or self._save_due or self.best_step() == state.global_step
         self._save_due = False
-        self.guard_reason = guards.stop_reason(self._history, self._run.guards, args.mask_truncated_completions)
+        self.guard_reason = self._stop_reason()
         self.interrupted_by = interruption()
         if self.guard_reason or self.interrupted_by:
             control.should_save = control.should_training_stop = True
@@ -91,7 +91,7 @@ class StepCallback(TrainerCallback):
             self._status.update(phase="saving a checkpoint")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._status.update(phase="training")
+        self._status.update(phase=self._context.training_phase)
 
     def _times(self, step: int) -> dict[str, float]:
         """Unlike step_time, wall_time has the optimizer, checkpoints and evaluations in it."""
@@ -99,6 +99,13 @@ class StepCallback(TrainerCallback):
         return {"wall_time": self._last_log - before} | ({"baseline_time": self._baseline_time} if step == 1 else {})
 
     def _remember(self, metrics: Metrics, max_steps: int) -> None:
+        if "eval/accuracy" in metrics:
+            self._accuracies.append((metrics["eval/accuracy"], metrics["step"]))
+        # The guards read only the steps that sampled completions.
         if "signal_rate" in metrics:
             self._history.append(metrics)
             self._status.warn(guards.format_only_warning(self._history, max_steps))
+
+    def _stop_reason(self) -> str | None:
+        masks_truncated = bool(self._run.trainer.get("mask_truncated_completions"))
+        return guards.stop_reason(self._history, self._run.guards, masks_truncated)

@@ -25,6 +25,7 @@ from grpo_recipes.store.files import read_lines
 from grpo_recipes.store.results import Answer
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
+from grpo_recipes.store.steps import StepLog
 
 
 @dataclass
@@ -36,13 +37,25 @@ class StageContext:
     status: Status
     evaluator: Evaluator
     source: ModelSource
-    # The stage's own folder. It outlives a stop, a crash and a remote job.
-    checkpoints: Path
+    log: StepLog
     output: Path
     answerer: Callable[[], AbstractContextManager[Answerer]] | None = None
+    # Frees what the stage still holds on the device, once its model is saved and evaluated.
+    release: Callable[[], None] = lambda: None
     best_step: int | None = None
     # For a stage that knows how long it has trained over all its attempts.
     seconds: float | None = None
+
+    @property
+    def checkpoints(self) -> Path:
+        """The stage's own folder. It outlives a stop, a crash and a remote job."""
+        return self.run.folder.checkpoints / self.log.stage
+
+    @property
+    def training_phase(self) -> str:
+        return (
+            "training" if len(self.run.method.stages) == 1 and self.answerer else f"training the stage {self.log.stage}"
+        )
 
     @cached_property
     def rows(self) -> list[RenderedExample]:

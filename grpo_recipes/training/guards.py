@@ -16,20 +16,21 @@ def stop_reason(history: Sequence[Metrics], guards: Guards, masks_truncated: boo
 
 def format_only_warning(history: Sequence[Metrics], max_steps: int) -> str | None:
     def format_only(step: Metrics) -> bool:
-        return (step.get("rewards/format_reward/mean") or 0) >= 0.95 and not step["full_match_rate"]
+        return (step.get("rewards/format_reward/mean") or 0) >= 0.95 and _without_an_example(step)
 
     if len(_stretch(history, format_only)) < min(_FORMAT_ONLY_STEPS, max_steps):
         return None
     return (
         "the format reward is full while no answer is correct, so a rising reward shows only the format. "
-        "Try reward=tool_call_graded, more examples in prompt.tools_text, easier rows or a larger model."
+        "Try method=sft_grpo, reward=tool_call_graded, more examples in prompt.tools_text, easier rows or a "
+        "larger model."
     )
 
 
 def _collapse(history: Sequence[Metrics], guard: CollapseGuard) -> str | None:
     def collapsed(step: Metrics) -> bool:
         clipped = step["completions/clipped_ratio"] >= guard.clipped_ratio - 1e-6  # TRL averages in float32.
-        return step["step"] >= guard.from_step and clipped and not step["full_match_rate"]
+        return step["step"] >= guard.from_step and clipped and _without_an_example(step)
 
     stretch = _stretch(history, collapsed)
     if not guard.enabled or len(stretch) < guard.patience:
@@ -44,7 +45,7 @@ def _collapse(history: Sequence[Metrics], guard: CollapseGuard) -> str | None:
 
 
 def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated: bool) -> str | None:
-    stretch = _stretch(history, lambda step: not step["signal_rate"])
+    stretch = _stretch(history, lambda step: not (step["signal_rate"] or step.get("guided_rate")))
     if not guard.enabled or len(stretch) < guard.patience:
         return None
     if masks_truncated and (cut := statistics.fmean(step["completions/clipped_ratio"] for step in stretch)) >= 0.5:
@@ -57,12 +58,17 @@ def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated
     advice = (
         "Every answer is correct: train on harder rows"
         if solved
-        else "Raise trainer.temperature or trainer.num_generations, use a graded reward"
+        else "Use method=sft_grpo or a graded reward, raise trainer.temperature or trainer.num_generations"
     )
     return (
         f"no signal: for {len(stretch)} steps all completions of each prompt earned the same reward. "
         f"{advice}, or set guards.no_signal.enabled=false."
     )
+
+
+def _without_an_example(step: Metrics) -> bool:
+    """Neither a correct completion nor a gold answer showed the model what is wanted."""
+    return not (step["full_match_rate"] or step.get("guided_rate"))
 
 
 def _stretch(history: Sequence[Metrics], holds: Callable[[Metrics], bool]) -> list[Metrics]:

@@ -16,6 +16,8 @@ class Stage:
 
     # Such a stage sets `context.answerer`, asks for the baseline itself, and so spares loading the model twice more.
     answers_live = False
+    # The plan then counts the rows that have a gold answer.
+    learns_from_gold = False
 
     def problems(self, run: Run, name: str) -> Iterator[str]:
         """Reasons to refuse the run before it is launched."""

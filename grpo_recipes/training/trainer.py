@@ -1,18 +1,16 @@
-"""Our `GRPOTrainer`. Everything that touches a private TRL method is in this module; the loss stays TRL's."""
+"""Our `GRPOTrainer`. The loss stays TRL's, and trl_contract.py lists the private methods that we build on."""
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from datasets import Dataset
 from torch import Tensor, nn
-from transformers import PreTrainedModel, Trainer, set_seed
+from transformers import Trainer
 from trl import GRPOTrainer
-from trl.models import unwrap_model_for_generation
 from trl.trainer.utils import RepeatSampler
 
 from grpo_recipes.core import ranks
@@ -20,13 +18,11 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.base import Engine
 from grpo_recipes.engine.episodes import EpisodeRunner, Sampled, Turn
-from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
 from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs
 from grpo_recipes.engine.sharing.micro_batches import aligned_micro_batches, take_rows, training_micro_batches
-from grpo_recipes.engine.sharing.tree import MicroBatchLimit
-from grpo_recipes.store import checkpoints
-from grpo_recipes.training.checkpointing import seal_and_prune
+from grpo_recipes.training.resumable import ResumableTrainer
+from grpo_recipes.training.rewards import BatchScorer
 
 # TRL divides these losses by a micro-batch's rows, and those by the step's tokens. Others depend on the cut.
 _MEAN_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")
@@ -37,44 +33,33 @@ Prompts = list[dict[str, Any]]
 Batch = dict[str, Tensor]
 
 
-class NonFinite(Exception):
-    """Raised on all ranks while the weights are still sound."""
+class _MicroBatch(Batch):
+    """Rows that are ready for the loss."""
 
 
-class RecipeTrainer(GRPOTrainer):
-    """Stock TRL, with exact resumes, checkpoints that are known to be whole, and a few more metrics."""
+class RecipeTrainer(ResumableTrainer, GRPOTrainer):
+    """TRL's sampling and rewards, with exact resumes and a few more metrics."""
+
+    # This rank's rows that are being sampled, and for every rank's groups whether their rewards differed.
+    _sampled: Prompts
+    _has_signal: list[bool]
 
     def __init__(self, *arguments: object, **options: object) -> None:
         super().__init__(*arguments, **options)
-        # transformers would delete old checkpoints before every rank has finished the new one.
-        self._checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit, None
-        self.on_sealed: Callable[[int], None] = lambda step: None
-        self.best_step: Callable[[], int | None] = lambda: None
+        self.gathers_for_generation = self.args.ds3_gather_for_generation
         self._seconds = {"step": 0.0, "rollout": 0.0, "generation": 0.0}
-        self._computed_tokens = 0
         self._in_step = False
-        for model in filter(None, (self.model, self.ref_model)):
-            self.transformers_model(model).get_input_embeddings().register_forward_pre_hook(self._count_tokens)
-
-    def transformers_model(self, model: nn.Module) -> PreTrainedModel:
-        unwrapped = self.accelerator.unwrap_model(model)
-        return unwrapped.get_base_model() if hasattr(unwrapped, "get_base_model") else unwrapped
-
-    def model_for_generation(self) -> AbstractContextManager[PreTrainedModel]:
-        return unwrap_model_for_generation(
-            self.model_wrapped,
-            self.accelerator,
-            gather_deepspeed3_params=self.args.ds3_gather_for_generation,
-            gradient_checkpointing_kwargs=self.args.gradient_checkpointing_kwargs,
-        )
 
     def training_step(self, model: nn.Module, inputs: Prompts, num_items_in_batch: Tensor | None) -> Tensor:
         if not self._in_step:
-            # Each step draws from a seed of its own, so nothing before it, such as a resume, changes its samples.
-            set_seed(hash((self.args.seed, self.state.global_step, ranks.rank())) % 2**32)
-            self._in_step, self._computed_tokens, self._seconds = True, 0, dict.fromkeys(self._seconds, 0.0)
+            self._begin_step()
+            self._in_step, self._seconds = True, dict.fromkeys(self._seconds, 0.0)
         with self._timed("step"):
-            loss = self._micro_step(model, inputs, num_items_in_batch)
+            model.train()
+            # This generates when TRL's schedule says so.
+            micro_batch = self._prepare_inputs(inputs)
+            self._step += 1
+            loss = self._update(model, micro_batch)
         if self.accelerator.sync_gradients:
             self._in_step = False
             seconds = self._seconds
@@ -90,30 +75,19 @@ class RecipeTrainer(GRPOTrainer):
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
     ) -> Tensor:
-        loss = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        if self.accelerator.reduce((~loss.detach().isfinite()).float(), "sum").item():
-            raise NonFinite("loss")
-        return loss
+        return self._finite(super().compute_loss(model, inputs, return_outputs, num_items_in_batch))
 
-    def save_checkpoint(self) -> None:
-        self._save_checkpoint(self.model_wrapped, None)
+    def _prepare_inputs(self, generation_batch: Prompts | _MicroBatch) -> Batch:
+        return (
+            generation_batch if isinstance(generation_batch, _MicroBatch) else super()._prepare_inputs(generation_batch)
+        )
 
-    def load_weights(self, step: int) -> None:
-        self.state.best_model_checkpoint = str(checkpoints.at_step(Path(self.args.output_dir), step))
-        self._load_best_model()
+    def _update(self, model: nn.Module, micro_batch: Batch) -> Tensor:
+        return self._train_on(model, micro_batch, self.accelerator.sync_gradients)
 
-    def _save_checkpoint(self, model: nn.Module, trial: None) -> None:
-        root, step = Path(self.args.output_dir), self.state.global_step
-        checkpoint = checkpoints.at_step(root, step)
-        if any(ranks.gather(checkpoints.is_sealed(checkpoint))):
-            return
-        super()._save_checkpoint(model, trial)
-        seal_and_prune(root, step, self._checkpoints_kept, self.best_step())
-        self.on_sealed(step)
-        ranks.barrier()
-
-    def _micro_step(self, model: nn.Module, inputs: Prompts, num_items_in_batch: Tensor | None) -> Tensor:
-        return super().training_step(model, inputs, num_items_in_batch)
+    def _train_on(self, model: nn.Module, rows: Batch, ends_step: bool) -> Tensor:
+        with self._one_pass(model, ends_step):
+            return Trainer.training_step(self, model, _MicroBatch(rows), None)
 
     def _get_train_sampler(self, dataset: Dataset | None = None) -> "_EpochSeeded":
         return _EpochSeeded(super()._get_train_sampler(dataset), self)
@@ -129,6 +103,7 @@ class RecipeTrainer(GRPOTrainer):
         return super()._generate_single_turn(prompt_ids, *arguments, **options)
 
     def _generate_and_score_completions(self, inputs: Prompts) -> Batch:
+        self._sampled = inputs
         with self._timed("rollout"):
             return super()._generate_and_score_completions(inputs)
 
@@ -145,11 +120,9 @@ class RecipeTrainer(GRPOTrainer):
             stops = (*self.eos_token_ids, self._tokenizer.pad_token_id)
             ended = torch.tensor([ids[-1] in stops for ids in completion_ids_list], device=terms.device)
             differ &= (self.accelerator.gather(ended).view_as(totals) & ~unscored).any(1)
-        self._metrics["train"]["signal_rate"].append(differ.float().mean().item())
+        self._has_signal = differ.tolist()
+        self._metrics["train"]["signal_rate"] = [differ.float().mean().item()]
         return terms
-
-    def _count_tokens(self, _embedding: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self._computed_tokens += inputs[0].numel()
 
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
@@ -174,25 +147,19 @@ class _EpochSeeded(torch.utils.data.Sampler[int]):
         steps_per_epoch = len(self) // (arguments.generation_batch_size * arguments.gradient_accumulation_steps)
         if self._sampler.shuffle:
             epoch = self._trainer.state.global_step // steps_per_epoch
-            self._sampler.generator.manual_seed(hash((arguments.seed, epoch)) % 2**32)
+            self._sampler.generator.manual_seed(epoch_seed(arguments.seed, epoch))
         return iter(self._sampler)
 
 
-class _MicroBatch(Batch):
-    """Rows that are ready for the loss."""
+def epoch_seed(seed: int, epoch: int) -> int:
+    return hash((seed, epoch)) % 2**32
 
 
 class SharingTrainer(RecipeTrainer):
-    """Computes each prompt once while `micro_batch_limit` is set, and is its parent otherwise."""
+    """Computes each prompt once while `micro_batch_limit` is set, and computes as TRL does otherwise."""
 
     engine: Engine
-    micro_batch_limit: MicroBatchLimit | None = None
-
-    @property
-    def generation_limit(self) -> MicroBatchLimit | None:
-        """Weights that stay sharded need all ranks to decode in step, which only transformers' loop does."""
-        sharded = self.is_deepspeed_enabled and not self.args.ds3_gather_for_generation
-        return None if sharded else self.micro_batch_limit
+    scorer: BatchScorer
 
     def compute_loss(
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
@@ -210,35 +177,33 @@ class SharingTrainer(RecipeTrainer):
             with self.model_for_generation() as model:
                 return generate(model, prompt_ids, self.generation_config, self.micro_batch_limit), None, None
 
+    def _teaches(self) -> list[bool]:
+        """For every rank's groups that were just scored, whether each will give a gradient."""
+        return self._has_signal
+
+    def _correct_by_group(self) -> list[tuple[int, int]]:
+        """For every rank's groups that were just scored, the row and how many of its completions are correct."""
+        mine = [
+            (item["row"], score.verdict.correct) for item, score in zip(self._sampled, self.scorer.scores, strict=True)
+        ]
+        every, size = [pair for theirs in ranks.gather(mine) for pair in theirs], self.num_generations
+        return [(every[n][0], sum(right for _, right in every[n : n + size])) for n in range(0, len(every), size)]
+
     def _generate_and_score_completions(self, inputs: Prompts) -> Batch:
         # TRL shuffles and cuts this next. We keep it whole: it is exactly one optimizer step's rows.
         self._step_batch = super()._generate_and_score_completions(inputs)
         return self._step_batch
 
-    def _prepare_inputs(self, generation_batch: Prompts | _MicroBatch) -> Batch:
-        return (
-            generation_batch if isinstance(generation_batch, _MicroBatch) else super()._prepare_inputs(generation_batch)
-        )
-
-    def _micro_step(self, model: nn.Module, inputs: Prompts, num_items_in_batch: Tensor | None) -> Tensor:
-        if not self.micro_batch_limit:
-            return super()._micro_step(model, inputs, num_items_in_batch)
-        model.train()
-        # This generates when TRL's schedule says so.
-        micro_batch = self._prepare_inputs(inputs)
-        self._step += 1
-        if not self._loss_ignores_the_cut():
-            return self._train_on(model, micro_batch)
+    def _update(self, model: nn.Module, micro_batch: Batch) -> Tensor:
+        """Called with each of TRL's micro-batches. Where it can, it waits for the last and cuts the step anew."""
+        if not (self.micro_batch_limit and self._loss_ignores_the_cut()):
+            return super()._update(model, micro_batch)
         if not self.accelerator.sync_gradients:
             return torch.zeros((), device=self.args.device)
         micro_batches = list(
             training_micro_batches(self._step_batch, self.micro_batch_limit, skip_without_signal=self.beta == 0)
         )
-        losses = []
-        for rows in micro_batches:
-            self.accelerator.sync_gradients = last = rows is micro_batches[-1]
-            with nullcontext() if last or self.is_deepspeed_enabled else self.accelerator.no_sync(model):
-                losses.append(self._train_on(model, rows))
+        losses = [self._train_on(model, rows, rows is micro_batches[-1]) for rows in micro_batches]
         if not any(ranks.gather(any(rows["completion_mask"].any().item() for rows in micro_batches))):
             self._metrics["train"]["entropy"] = []  # It was measured on no token.
         return torch.stack(losses).sum()
@@ -246,10 +211,6 @@ class SharingTrainer(RecipeTrainer):
     def _loss_ignores_the_cut(self) -> bool:
         per_batch_entropy = self._entropy_bonus_enabled or self.top_entropy_quantile < 1
         return self.loss_type in _MEAN_OVER_ROWS + _MEAN_OVER_STEP and not per_batch_entropy
-
-    def _train_on(self, model: nn.Module, rows: Batch) -> Tensor:
-        with layout_attention(self.transformers_model(model)):
-            return Trainer.training_step(self, model, _MicroBatch(rows), None)
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -287,17 +248,13 @@ class EpisodeTrainer(SharingTrainer):
     def use_tools(self, runner: EpisodeRunner, rows: Sequence[RenderedExample]) -> None:
         self._runner, self._rows, self.tools = runner, rows, list(runner.tools)
 
-    def _generate_and_score_completions(self, inputs: Prompts) -> Batch:
-        self._episode_rows = [self._rows[item["row"]] for item in inputs]
-        return super()._generate_and_score_completions(inputs)
-
     def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
         self._turn = Turn.measure(functools.partial(super()._generate_single_turn, prompt_ids, *arguments, **options))
         return self._turn.tokens, self._turn.log_probs, self._turn.candidates
 
     def _tool_call_loop(self, prompts: list[str], prompt_ids: list[list[int]], *_: object) -> tuple[object, ...]:
-        first = self._turn
-        rollouts = self._runner.roll_out(self._episode_rows, prompt_ids, self._next_turn, first)
+        first, rows = self._turn, [self._rows[item["row"]] for item in self._sampled]
+        rollouts = self._runner.roll_out(rows, prompt_ids, self._next_turn, first)
         calls = [call for rollout in rollouts for call in rollout.calls]
         return (
             [rollout.mask for rollout in rollouts],

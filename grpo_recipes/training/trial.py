@@ -75,10 +75,7 @@ class Trial(Grpo):
         context.status.update(phase="resuming from the checkpoint")
         assert self._trainer
         saved = self._trainer.state.global_step
-        # This removes DeepSpeed's hooks and buckets. ZeRO-3's first weights stay alive even so.
-        self._trainer.accelerator.free_memory()
-        if hasattr(self._trainer.ref_model, "destroy"):
-            self._trainer.ref_model.destroy()
+        self._trainer.release()
         self._trainer = context.answerer = None
         forget_trainers()
         # Nothing is sampled any more, and an engine that is still running would be started a second time.

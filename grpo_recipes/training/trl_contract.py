@@ -11,6 +11,7 @@ TESTED_VERSION = "1.20.0"
 PARAMETERS = {
     "_get_train_sampler": ("dataset",),
     "_tokenize_prompts": ("prompts",),
+    "_generate": ("prompts",),
     "_generate_single_turn": ("prompt_ids",),
     "_generate_and_score_completions": ("inputs",),
     "_calculate_rewards": ("inputs", "prompts", "completions", "completion_ids_list"),

@@ -36,7 +36,7 @@ class Node:
     def deliver(self) -> None:
         """On rank 0, once the work has ended."""
         for file in filter(Path.exists, self.folder.results):
-            events.announce_file(file)
+            events.announce_file(file, self.folder.path)
 
     def fail(self, reason: str) -> None:
         """On each rank that fails."""

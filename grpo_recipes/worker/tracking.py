@@ -12,6 +12,7 @@ from grpo_recipes.core.secrets import flatten, redact
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
 from grpo_recipes.store.status import Status
+from grpo_recipes.store.steps import StepLog
 
 # A job must not go on costing while W&B cannot be reached. What is not sent stays on disk.
 _TIMEOUTS = {"init_timeout": 60, "finish_timeout": 1200}
@@ -24,9 +25,9 @@ def tracking(run: Run, status: Status) -> Iterator[None]:
         yield
         return
 
-    def log(metrics: dict[str, Any]) -> None:
+    def log(steps: StepLog, metrics: dict[str, Any]) -> None:
         with _only_a_warning(status):
-            tracked.log({name: value for name, value in metrics.items() if value is not None})
+            tracked.log({steps.prefix + name: value for name, value in metrics.items() if value is not None})
 
     status.on_step = log
     try:
@@ -101,6 +102,8 @@ def _init(run: Run, mode: str) -> Any:
     )
     # W&B's own step may not go back, and ours does when a run resumes from a checkpoint.
     tracked.define_metric("*", step_metric="step")
+    if "sft" in run.method.stages:
+        tracked.define_metric("sft/*", step_metric="sft/step")
     return tracked
 
 
@@ -114,6 +117,7 @@ def _log_results(tracked: Any, run: Run) -> None:
         tracked.log({"parts": wandb.Table(columns=["by", "name", "rows", "before", "after"], data=table)})
         # There may be hundreds of tools, so those are only in the table.
         evaluation["parts"] = {f"{p.pop('by')}/{p.pop('name')}": p for p in parts if p["by"] != "tool"}
+    evaluation["stages"] = {stage.pop("name"): stage for stage in evaluation.get("stages", [])}
     evaluation.get("constant", {}).pop("completion", None)
     splits = {"validation": evaluation.pop("validation", None), "test": evaluation}
     figures = {name.replace(".", "/"): value for name, value in flatten(splits).items() if value is not None}

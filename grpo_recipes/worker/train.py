@@ -2,33 +2,27 @@
 
 import shutil
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.host import temporary_environment
-from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.evaluator import Evaluator
-from grpo_recipes.evaluation.results import accuracy_of, write_results
+from grpo_recipes.evaluation.results import write_results
+from grpo_recipes.evaluation.stages import Outcome, best_stage, describe_stages
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.files import read_json, read_lines, sync, write_json
-from grpo_recipes.store.results import Answer, StageResult
+from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
+from grpo_recipes.training.checkpointing import copy_to_all_nodes
 from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.stage import Stage, build_stages
 
 _OUTCOME = "outcome.json"
-
-
-@dataclass
-class Outcome:
-    answers: list[Answer]
-    seconds: float
-    best_step: int | None = None
 
 
 def train(run: Run, state: RunState, status: Status) -> str | None:
@@ -36,14 +30,15 @@ def train(run: Run, state: RunState, status: Status) -> str | None:
     folder, stages, evaluator = run.folder, build_stages(run), Evaluator(run, run.build_scorer())
     source, outcomes, reason = ModelSource(**state["model"]), dict[str, Outcome](), None
     for name, stage in stages.items():
-        own, is_last = folder.checkpoints / name, len(outcomes) == len(stages) - 1
-        context = StageContext(run, state, status, evaluator, source, own, folder.path / ".model.partial")
-        if outcomes or not stage.answers_live:
-            context.evaluate_baseline()
-        result = own / "result"
+        log, is_last = folder.step_log(name), len(outcomes) == len(stages) - 1
+        context = StageContext(run, state, status, evaluator, source, log, folder.path / ".model.partial")
+        result = _result_of(folder, name)
         if not is_last and all(ranks.gather(checkpoints.is_whole(result))):
             outcomes[name] = Outcome(**read_json(result / _OUTCOME))
+            status.restore_history(log, result)
         else:
+            if outcomes or not stage.answers_live:
+                context.evaluate_baseline()
             # transformers and accelerate keep a trainer's settings in the environment and in globals.
             with temporary_environment():
                 reason, seconds = _train_stage(name, stage, context)
@@ -53,17 +48,38 @@ def train(run: Run, state: RunState, status: Status) -> str | None:
                 outcomes[name] = _conclude_stage(context, result, seconds)
             if result == folder.model:
                 break
+            context.release()
             del context
             forget_trainers()
         source = _source_in(result, source)
         status.update(finished_stages=list(outcomes))
     if evaluator.rows and status.writes:
-        last, before = [*outcomes.values()][-1], read_lines(folder.baseline)
-        each = {"untrained": Outcome(before, 0), **outcomes} if len(stages) > 1 else {}
-        units = families([row.example for row in evaluator.held_out["test"]])
-        figures = [_figures(name, outcome, units) for name, outcome in each.items()]
-        write_results(evaluator, before, last.answers, last.best_step, figures)
+        best = best_stage(evaluator, outcomes)
+        if best != list(outcomes)[-1]:
+            _go_back_to(folder, best, list(outcomes)[-1])
+        before = read_lines(folder.baseline)
+        write_results(evaluator, before, outcomes[best].answers, describe_stages(evaluator, before, outcomes, best))
     return reason
+
+
+def _result_of(folder: RunFolder, stage: str) -> Path:
+    return folder.checkpoints / stage / "result"
+
+
+def _go_back_to(folder: RunFolder, best: str, last: str) -> None:
+    """The last stage's model is kept beside the others."""
+    partial, ours = folder.path / ".model.partial", (_OUTCOME, "manifest.json", "*.jsonl", "*.sagemaker-*")
+    shutil.copytree(_result_of(folder, best), partial, ignore=shutil.ignore_patterns(*ours), dirs_exist_ok=True)
+    _move(folder.model, _result_of(folder, last))
+    _move(partial, folder.model)
+
+
+def _move(model: Path, target: Path) -> None:
+    for file in model.iterdir():
+        sync(file)
+    shutil.rmtree(target, ignore_errors=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(model, target)
 
 
 def _train_stage(name: str, stage: Stage, context: StageContext) -> tuple[str | None, float]:
@@ -71,7 +87,7 @@ def _train_stage(name: str, stage: Stage, context: StageContext) -> tuple[str | 
         shutil.rmtree(context.output, ignore_errors=True)
     if not stage.answers_live:
         context.checkpoints.mkdir(parents=True, exist_ok=True)
-        context.status.update(phase=f"training the stage {name}")
+        context.status.update(phase=context.training_phase)
     ranks.barrier()
     started = time.perf_counter()
     reason = stage.train(context)
@@ -86,23 +102,21 @@ def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outc
     """The model is in its place before it is evaluated, so that a stop during the evaluation leaves it."""
     is_final = result == context.run.folder.model
     if ranks.keeps_disk() and context.output.exists():
-        for file in context.output.iterdir():
-            sync(file)
-        shutil.rmtree(result, ignore_errors=True)
-        result.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(context.output, result)
+        _move(context.output, result)
     ranks.barrier()
     if is_final:
         context.status.update(model_saved=True)
-    if not (is_final and context.answerer) and not all(ranks.gather(result.exists())):
-        raise InputError(f"{result} was saved on one node only. Give the nodes a shared disk, or use one node.")
+    if not (is_final and context.answerer):
+        copy_to_all_nodes(result)
     if not context.answerer:
         forget_trainers()
     trained = _source_in(result, context.source)
-    answers = context.answer("evaluating after training", trained) if context.evaluator.rows else []
+    phase = "evaluating after " + ("training" if is_final else f"the stage {context.log.stage}")
+    answers = context.answer(phase, trained) if context.evaluator.rows else []
     outcome = Outcome(answers, seconds, context.best_step)
     if not is_final and ranks.rank() == 0:
         write_json(result / _OUTCOME, asdict(outcome))
+        context.run.folder.copy_history(context.log, result)
         checkpoints.seal(result, [checkpoints.list_files(result)])
     ranks.barrier()
     return outcome
@@ -112,10 +126,3 @@ def _source_in(result: Path, before: ModelSource) -> ModelSource:
     if (result / "adapter_config.json").exists():
         return replace(before, adapter=str(result))
     return replace(before, base=str(result), revision=None, adapter=None)
-
-
-def _figures(name: str, outcome: Outcome, test_units: list[str]) -> StageResult:
-    test = accuracy_of(outcome.answers[: len(test_units)], test_units)
-    return StageResult(
-        name=name, accuracy=test["accuracy"], low=test["low"], high=test["high"], seconds=outcome.seconds
-    )

@@ -99,10 +99,10 @@ def test_the_progress_of_a_resumed_run_counts_its_earlier_steps_and_the_last_eva
     assert [line["step"] for line in lines if "baseline_time" in line] == [1]
     folder = RunFolder(tmp_path)
     write_json(folder.state, state | {"dollars_per_hour": 6})
-    folder.append_metrics(lines[0] | {"wall_time": 9000, "baseline_time": 120})
-    folder.append_metrics(lines[1] | {"wall_time": 60})
+    folder.grpo.append(lines[0] | {"wall_time": 9000, "baseline_time": 120})
+    folder.grpo.append(lines[1] | {"wall_time": 60})
     capsys.readouterr()
     with Progress(folder) as progress:
-        folder.append_metrics(lines[2] | {"wall_time": 180})
+        folder.grpo.append(lines[2] | {"wall_time": 180})
         progress.refresh(stopping=False)
     assert re.fullmatch(r"step 3/12 .* 20 min and \$2\.00 left\n", capsys.readouterr().err)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from grpo_recipes import Example
-from grpo_recipes.launch.checks.answers import check_rewards
+from grpo_recipes.launch.checks.answers import check_rewards, check_tests
 from tests.support import runs
 
 CITIES = ["Oslo", "Rome", "Bern", "Lima", "Kyiv", "Doha"]
@@ -56,5 +56,5 @@ def test_a_strict_reward_is_left_in_peace():
 def test_rows_whose_tests_pass_a_solution_that_does_nothing_are_named(tmp_path, sandbox_kinds):
     rows = [{"question": "f", "tests": "assert f(1) == 2"}, {"question": "g", "tests": "assert not g(1)"}]
     run = runs.compose("dataset=file", "reward=code", f"dataset.path={runs.write_jsonl(tmp_path / 'a.jsonl', rows)}")
-    (finding,) = check_rewards(run, run.load_examples().examples)
+    (finding,) = check_tests(run, run.load_examples().examples)
     assert "passes the tests of 1 of 2 rows, such as 1." in finding.text and finding.refuses

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from grpo_recipes import InputError, Run, compose
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.config.compose import group_options
-from grpo_recipes.config.grpo_fields import checked_trainer_fields
+from grpo_recipes.config.trl_fields import checked_sft_fields, checked_trainer_fields
 
 GROUPS = group_options()
 CORE = ("model", "dataset", "reward", "strategy", "backend", "tools", "rollout")
@@ -39,6 +39,7 @@ def test_every_pair_of_group_choices_composes(first):
 def test_every_experiment_is_accepted_by_trl(experiment):
     run = compose(f"experiment={experiment}")
     assert checked_trainer_fields(run.trainer).keys() == run.trainer.keys()
+    assert checked_sft_fields(run.sft).keys() == run.sft.keys()
 
 
 def test_the_defaults():

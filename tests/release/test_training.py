@@ -20,8 +20,15 @@ pytestmark = pytest.mark.slow
 def test_a_new_run_gives_the_metrics_and_weights_of_the_release(cli, release, name):
     """test_extending.py does the same for `lora`, on a backend of its own."""
     shutil.rmtree(f"runs/{name}")
-    # The release tested on the values and phrasings that it trained on.
-    cli(*command(name), *["dataset.hold_out=0"] * (name == "quickstart"))
+    words = command(name)
+    if name == "quickstart":
+        # Today's quickstart is another recipe. The release's tested on the values and phrasings that it trained on.
+        shutil.copy(release / "conf/experiment/quickstart.yaml", "mine/experiment/released.yaml")
+        words = [
+            *(word.replace("experiment=quickstart", "experiment=released") for word in words),
+            "dataset.hold_out=0",
+        ]
+    cli(*words)
     assert_same_run(f"runs/{name}", release / "runs" / name)
 
 

@@ -71,6 +71,17 @@ def test_two_nodes_resume_from_the_newest_checkpoint_that_has_every_shard(aws, c
 
 
 @pytest.mark.forked_jobs
+def test_two_nodes_that_share_no_disk_train_both_stages_in_one_job(aws, cli, toy, folder, tmp_path):
+    both = ["method=sft_grpo", "sft.max_steps=3", "trainer.max_steps=1", "eval.size=2", "trainer.beta=0.01"]
+    cli(*toy, *ON_CPUS, *both, "backend.nodes=2", "backend.processes=1")
+    Replay(aws, tmp_path / "job").finish()
+    assert "SFT step 3: loss" in cli("logs", folder.path)
+    assert "after SFT" in cli("fetch", folder.path) and len(aws.jobs) == 1
+    assert [len(log.read()) for log in folder.step_logs] == [3, 1] and folder.read_metrics()[0]["kl"] == 0
+    runs.assert_plain_libraries_repeat_the_evaluation(folder)
+
+
+@pytest.mark.forked_jobs
 def test_a_killed_job_resumes_and_a_stopped_one_saves_for_the_next_job(aws, cli, toy, folder, finished, tmp_path):
     cli(*toy, *ON_CPUS)
     replay = Replay(aws, tmp_path / "job", TOY_PAUSE="0.03")

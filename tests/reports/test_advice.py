@@ -32,6 +32,8 @@ def flat(finished, copy_of):
         ({"cut_off": (0.1, 0.95)}, "forgetting to stop", "trainer.learning_rate"),
         ({"reason": "non-finite loss"}, "overflowed", "trainer.learning_rate"),
         ({"correct": (0, 0), "signal": (0, 0), "reason": "no signal: …"}, "almost never right", "eval.samples=8"),
+        ({"correct": (0, 0), "signal": (0.1, 0.1)}, "gold answers", "method=sft_grpo"),
+        ({"correct": (0, 0)}, "gold answers", "method=sft_grpo"),
         ({"signal": (0.1, 0.1)}, "too much alike", "trainer.temperature"),
         ({"correct": (1, 1), "signal": (0, 0)}, "harder rows", ""),
         ({"correct": (0.5, 0.1), "gain": -0.1}, "too large", "trainer.learning_rate"),

@@ -11,6 +11,9 @@ from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.rewards.shortcuts import DECLINE
 from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.store.files import read_json, write_json
+from grpo_recipes.store.status import Status
+from grpo_recipes.worker.tracking import tracking
+from tests.runs.test_wandb import logged
 from tests.support import runs
 
 pytestmark = pytest.mark.slow
@@ -70,6 +73,18 @@ def evaluated(finished, tmp_path):
     evaluator = Evaluator(run, run.build_scorer())
     write_results(evaluator, *(evaluator.answer(Scripted(s), evaluator.rows, 4) for s in (untrained, always_calls)))
     return folder
+
+
+def test_wandb_gets_every_part_in_a_table_and_the_broad_ones_as_figures(evaluated, monkeypatch):
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("WANDB_DATA_DIR", str(evaluated.wandb))
+    with tracking(compose("dataset=builtin", "wandb.mode=offline", f"output_dir={evaluated.path}"), Status(evaluated)):
+        pass
+    table = read_json(next(evaluated.wandb.glob("offline-run-*/files/media/table/parts*")))
+    assert ["calls", "none", 8, 8, 0] in table["data"] and ["tool", "weather", 30, 0, 30] in table["data"]
+    (log,) = logged(evaluated)
+    assert log.summary["test/parts/category/irrelevance/after/accuracy"] == 0
+    assert not any("weather" in name for name in log.summary)
 
 
 def test_eval_json_has_each_part_each_term_and_the_best_constant_reply(evaluated):

@@ -65,7 +65,7 @@ def test_an_unfinished_run_says_that_the_data_cannot_tell(finished, copy_of, cli
     folder = copy_of(finished())
     folder.evaluation.unlink()
     folder.samples.unlink()
-    folder.rewind_metrics(steps)
+    folder.grpo.rewind(steps)
     folder.update_state(status=status, reason=MARKUP)
     cli("report", folder.path)
     page = open_page(folder.report)

@@ -30,6 +30,12 @@ def test_the_best_step_is_kept_also_across_a_resume(finished, toy, strategy):
     torch.testing.assert_close(runs.weights(folder), load_file(saved), rtol=0, atol=0)
 
 
+@pytest.mark.slow
+def test_a_step_that_reuses_completions_can_be_the_best(toy):
+    settings = ["trainer.num_iterations=2", "trainer.max_steps=2", "eval.every_steps=2", "eval.keep_best=true"]
+    assert runs.train(*toy, *settings).read_evaluation()["best_step"] == 2
+
+
 def test_the_best_step_is_never_chosen_on_the_test_rows(cli, toy):
     choosing = ["eval.keep_best=true", "eval.every_steps=2", "eval.validation_size=0"]
     assert "chooses on validation rows" in cli("check", *toy, *choosing, status=2)

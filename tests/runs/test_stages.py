@@ -14,7 +14,9 @@ from tests.support.sandbox import ROOT
 pytestmark = pytest.mark.slow
 
 ODD_STAGES = """
+import gc
 import os
+import torch
 from grpo_recipes import Stage
 
 class Copy(Stage):
@@ -22,6 +24,9 @@ class Copy(Stage):
         with open(context.checkpoints / "attempts", "a") as file:
             file.write("x")
         if os.environ.get("TOY_CRASH"):
+            tensors = [value for value in gc.get_objects() if issubclass(type(value), torch.Tensor)]
+            held = {tensor.data_ptr(): tensor.numel() for tensor in tensors}
+            (context.checkpoints / f"held-{os.environ['RANK']}").write_text(str(sum(held.values())))
             raise RuntimeError("the stage crashed")
         context.save_model(context.load_model())
 
@@ -85,6 +90,8 @@ def test_a_stage_after_sharded_grpo_resumes_without_training_again(launch, monke
     monkeypatch.setenv("TOY_CRASH", "1")
     folder = launch(*overrides, status="failed")
     assert "the stage crashed" in folder.read_state()["reason"] and not folder.model.exists()
+    # Nothing of the stage before is left on the device.
+    assert int((folder.checkpoints / "copy/held-0").read_text()) < folder.read_state()["weights"]["per_process"] / 10
     metrics = folder.read_metrics()
     with pytest.raises(InputError, match="does not end with GRPO"):
         launch(*overrides, "trainer.max_steps=3")

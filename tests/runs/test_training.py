@@ -80,7 +80,9 @@ def test_the_stock_path_learns_and_computes_more(finished):
 def test_eval_repeats_a_runs_own_result(finished, tmp_path, capsys):
     folder = finished()
     assert run_command(["eval", str(folder.path), f"output_dir={tmp_path}", f"--config-dir={CONFIG_DIR}"]) == 0
-    assert json.loads((tmp_path / "eval.json").read_text()) == folder.read_evaluation()
+    trained = folder.read_evaluation()
+    assert [stage["name"] for stage in trained.pop("stages")] == ["untrained", "grpo"]
+    assert json.loads((tmp_path / "eval.json").read_text()) == trained
     assert "The model improved" in capsys.readouterr().out
 
 

@@ -79,9 +79,9 @@ def test_a_checkpoint_is_whole_only_with_the_files_of_every_node(tmp_path):
 def test_metrics_survive_a_torn_line_and_rewind(tmp_path):
     folder = RunFolder(tmp_path)
     for step in (1, 2):
-        folder.append_metrics({"step": step, "kl": float("nan")})
+        folder.grpo.append({"step": step, "kl": float("nan")})
     folder.metrics.write_text(folder.metrics.read_text() + '{"step": 3, "k')
-    folder.rewind_metrics(1)
+    folder.grpo.rewind(1)
     assert folder.metrics.read_text() == '{"step": 1, "kl": null}\n'
 
 

@@ -57,7 +57,13 @@ def weights(folder):
 
 
 def untimed_metrics(folder):
-    return [{key: value for key, value in line.items() if not key.endswith("_time")} for line in folder.read_metrics()]
+    lines = [*folder.sft.read(), *folder.read_metrics()]
+    return [{key: value for key, value in line.items() if not key.endswith("_time")} for line in lines]
+
+
+def untimed_evaluation(folder):
+    evaluation = folder.read_evaluation()
+    return evaluation and evaluation | {"stages": [stage | {"seconds": 0} for stage in evaluation["stages"]]}
 
 
 def write_jsonl(path, rows):
@@ -86,7 +92,7 @@ def assert_same_run(actual, expected):
 
     assert untimed_metrics(actual) == untimed_metrics(expected)
     torch.testing.assert_close(weights(actual), weights(expected), rtol=0, atol=0)
-    assert actual.read_evaluation() == expected.read_evaluation()
+    assert untimed_evaluation(actual) == untimed_evaluation(expected)
 
 
 def environment_for_installs():

@@ -13,12 +13,18 @@ REVIEWED = {
     "_prepare_inputs": "4e47f4c3b174",
     "_compute_loss": "0742a1e032d7",
     "training_step": "c1aef65ce2ad",
+    "_generate": "156a2e7f61e2",
 }
+REVIEWED_SFT_LOSS = "e8cdc782d6ef"
+
+
+def digest(method):
+    return hashlib.sha256("".join(inspect.getsource(method).split()).encode()).hexdigest()[:12]
 
 
 def test_the_installed_trl_is_the_reviewed_one():
-    sources = {name: "".join(inspect.getsource(getattr(trl.GRPOTrainer, name)).split()) for name in REVIEWED}
-    assert {name: hashlib.sha256(text.encode()).hexdigest()[:12] for name, text in sources.items()} == REVIEWED
+    assert {name: digest(getattr(trl.GRPOTrainer, name)) for name in REVIEWED} == REVIEWED
+    assert digest(trl.SFTTrainer.compute_loss) == REVIEWED_SFT_LOSS
     assert trl.__version__ == TESTED_VERSION
 
 

@@ -57,9 +57,7 @@ class TrainJob:
 
     def download_results(self, folder: Path) -> None:
         if remote := self._on_pvc():
-            for file in (*remote.results, remote.state):
-                if file.exists():
-                    shutil.copyfile(file, folder / file.name)
+            remote.copy_results(folder)
         elif self._record["storage"]:
             self._download("output", folder)
 

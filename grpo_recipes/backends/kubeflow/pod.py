@@ -1,7 +1,5 @@
 """Where things go in a TrainJob's pod. The run folder is on the PVC, which the launching machine may not see."""
 
-from pathlib import Path
-
 from grpo_recipes.store import s3
 from grpo_recipes.worker.remote import Node
 
@@ -16,6 +14,5 @@ class Pod(Node):
         if storage := self.job["storage"]:
             client, (bucket, prefix) = s3.connect(self.job["storage_endpoint"]), s3.split_uri(storage)
             s3.upload(client, self.folder.model, f"{storage}/model")
-            # The state goes last, so that whoever finds it finds all the rest.
-            for file in filter(Path.exists, (*self.folder.results, self.folder.state)):
-                client.upload_file(str(file), bucket, f"{prefix}/output/{file.name}")
+            for name, file in self.folder.result_files().items():
+                client.upload_file(str(file), bucket, f"{prefix}/output/{name}")

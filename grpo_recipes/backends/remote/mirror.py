@@ -9,9 +9,10 @@ from typing import Any, cast
 from grpo_recipes.backends.job import JobState
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.store import events
-from grpo_recipes.store.files import read_json, read_lines, write_lines, write_text
+from grpo_recipes.store.files import read_json, write_text
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import StateChanges
+from grpo_recipes.store.steps import StepLog
 
 # In the job's own state these hold its paths, or nothing.
 _LOCAL_KEYS = ("format", "task", "model", "baseline", "job", "remote_folder")
@@ -23,7 +24,7 @@ class Mirror:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._job = folder.read_job()
-        self._steps = {line["step"]: line for line in folder.read_metrics()}
+        self._steps = {log: _by_step(log) for log in folder.step_logs}
         self._reported: dict[str, Any] = {}
         self._failure: str | None = None
         self._parts: dict[str, dict[int, str]] = defaultdict(dict)
@@ -59,7 +60,7 @@ class Mirror:
                 write_text(target, source.read_text(encoding="utf-8"))
         if remote.wandb.exists():
             shutil.copytree(remote.wandb, self._folder.wandb, dirs_exist_ok=True)
-        self._steps = {line["step"]: line for line in read_lines(self._folder.metrics)}
+        self._steps = {log: _by_step(log) for log in self._steps}
 
     def write_state(self, job: JobState) -> None:
         reported = {key: value for key, value in self._reported.items() if key not in _LOCAL_KEYS}
@@ -87,16 +88,20 @@ class Mirror:
         return "failed", job.detail
 
     def _apply(self, kind: str, content: dict[str, Any]) -> None:
-        if kind == "step":
-            self._steps[content["step"]] = content
+        if log := next((log for log in self._steps if kind == f"{log.prefix}step"), None):
+            self._steps[log][content["step"]] = content
         elif kind == "failure":
             self._failure = self._failure or content["reason"]
         elif kind == "state":
             self._reported |= content
             if content.get("status") == "running":
                 self._failure = None  # The service has restarted the job.
-            if (resumed := content.get("resumed_from_step")) is not None:
-                self._steps = {step: line for step, line in self._steps.items() if step <= resumed}
+            for log, steps in self._steps.items():
+                # A stage's counts come whole, and only at its start is the newest checkpoint the one that it resumed.
+                counts = (content.get(log.stage) if log.prefix else content) or {}
+                resumed = counts.get("resumed_from_step")
+                if resumed is not None and counts.get("checkpoint", resumed) == resumed:
+                    self._steps[log] = {step: line for step, line in steps.items() if step <= resumed}
         elif kind == "file" and (target := self._folder.path / content["name"]) in self._folder.results:
             parts = self._parts[content["name"]]
             if content["part"] == 0:
@@ -104,12 +109,16 @@ class Mirror:
             parts[content["part"]] = content["text"]
             if len(parts) == content["parts"]:
                 write_text(target, events.join_file(parts))
-                if target == self._folder.metrics:
-                    self._steps = {line["step"]: line for line in read_lines(target)}
+                self._steps |= {log: _by_step(log) for log in self._steps if log.metrics == target}
 
     def _write_metrics(self) -> None:
-        if self._steps or self._folder.metrics.exists():
-            write_lines(self._folder.metrics, (self._steps[step] for step in sorted(self._steps)))
+        for log, steps in self._steps.items():
+            if steps or log.metrics.exists():
+                log.write(steps[step] for step in sorted(steps))
+
+
+def _by_step(log: StepLog) -> dict[int, dict[str, Any]]:
+    return {line["step"]: line for line in log.read()}
 
 
 def readable(line: str, event: tuple[str, dict[str, Any]] | None) -> str | None:
@@ -118,4 +127,6 @@ def readable(line: str, event: tuple[str, dict[str, Any]] | None) -> str | None:
     kind, content = event
     if kind == "step":
         return f"step {content['step']}: reward {content.get('reward')}, full match {content.get('full_match_rate')}"
+    if kind == "sft/step":
+        return f"SFT step {content['step']}: loss {content.get('loss')}"
     return content.get("phase") or content.get("reason") or content.get("status")

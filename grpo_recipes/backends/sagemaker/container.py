@@ -31,9 +31,7 @@ class Container(Node):
             self.folder.checkpoints.symlink_to(CHECKPOINTS)
 
     def deliver(self) -> None:
-        for file in (self.folder.state, *self.folder.results):
-            if file.exists():
-                shutil.copyfile(file, _OUTPUT / "data" / file.name)
+        self.folder.copy_results(_OUTPUT / "data")
         for offline_run in self.folder.wandb.glob("offline-run-*"):
             target = _OUTPUT / "data" / offline_run.relative_to(self.folder.path)
             shutil.copytree(offline_run, target, ignore=shutil.ignore_patterns("logs"), dirs_exist_ok=True)

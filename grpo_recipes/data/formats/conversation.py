@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import ToolSchema
+from grpo_recipes.core.messages import Message, ToolSchema
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import CONVERSATIONS, cell_of, system_of, tools_of
 from grpo_recipes.data.parsing.messages import ParsedMessage, read_messages
@@ -30,7 +30,9 @@ def examples(row_id: str, row: Cells, no_call_turns: bool, keep_system: bool = T
             raise BadRow(f"message {index}: {message['error']}", "unreadable call (the turns before it are kept)")
         calls = [call["function"] for call in message.get("tool_calls", ())]
         if asked and message["role"] == "assistant" and (calls or (no_call_turns and tools)):
-            yield Example(f"{row_id}#{count}", [*messages[:index]], tools, calls)
+            # Where no call is right, only the turn's own words show what to say.
+            words: list[Message] = [] if calls or not message["content"].strip() else [message]
+            yield Example(f"{row_id}#{count}", [*messages[:index]], tools, calls, words)
             count += 1
         asked = asked or message["role"] == "user"
     if not asked:

@@ -9,7 +9,8 @@ REQUESTS = ("prompt", "query", "question")
 ANSWERS = ("answers", "answer", "target_tool_name")
 CONVERSATIONS = ("messages", "conversations", "conversation", "chat")
 TOOLS = ("tools", "available_tools", "functions")
-SHARED = ("id", "uuid", "system", "target_arguments", "function", *REQUESTS, *ANSWERS, *CONVERSATIONS, *TOOLS)
+_OTHERS = ("id", "uuid", "system", "target_arguments", "function", "demonstration")
+SHARED = (*_OTHERS, *REQUESTS, *ANSWERS, *CONVERSATIONS, *TOOLS)
 
 
 def has_any(row: Cells, *names: str) -> bool:

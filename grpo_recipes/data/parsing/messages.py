@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NotRequired
 
+from grpo_recipes.core.example import demonstration_problem
 from grpo_recipes.core.messages import Message, ToolCall
 from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, parsed, parsed_list
 from grpo_recipes.rewards.calls import parse_reply
@@ -17,6 +18,7 @@ _ROLES = {
     **dict.fromkeys(("function_call", "tool_call", "function-call"), "call"),
     **dict.fromkeys(("tool", "function", "observation", "tool_response", "function_response", "ipython"), "tool"),
 }
+_MESSAGE_LIST = re.compile(r"""\s*\[\s*\{(?=.*?["'](role|from)["']\s*:)""", re.DOTALL)
 _GLAIVE_CALL = re.compile(r'\s*\{"name": "([^"]+)", "arguments": \'(.*)\'\}\s*', re.DOTALL)
 
 
@@ -43,6 +45,19 @@ def read_messages(value: object, what: str) -> list[ParsedMessage]:
         if calls:
             turn["tool_calls"] = calls
     return messages
+
+
+def read_demonstration(value: object) -> list[Message]:
+    """One reply as text, or an episode as a list of messages, which may be JSON in a cell."""
+    if value is None:
+        return []
+    is_episode = isinstance(value, list) or (isinstance(value, str) and _MESSAGE_LIST.match(value))
+    if not is_episode:
+        return [{"role": "assistant", "content": as_text(value, "`demonstration`").strip()}]
+    messages = read_messages(value, "`demonstration`")
+    if problem := next((m["error"] for m in messages if "error" in m), demonstration_problem(messages)):
+        raise BadRow(f"`demonstration`: {problem}")
+    return [*messages]
 
 
 def blocks(text: str, tag: str) -> Iterator[str]:

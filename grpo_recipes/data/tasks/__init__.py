@@ -20,6 +20,8 @@ class Problem(TypedDict):
     instruction: NotRequired[str | None]
     context: NotRequired[str | None]
     warning: NotRequired[str | None]
+    # The reply that a supervised stage teaches, or a whole episode's messages.
+    demonstration: NotRequired[object]
 
 
 def required_text(row: Cells, *names: str) -> str:

@@ -4,12 +4,15 @@ import re
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import cell_of
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.tasks import Problem, text
 from grpo_recipes.rewards.maths import is_text, marked_answers
 
 COLUMNS, PRIORITY = ("solution",), 10
 _INSTRUCTION = "Solve the problem step by step, and end with the final answer in \\boxed{}."
+# As in GSM8K.
+_CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{1,200}=[^<>\n]{1,50}>>")
 _CALLS = re.compile(r"\s*(\[\s*[{\]]|\{|<tool_call)")
 
 
@@ -22,4 +25,17 @@ def read(row: Cells, folder: Path) -> Problem:
     # A worked solution marks its own final answer, as GSM8K's and MATH's do.
     if not (marked := marked_answers(str(problem["answer"]))) and not first_of(row, "answer"):
         raise BadRow("has no `answer`, and its `solution` marks none with \\boxed{} or ####")
-    return problem | {"answer": marked[-1].text if marked else problem["answer"], "instruction": _INSTRUCTION}
+    answer = marked[-1].text if marked else str(problem["answer"])
+    working = cell_of(row, "solution") or (problem["answer"] if marked else None)
+    demonstration = _boxed(working, answer) if isinstance(working, str) else None
+    return problem | {"answer": answer, "instruction": _INSTRUCTION, "demonstration": demonstration}
+
+
+def _boxed(working: str, answer: str) -> str | None:
+    """The worked solution in the form that the instruction asks for. One that ends elsewhere teaches nothing."""
+    working = _CALCULATOR_NOTE.sub("", working).strip()
+    if not (marked := marked_answers(working)):
+        return f"{working}\n\\boxed{{{answer}}}" if working != answer else None
+    last = marked[-1]
+    boxed = f"{working[: last.start]}\\boxed{{{answer}}}{working[last.end :]}"
+    return boxed if last.text == answer else None

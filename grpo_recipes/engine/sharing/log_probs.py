@@ -1,5 +1,6 @@
 """Log-probabilities of completions from one forward pass over their prefix tree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,10 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from grpo_recipes.engine.sharing.attention import TreeLayout, UnsupportedAttention, layout_attention
-from grpo_recipes.engine.sharing.tree import Tokens, build_tree
+from grpo_recipes.engine.sharing.tree import Tokens, Tree, build_tree
+
+# The label of a token that is not learned.
+IGNORED = -100
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,31 @@ def shared_log_probs(
         # Equal tokens may have been drawn from different candidate sets.
         edge_of_token = np.arange(edges.shape[1])
         extra["support_ids"] = torch.cat([support_ids[scored], torch.zeros_like(support_ids[0, :1])])[None]
-    nodes, targets = torch.from_numpy(edges).to(device)
-    layout = TreeLayout(tree, device)
+    output = _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(device), **extra)
+    index = torch.from_numpy(edge_of_token.reshape(-1)[:-1]).to(device)
+
+    def spread(values: Tensor) -> Tensor:
+        return values.new_zeros(scored.shape).masked_scatter(scored, values[0].index_select(0, index))
+
+    return spread(output.log_probs), None if output.entropy is None else spread(output.entropy)
+
+
+def shared_label_scores(
+    model: nn.Module, unwrapped: PreTrainedModel, sequences: Sequence[Tokens], labels: Sequence[Tokens]
+) -> ModelOutput:
+    """What TRL's fused head gives for the labelled tokens, as one row. It has a graph even with no sequences."""
+    anchor = sequences[0][:1] if sequences else np.zeros(1, np.int64)
+    tree = build_tree([*(tokens[:-1] for tokens in sequences), anchor])
+    pairs = [np.stack([path, row[1:]])[:, row[1:] != IGNORED] for path, row in zip(tree.paths, labels, strict=False)]
+    edges = np.concatenate([*pairs, np.array([[0], [IGNORED]])], axis=1)
+    return _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(unwrapped.device))
+
+
+def _score_edges(
+    model: nn.Module, unwrapped: PreTrainedModel, tree: Tree, edges: Tensor, **extra: Tensor
+) -> ModelOutput:
+    """Each column of `edges` is a node and a token that follows it."""
+    (nodes, targets), layout = edges, TreeLayout(tree, edges.device)
 
     def keep_scored_nodes(_module: nn.Module, _inputs: object, output: ModelOutput) -> ModelOutput:
         # TRL's fused head then projects these alone, and a node with several children once for each.
@@ -69,9 +96,4 @@ def shared_log_probs(
         output = model(**layout.inputs, prompt_layout=layout, shift_labels=targets[None], fused_lm_head=True, **extra)
     if len(layout.layers_seen) != unwrapped.config.num_hidden_layers:
         raise UnsupportedAttention("some of the model's layers mix tokens without transformers' attention interface")
-    index = torch.from_numpy(edge_of_token.reshape(-1)[:-1]).to(device)
-
-    def spread(values: Tensor) -> Tensor:
-        return values.new_zeros(scored.shape).masked_scatter(scored, values[0].index_select(0, index))
-
-    return spread(output.log_probs), None if output.entropy is None else spread(output.entropy)
+    return output

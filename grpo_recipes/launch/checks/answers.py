@@ -74,14 +74,6 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
                 f"The total reward is as high for {name} as for the gold answer in {len(paid)} of {len(scores)} rows, "
                 f"such as {paid[0]}, so training may settle on that. Check the terms and their weights."
             )
-    trials = scored((row, scorer.written_wrong_answer(row)) for row in _sample(examples, _MEASURED_ROWS))
-    if passed := [row.id for row, score in trials if score.verdict.correct]:
-        yield Finding(
-            f"A solution that does nothing passes the tests of {len(passed)} of {len(trials)} rows, such as "
-            f"{', '.join(passed[:3])}. Add tests to those rows, or leave them out.",
-            refuses=len(passed) > _TOLERATED_SHARE * len(trials),
-            topic="rewards",
-        )
     constant = best_constant(scorer, rows, run.reward.call_syntax, bool(run.tools.use))
     if len(rows) > 1 and constant["accuracy"] > _COMMON_SHARE:
         yield warning(
@@ -91,6 +83,19 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     if run.tools.use:
         yield from _check_costs(scorer, [(row, text) for row, text in zip(rows, golds, strict=True) if text])
     yield from _check_signal(run, gold, [pair for scores in wrong.values() for pair in scores], certain)
+
+
+def check_tests(run: Run, examples: Sequence[Example]) -> list[Finding]:
+    """It runs a program for each row, so a plan does it once for a dataset, and not for the rows that a run stored."""
+    scorer = run.build_scorer()
+    wrong = [(row, text) for row in _sample(examples, _MEASURED_ROWS) if (text := scorer.written_wrong_answer(row))]
+    scores = score_texts(scorer, [text for _, text in wrong], [row for row, _ in wrong], bool(run.tools.use))
+    passed = [row.id for (row, _), score in zip(wrong, scores, strict=True) if score.verdict.correct]
+    text = (
+        f"A solution that does nothing passes the tests of {len(passed)} of {len(wrong)} rows, such as "
+        f"{', '.join(passed[:3])}. Add tests to those rows, or leave them out."
+    )
+    return [Finding(text, refuses=len(passed) > _TOLERATED_SHARE * len(wrong), topic="rewards")] if passed else []
 
 
 def _paid_as_gold(gold: list[tuple[Example, Score]], others: list[tuple[Example, Score]]) -> list[str]:

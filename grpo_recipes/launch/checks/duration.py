@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from grpo_recipes.config.batch import derive_batch
+from grpo_recipes.config.batch import DEFAULT_PER_DEVICE, derive_batch
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.core.text import timespan
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.launch.checks.speeds import Speed, device_speed
-from grpo_recipes.launch.checks.workload import Workload
+from grpo_recipes.launch.checks.workload import SftWork, Workload
 from grpo_recipes.run.run import Run
 
 # A remote job also pulls its image, installs packages and downloads the model.
@@ -29,21 +29,26 @@ class Duration:
     steps: int
     evaluations: float
     assumption: str
+    sft_step: float = 0
+    sft_steps: int = 0
 
     @property
     def total(self) -> float:
-        return self.start + self.steps * self.step + self.evaluations
+        return self.start + self.sft_steps * self.sft_step + self.steps * self.step + self.evaluations
 
 
 def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: bool) -> Duration:
     in_bfloat16 = run.computes_in_bfloat16(work.hardware.has_bfloat16)
     speed = device_speed(work.hardware, in_bfloat16)
     device = _Device(run, work, speed, 2 if in_bfloat16 else 4)
-    evaluations = (1 + has_baseline) * device.evaluation(work.held_out_rows * (1 + run.eval.samples))
+    stages, sft_steps = len(run.method.stages) if work.trains else 1, work.sft.steps if work.sft else 0
+    evaluations = (stages + has_baseline) * device.evaluation(work.held_out_rows * (1 + run.eval.samples))
     if every := run.eval.every_steps:
-        evaluations += math.ceil(work.steps / every) * device.evaluation(work.validation_rows or work.test_rows)
+        count = math.ceil(work.steps / every) + math.ceil(sft_steps / every)
+        evaluations += count * device.evaluation(work.validation_rows or work.test_rows)
     start = _START_HERE if runs_here else _START_REMOTELY
-    return Duration(start, device.step() if work.trains else 0, work.steps, evaluations, speed.assumption)
+    step, sft_step = device.step() if work.steps else 0, device.sft_step(work.sft) if work.sft else 0
+    return Duration(start, step, work.steps, evaluations, speed.assumption, sft_step, sft_steps)
 
 
 def check_time_limit(duration: Duration, hardware: Hardware) -> Iterator[Finding]:
@@ -86,7 +91,28 @@ class _Device:
             tokens = rows * (length + new)
         # On a CPU, stock TRL's output layer also scores the prompts.
         scored = rows * new if work.shares or work.hardware.gpu else tokens
-        products, attention = tokens * 2 * work.shape.linear, tokens * self._attention(length + new)
+        forward, update = self._passes(tokens, scored, length + new, micro_batches)
+        iterations = run.trainer.get("num_iterations", 1)
+        # The reference model, and the policy that sampled where that is not the one being updated.
+        scoring = forward * (bool(run.trainer.get("beta")) + (iterations > 1 or not in_python))
+        generation = self._generation(groups if work.shares or not in_python else rows, rows, length, in_python)
+        return update + (generation * (1 + run.batch.refill_rounds) + scoring) / iterations
+
+    def sft_step(self, sft: SftWork) -> float:
+        run, work, rows = self.run, self.work, sft.rows // self.work.hardware.world_size
+        tokens, micro_batches = rows * sft.tokens, math.ceil(rows / (run.batch.per_device or DEFAULT_PER_DEVICE))
+        if work.shares:
+            own, limit = sft.tokens - sft.shared_tokens, micro_batch_limit(run, work.longest_prompt)
+            together = min(max((limit.tokens - sft.shared_tokens) // max(own, 1), 1), limit.rows or rows)
+            micro_batches = math.ceil(rows / together)
+            tokens = micro_batches * sft.shared_tokens + rows * own
+        scored = rows * max(sft.tokens - work.mean_prompt, 1) if work.shares or work.hardware.gpu else tokens
+        return self._passes(tokens, scored, round(sft.tokens), micro_batches)[1]
+
+    def _passes(self, tokens: float, scored: float, context: int, micro_batches: int) -> tuple[float, float]:
+        """A forward pass alone, and a whole update."""
+        run, work = self.run, self.work
+        products, attention = tokens * 2 * work.shape.linear, tokens * self._attention(context)
         head, calls = scored * self._head, micro_batches * work.shape.layers * _LAYER_SECONDS
         exchange = micro_batches * self._gathering
         forward = (products + attention + head) / self.speed.flops + calls + exchange
@@ -96,13 +122,7 @@ class _Device:
         backward = (gradients * products + 2.5 * attention + (gradients + 1) * head) / self.speed.flops
         backward += 2 * calls + gradients * exchange
         recomputed = (products + attention) / self.speed.flops + calls
-        update = forward + backward + recomputed * bool(run.trainer.get("activation_checkpointing", True))
-
-        iterations = run.trainer.get("num_iterations", 1)
-        # The reference model, and the policy that sampled where that is not the one being updated.
-        scoring = forward * (bool(run.trainer.get("beta")) + (iterations > 1 or not in_python))
-        generation = self._generation(groups if work.shares or not in_python else rows, rows, length, in_python)
-        return update + (generation + scoring) / iterations
+        return forward, forward + backward + recomputed * bool(run.trainer.get("activation_checkpointing", True))
 
     def _generation(self, prompts: float, rows: float, length: int, in_python: bool) -> float:
         shape, new, speed = self.work.shape, self.run.max_completion_tokens, self.speed

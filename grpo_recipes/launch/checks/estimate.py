@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core.hardware import GB
@@ -52,7 +53,7 @@ def estimate(run: Run, work: Workload) -> Estimate:
     trained = (shape.adapter if lora else shape.weights) * work.trains
     zero = (zero3 or {}).get("zero_optimization", {})
     offloads = on_gpu and (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
-    has_reference = work.trains and not lora and bool(run.trainer.get("beta"))
+    has_reference = work.steps > 0 and not lora and bool(run.trainer.get("beta"))
     quantization = run.model.quantization
     always = {
         "runtime": _CONTEXT_ON_GPU if on_gpu else _LIBRARIES_ON_CPU,
@@ -61,7 +62,7 @@ def estimate(run: Run, work: Workload) -> Estimate:
         # Adam's two moments, and ZeRO-3's float32 master weights.
         "optimizer": 0 if offloads else trained * (12 if zero3 else 2 if run.has_8bit_optimizer else 8) / shards,
         "reference": _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none") / shards * has_reference,
-        **(engine_of(run).reserved_bytes(work.hardware) if work.trains else {}),
+        **(engine_of(run).reserved_bytes(work.hardware) if work.steps else {}),
     }
     gathers = shards > 1 and run.trainer.get("ds3_gather_for_generation", True)
     packs = (
@@ -96,7 +97,7 @@ def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
 def _generation_values(run: Run, work: Workload) -> float:
     shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
     evaluated = min(run.eval.batch_size, math.ceil(work.held_out_rows / world))
-    samples_here = work.trains and engine_of(run).uses_trained_model
+    samples_here = work.steps and engine_of(run).uses_trained_model
     sampled = run.batch.prompts_per_step * run.group_size // world if samples_here else 0
     working = 3 * shape.feed_forward + 4 * shape.hidden
 
@@ -120,14 +121,17 @@ def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
     if work.shares:
         limit = micro_batch_limit(run, longest)
         rows = min(rows, limit.rows or rows)
-        tokens = min(math.ceil(rows / run.group_size) * longest + rows * new, max(limit.tokens, longest + new))
+        supervised = work.sft.rows // work.hardware.world_size * (longest + new) if work.sft else 0
+        sampled = math.ceil(rows / run.group_size) * longest + rows * new
+        tokens = min(max(sampled, supervised), max(limit.tokens, longest + new))
     layer = tokens * _layer_bytes(run, work, size)
     # On a CPU, stock TRL's output layer also scores the prompts.
     scored = min(tokens, rows * new) if work.shares else batch.per_device * new if work.hardware.gpu else tokens
     logit = size if work.hardware.gpu else size + 4 * _TILE_TEMPORARIES
     head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, _TILE_WORDS) * logit
     head += 0 if run.strategy.lora else 4 * shape.vocabulary * shape.hidden
-    if not run.trainer.get("activation_checkpointing", True):
+    recomputes = run.trainer.get("activation_checkpointing", True)
+    if not (recomputes and (not work.sft or run.sft.get("activation_checkpointing", True))):
         return {"activations": shape.layers * layer, "output layer": head}
     inputs = shape.layers * tokens * shape.hidden * size
     # The output layer is done before the first layer is computed again, with its gradients.
@@ -158,12 +162,18 @@ def _disk(run: Run, work: Workload, size: int, trained: int) -> float:
     if run.strategy.deepspeed:
         # DeepSpeed also stores the master weights.
         checkpoint += trained * 4
-    if run.trainer.get("save_strategy") == "no":
-        return model
-    interval = run.trainer.get("save_steps", 500)
-    saves = math.ceil(work.steps / interval if interval >= 1 else 1 / interval)
-    if run.trainer.get("save_strategy") == "epoch":
-        saves = math.ceil(run.trainer.get("num_train_epochs", 1))
+    kept = _kept_checkpoints(run, run.trainer, work.steps)
+    if work.sft:
+        kept += _kept_checkpoints(run, {"save_strategy": run.trainer.get("save_strategy"), **run.sft}, work.sft.steps)
+    return len(run.method.stages) * model + kept * checkpoint
+
+
+def _kept_checkpoints(run: Run, settings: dict[str, Any], steps: int) -> int:
+    if settings.get("save_strategy") == "no" or not steps:
+        return 0
+    interval = settings.get("save_steps", 500)
+    saves = math.ceil(steps / interval if interval >= 1 else 1 / interval)
+    if settings.get("save_strategy") == "epoch":
+        saves = math.ceil(settings.get("num_train_epochs", 1))
     # A new checkpoint is written before an old one is removed.
-    kept = min(saves, (run.trainer.get("save_total_limit") or saves) + 1) + run.eval.keep_best
-    return model + kept * checkpoint
+    return min(saves, (settings.get("save_total_limit") or saves) + 1) + run.eval.keep_best

@@ -10,8 +10,18 @@ from grpo_recipes.engine.shape import Shape
 
 
 @dataclass(frozen=True)
+class SftWork:
+    """`rows` are those of one step. Of a row's mean `tokens`, `shared_tokens` are the same in all."""
+
+    steps: int
+    rows: int
+    tokens: float
+    shared_tokens: int
+
+
+@dataclass(frozen=True)
 class Workload:
-    """`prompts` has the prompts' lengths in tokens, in ascending order."""
+    """`prompts` has the prompts' lengths in tokens, in ascending order. `steps` are GRPO's."""
 
     shape: Shape
     hardware: Hardware
@@ -20,10 +30,11 @@ class Workload:
     validation_rows: int
     shares: bool
     steps: int
+    sft: SftWork | None = None
 
     @property
     def trains(self) -> bool:
-        return self.steps > 0
+        return self.steps > 0 or self.sft is not None
 
     @property
     def held_out_rows(self) -> int:

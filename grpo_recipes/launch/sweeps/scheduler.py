@@ -13,6 +13,7 @@ from grpo_recipes.core.secrets import redact
 from grpo_recipes.launch.execute import execute
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.sweeps.points import baseline_key, has_active_job, is_done
+from grpo_recipes.reports.pace import step_name
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.store.folder import Result, RunFolder
@@ -75,7 +76,7 @@ class Scheduler:
     def _offer_baseline(self, plan: Plan) -> None:
         """A folder that never trained may hold answers to settings that have changed since."""
         folder = plan.run.folder
-        if folder.state.exists() and (folder.read_metrics() or has_active_job(plan.run)):
+        if folder.state.exists() and (folder.latest_log().read() or has_active_job(plan.run)):
             self._baselines.setdefault(baseline_key(plan), []).append(folder.baseline)
 
     def _find_room(self, places: int, wait: bool) -> bool:
@@ -99,8 +100,9 @@ class Scheduler:
                     self.results[path] = folder.result()
 
     def _show(self, folder: RunFolder) -> None:
-        state, steps = folder.read_state(), len(folder.read_metrics())
-        line = f"{folder.path.name}: {state['status']}, step {steps}/{state['max_steps']}"
+        state, log = folder.read_state(), folder.latest_log()
+        line = f"{folder.path.name}: {state['status']}, {step_name(log)} {len(log.read())}/"
+        line += str(log.counts(state)["max_steps"])
         line += f" ({detail})" if (detail := state["phase"] or state["reason"]) else ""
         if self._shown.get(folder.path) != line:
             self._shown[folder.path] = line

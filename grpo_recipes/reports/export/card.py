@@ -22,14 +22,14 @@ print(tokenizer.decode(reply))"""
 def model_card(record: Record, name: str, is_adapter: bool) -> str:
     run, base = record.run, record.state["model"]["base"]
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
-    metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["grpo", "trl", "grpo-recipes"]}
+    methods = [name for name in ("sft", "grpo") if name in run.method.stages]
+    metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": [*methods, "trl", "grpo-recipes"]}
     metadata |= {} if Path(base).is_absolute() else {"base_model": base}
     recipe = run.model_dump(mode="json", by_alias=True, exclude={"output_dir", "backend", "wandb", "origin", "check"})
     parts = [
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
         "# " + re.sub(r"[^\w .-]", "_", name),
-        f"Trained with GRPO for {len(record.metrics)} steps by grpo-recipes. The licences of the base model and of "
-        "the data apply to it.",
+        f"Trained {_training(record)}by grpo-recipes. The licences of the base model and of the data apply to it.",
         "## Evaluation",
         *_evaluation(record),
         "## Use",
@@ -42,13 +42,20 @@ def model_card(record: Record, name: str, is_adapter: bool) -> str:
     return redact("\n\n".join(parts)) + "\n"
 
 
+def _training(record: Record) -> str:
+    steps = {"SFT": record.sft_metrics, "GRPO": record.metrics}
+    if record.evaluation and record.evaluation.get("best_stage") == "sft":
+        del steps["GRPO"]
+    return "and ".join(f"with {name} for {len(lines)} steps " for name, lines in steps.items() if lines)
+
+
 def _evaluation(record: Record) -> list[str]:
     if not (evaluation := record.evaluation):
         return ["It was not evaluated."]
     sides = {"Before": evaluation["before"], "After": evaluation["after"]}
     rows = [f"| {name} | {wording.accuracy(side)} |" for name, side in sides.items() if side]
     table = "\n".join(["| Training | Held-out accuracy, with its 95% interval |", "|---|---|", *rows])
-    return [wording.conclusion(evaluation), table, *wording.notes(evaluation)]
+    return [wording.conclusion(evaluation), table, *wording.stage_findings(evaluation), *wording.notes(evaluation)]
 
 
 def _fenced(text: str, language: str) -> str:

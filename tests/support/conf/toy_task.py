@@ -2,10 +2,14 @@
 
 import os
 import random
+import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from grpo_recipes import Example
+
+CALL = '<tool_call>{"name":"look","arguments":{}}</tool_call>'
 
 
 def examples(rows: int, padding: int = 0, with_tools: bool = False):
@@ -64,6 +68,24 @@ if "RANK" in os.environ and "TOY_FROZEN" in os.environ:
     freeze_in_save(9)
 
 
+def die_in_save(step):
+    """Kills the last rank inside the save of a checkpoint, after its weights and before the rest."""
+    from transformers import Trainer
+
+    save = Trainer._save_rng_state
+
+    def fatal(self, output_dir):
+        if self.state.global_step == step and self.args.process_index == self.args.world_size - 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        save(self, output_dir)
+
+    Trainer._save_rng_state = fatal
+
+
+if "RANK" in os.environ and os.environ.get("TOY_DIES_AT"):
+    die_in_save(int(os.environ["TOY_DIES_AT"]))
+
+
 def lose_from_checkpoints(name):
     """Stands for a disk that drops a file after it was written."""
     from grpo_recipes.store import checkpoints
@@ -78,6 +100,22 @@ if "RANK" in os.environ and "TOY_LOSES" in os.environ:
 
 def generous(completion, example):
     return 1.0
+
+
+def right_by_row(completion, example, every: int):
+    """A judge that takes anything as correct in every so many rows, and nothing in the others. 0 takes no row."""
+    return bool(every) and int(example.id) % every == 0
+
+
+def share_in_odd_rows(completion, example):
+    """The other rows never have a signal."""
+    return share_of_answer(completion, example) + len(completion) / 100 if int(example.id) % 2 else 0.0
+
+
+def episodes(rows: int):
+    call = {"role": "assistant", "content": CALL}
+    episode = [call, {"role": "tool", "content": "yes"}, {"role": "assistant", "content": "yes"}]
+    return (replace(row, demonstration=episode) for row in examples(rows))
 
 
 def never_applies(completion, example):

@@ -22,6 +22,10 @@ def looks_first(completion, example):
     return 1 / len(completion.messages[0]["content"].split())
 
 
+def looked_and_answered(completion, example):
+    return completion == example.answer and looks_first(completion, example) == 1
+
+
 class Counter:
     closed = 0
 

@@ -1,4 +1,4 @@
-"""Checks `trainer.*` against the installed `GRPOConfig`. This imports torch."""
+"""Checks `trainer.*` and `sft.*` against the installed TRL's config classes. This imports torch."""
 
 import dataclasses
 import typing
@@ -15,28 +15,41 @@ _DEVICE_BOUND = ("tf32", "ddp_backend", "bf16_full_eval", "fp16_full_eval")
 
 
 def checked_trainer_fields(trainer: dict[str, Any], defaults: dict[str, object] | None = None) -> dict[str, Any]:
-    """The values in their fields' types: TRL takes a whole number where a float is meant, and fails later."""
-    from accelerate.state import AcceleratorState
     from trl import GRPOConfig
 
-    fields = {field.name: field for field in dataclasses.fields(GRPOConfig) if field.init}
+    batch = {"generation_batch_size": 8 * trainer.get("num_generations", 8)}
+    return _checked(trainer, "trainer", GRPOConfig, (defaults or {}) | batch)
+
+
+def checked_sft_fields(sft: dict[str, Any]) -> dict[str, Any]:
+    from trl import SFTConfig
+
+    return sft and _checked(sft, "sft", SFTConfig, {})
+
+
+def _checked(given: dict[str, Any], section: str, kind: type, defaults: dict[str, object]) -> dict[str, Any]:
+    """The values in their fields' types: TRL takes a whole number where a float is meant, and fails later."""
+    from accelerate.state import AcceleratorState
+
+    fields = {field.name: field for field in dataclasses.fields(kind) if field.init}
     values, problems = {}, []
-    for key, value in trainer.items():
+    for key, value in given.items():
         if key not in fields:
-            problems.append(f"trainer.{key}: GRPOConfig has no such field. {suggestion(key, fields)}")
+            problems.append(f"{section}.{key}: {kind.__name__} has no such field. {suggestion(key, fields)}")
             continue
         try:
             values[key] = _typed(value, fields[key].type)
         except ValidationError as error:
-            problems += describe(error, ("trainer", key))[:1]
+            problems += describe(error, (section, key))[:1]
     refuse(problems)
-    trial = {key: value for key, value in ((defaults or {}) | values).items() if key not in _DEVICE_BOUND}
+    trial = {key: value for key, value in (defaults | values).items() if key not in _DEVICE_BOUND}
     try:
         # Building the config sets process-wide state, which must reach neither workers nor a person's notebook.
         with temporary_environment():
-            GRPOConfig(**trial, use_cpu=True, bf16=False, generation_batch_size=8 * values.get("num_generations", 8))
+            kind(**trial, use_cpu=True, bf16=False)
     except (ValueError, TypeError, ImportError) as error:
-        raise InputError(f"trainer: GRPOConfig refuses these settings: {_with_hint(error, trial)}") from error
+        cause = _with_hint(error, section, trial)
+        raise InputError(f"{section}: {kind.__name__} refuses these settings: {cause}") from error
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
     return values
@@ -52,11 +65,11 @@ def _typed(value: Any, annotation: Any) -> Any:
     return value if keeps_whole else adapter.dump_python(typed, mode="json")
 
 
-def _with_hint(error: Exception, values: dict[str, Any]) -> str:
+def _with_hint(error: Exception, section: str, values: dict[str, Any]) -> str:
     """An enumeration's own error names neither the setting nor the nearest value."""
     message = first_line(error)
     given, found, choices = message.partition(" is not a valid ")
     keys = [key for key, value in values.items() if value == given]
     if not (found and keys):
         return message
-    return f"trainer.{keys[0]}={given} is not a known value. {suggestion(given, choices.split(chr(39))[1::2])}"
+    return f"{section}.{keys[0]}={given} is not a known value. {suggestion(given, choices.split(chr(39))[1::2])}"

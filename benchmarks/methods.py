@@ -1,0 +1,95 @@
+"""Trains one experiment with each method, and draws the held-out accuracy against the time spent training."""
+
+import argparse
+import contextlib
+import io
+import sys
+from pathlib import Path
+
+from grpo_recipes import InputError, compose
+from grpo_recipes.evaluation import wording
+from grpo_recipes.launch.execute import checked_plan, execute
+from grpo_recipes.launch.sweeps.points import baseline_key
+from grpo_recipes.reports.charts import COLOURS, Chart, Line, Points
+from grpo_recipes.reports.plot import as_png
+from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.results import Evaluation
+
+METHODS = ("sft_grpo", "sft", "guided", "grpo", "plain_sft")
+# With these, every method trains the quickstart for about as long as the quickstart itself does.
+_ALONE = "trainer.max_steps=12 trainer.learning_rate=1e-3 eval.every_steps=4"
+QUICKSTART = {
+    "sft_grpo": "eval.every_steps=6",
+    "sft": "sft.max_steps=18 eval.every_steps=6",
+    "guided": _ALONE,
+    "grpo": _ALONE,
+}
+
+
+def main() -> None:
+    options = _arguments()
+    lines, longest, baselines = [], options.seconds, dict[str, Path]()
+    for method in options.methods:
+        folder = _train(method, options, longest, baselines)
+        evaluation = folder.read_evaluation()
+        assert evaluation and evaluation["gain"]
+        gain, points = evaluation["gain"], _curve(folder, evaluation)
+        longest = options.seconds or max(longest, points[-1][0])
+        after = f"{wording.accuracy(evaluation['after'])}, a gain of {wording.difference(gain)}"
+        print(f"{method:<10} {points[-1][0]:>5.0f} s  {after}", *wording.stage_findings(evaluation), flush=True)
+        lines.append(Line(method, points, COLOURS[METHODS.index(method)]))
+    chart = Chart(f"{options.experiment}: accuracy on the test rows", lines, is_share=True, axis="seconds of training")
+    (picture := options.out / "methods.png").write_bytes(as_png([chart], columns=1))
+    print(f"Chart: {picture}")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/benchmark methods", description=__doc__)
+    parser.add_argument("--experiment", default="quickstart")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--seconds", type=float, default=0, help="for plain_sft (default: the longest run before it)")
+    parser.add_argument("--out", type=Path, default=Path("runs/methods"), help="finished runs there are used again")
+    parser.add_argument("--set", nargs="+", default=[], metavar="[METHOD:]KEY=VALUE", help="for all runs, or for one")
+    return parser.parse_args()
+
+
+def _train(method: str, options: argparse.Namespace, seconds: float, baselines: dict[str, Path]) -> RunFolder:
+    overrides = [f"experiment={options.experiment}", f"output_dir='{options.out / method}'", "wandb.mode=disabled"]
+    if method != "plain_sft":
+        overrides += [f"method={method}", *QUICKSTART[method].split() * (options.experiment == "quickstart")]
+    elif seconds:
+        stage = f"method.stages.plain={{_target_:benchmarks.plain_sft.PlainSft,seconds:{seconds:.0f}}}"
+        overrides += ["method=sft", "~method.stages.sft", stage]
+    else:
+        raise InputError("plain_sft trains for as long as another method. Name one before it, or give --seconds.")
+    for text in options.set:
+        only, _, override = text.partition(":")
+        overrides += [text] if only not in METHODS else [override] * (only == method)
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        plan = checked_plan(compose(*overrides))
+        # The untrained model answers once for all methods.
+        result = execute(plan, baseline=baselines.get(key := baseline_key(plan)))
+    if not result.evaluation:
+        sys.exit(f"{method} {result.status}: {result.reason}\n{plan.run.folder.read_log()[-2000:]}")
+    baselines[key] = plan.run.folder.baseline
+    return plan.run.folder
+
+
+def _curve(folder: RunFolder, evaluation: Evaluation) -> Points:
+    """Evaluations on the way are of the test rows, as long as the run has no validation rows."""
+    points, elapsed = list[tuple[float, float]](), 0.0
+    for stage in evaluation["stages"]:
+        clock = elapsed
+        for step in folder.step_log(stage["name"]).read()[:-1] if "validation" not in evaluation else ():
+            clock += step["step_time"]
+            points += [(clock, step["eval/accuracy"])] if "eval/accuracy" in step else []
+        elapsed += stage["seconds"]
+        points.append((elapsed, stage["accuracy"]))
+    return points
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,4 @@
+stages:
+  grpo:
+    _target_: grpo_recipes.training.guided.Guided
+    weight: 1.0

@@ -1,0 +1,104 @@
+"""What a method that learns from gold answers, and the derived rows, need of the data."""
+
+import math
+import random
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from grpo_recipes.config.batch import sft_batch
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.core.hardware import Hardware
+from grpo_recipes.data.augment import KINDS, derived_kind
+from grpo_recipes.data.prompts import PromptRenderer
+from grpo_recipes.engine.sharing.tree import common_length
+from grpo_recipes.launch.checks.workload import SftWork
+from grpo_recipes.rewards.shortcuts import score_texts
+from grpo_recipes.run.run import Run
+from grpo_recipes.training.gold import GoldAnswers
+from grpo_recipes.training.stage import build_stages
+
+_TRIED_ROWS, _TOLERATED_SHARE = 100, 0.1
+
+
+@dataclass(frozen=True)
+class GoldCount:
+    """The lengths, in tokens, are those of a sample. `shared_tokens` is what all its prompts begin with."""
+
+    usable: int
+    left_out: Counter[str]
+    mean_tokens: float
+    shared_tokens: int
+    judged_wrong: list[str]
+    judged: int
+    thinks: bool
+
+    def describe(self) -> str:
+        total = self.usable + self.left_out.total()
+        others = [f"{count} {reason}" for reason, count in self.left_out.most_common()]
+        return "; ".join([f"{self.usable} of {total} training rows have a gold answer to learn", *others])
+
+
+def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> GoldCount | None:
+    if not any(stage.learns_from_gold for stage in build_stages(run).values()):
+        return None
+    gold, renderer = GoldAnswers(run, rows, tokenizer), PromptRenderer(tokenizer, run, "")
+    usable = gold.usable
+    sample = random.Random(0).sample(usable, min(len(usable), _TRIED_ROWS))
+    sequences = [gold.row(number).tokens for number in sample]
+    # The other gold answers are tried with the rewards.
+    shown = [row for number in sample if (row := rows[number].example).demonstration == gold.turns(row)]
+    replies = [renderer.render_reply(row.demonstration[-1]) for row in shown]
+    scores = score_texts(run.build_scorer(), replies, shown, bool(run.tools.use))
+    return GoldCount(
+        usable=len(usable),
+        left_out=gold.left_out,
+        mean_tokens=statistics.fmean(map(len, sequences)) if sequences else 0,
+        shared_tokens=min((common_length(sequences[0], tokens) for tokens in sequences), default=0),
+        judged_wrong=[row.id for row, score in zip(shown, scores, strict=True) if not score.verdict.correct],
+        judged=len(shown),
+        thinks=any("</think>" in reply for reply in replies),
+    )
+
+
+def check_gold(run: Run, gold: GoldCount, hardware: Hardware) -> Iterator[Finding]:
+    needed = sft_batch(run, hardware.world_size).rows if "sft" in run.method.stages else 1
+    if gold.usable < needed:
+        step = f", and a supervised step takes {needed} (batch.prompts_per_step)" if gold.usable else ""
+        yield Finding(
+            f"method: {gold.describe()}{step}. Give the rows a `demonstration`, or use method=grpo, which needs only "
+            "a reward."
+        )
+    elif gold.left_out.total() > _TOLERATED_SHARE * gold.usable:
+        yield warning(f"Only {gold.describe()}.")
+    if gold.judged_wrong:
+        yield Finding(
+            f"The reward takes {len(gold.judged_wrong)} of {gold.judged} demonstrations as wrong, such as that of the "
+            f"example {gold.judged_wrong[0]}, so the model would be taught wrong answers. Correct or remove them.",
+            refuses=len(gold.judged_wrong) > _TOLERATED_SHARE * gold.judged,
+            topic="rewards",
+        )
+    if run.model.thinking and gold.usable and not gold.thinks:
+        yield warning("model.thinking=true, but the gold answers have no thinking, so the model will learn to skip it.")
+
+
+def sft_work(run: Run, gold: GoldCount, hardware: Hardware) -> SftWork | None:
+    if "sft" not in run.method.stages:
+        return None
+    rows = sft_batch(run, hardware.world_size).rows
+    if (steps := run.sft.get("max_steps", -1)) < 0:
+        steps = math.ceil(run.sft.get("num_train_epochs", 1) * (gold.usable // rows))
+    return SftWork(steps, rows, gold.mean_tokens, gold.shared_tokens)
+
+
+def check_derived_rows(run: Run, rows: Sequence[RenderedExample]) -> Iterator[Finding]:
+    found = {derived_kind(row.example) for row in rows}
+    for kind in KINDS:
+        if getattr(run.augment, kind) and kind not in found:
+            yield warning(
+                f"augment.{kind} gives no rows. It needs training rows whose answers call tools of their own, with "
+                "descriptions, and other rows with other tools."
+            )

@@ -1,0 +1,104 @@
+"""The gold answers of the training rows as tokens to learn, in the form in which the model would write them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from grpo_recipes.core.example import Example, RenderedExample
+from grpo_recipes.core.messages import Message
+from grpo_recipes.data.prompts import PromptRenderer, encode_prompts
+from grpo_recipes.engine.loading import end_of_turn, stop_tokens
+from grpo_recipes.engine.sharing.log_probs import IGNORED
+from grpo_recipes.engine.sharing.tree import Tokens
+from grpo_recipes.rewards.shortcuts import gold_completion
+from grpo_recipes.run.run import Run
+
+NO_GOLD = "have no gold answer"
+NO_EPISODE = "have no gold episode in `demonstration`"
+TOO_LONG = "have one that is longer than trainer.max_completion_length or tools.max_turns"
+_THINK = "<think>"
+
+
+@dataclass(frozen=True)
+class GoldRow:
+    """A prompt and its gold answer. The prompt and any tool results have the label IGNORED."""
+
+    tokens: Tokens
+    labels: Tokens
+
+    @property
+    def learned_tokens(self) -> int:
+        return int((self.labels != IGNORED).sum())
+
+
+class GoldAnswers:
+    """Rows are tokenized when they are used, since a run may see only a few of many."""
+
+    def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> None:
+        self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, run.build_scorer()
+        self._renderer = PromptRenderer(tokenizer, run, "")
+        self._end, self._stops = end_of_turn(tokenizer), stop_tokens(tokenizer, None)
+
+    @cached_property
+    def obstacles(self) -> list[str | None]:
+        """For each row, why it cannot be taught."""
+        return [self.obstacle(number) for number in range(len(self._rows))]
+
+    @property
+    def usable(self) -> list[int]:
+        return [number for number, obstacle in enumerate(self.obstacles) if not obstacle]
+
+    @property
+    def left_out(self) -> Counter[str]:
+        return Counter(filter(None, self.obstacles))
+
+    def obstacle(self, number: int) -> str | None:
+        run = self._run
+        if not (turns := self.turns(self._rows[number].example)):
+            return NO_EPISODE if run.tools.use else NO_GOLD
+        # Text has no more tokens than bytes, which spares tokenizing most answers.
+        if len(turns) == 1 and len(self._reply(number, turns[0]).encode(errors="replace")) < run.max_completion_tokens:
+            return None
+        too_many_turns = sum(turn["role"] == "assistant" for turn in turns) > run.tools.max_turns
+        return TOO_LONG if too_many_turns or len(self._completion(number)[0]) > run.max_completion_tokens else None
+
+    def turns(self, example: Example) -> list[Message]:
+        """With live tools the bare answer is no gold reply, since it would teach the model to guess."""
+        if self._run.tools.use or len(example.demonstration) == 1:
+            return example.demonstration
+        text = gold_completion(self._scorer, example, self._run.reward.call_syntax)
+        return [{"role": "assistant", "content": text}] if text else []
+
+    def row(self, number: int) -> GoldRow:
+        prompt, (tokens, labels) = self._encode(self._rows[number].prompt), self._completion(number)
+        return GoldRow(np.array([*prompt, *tokens], np.int64), np.array([IGNORED] * len(prompt) + labels, np.int64))
+
+    def _completion(self, number: int) -> tuple[list[int], list[int]]:
+        tokens, labels, results = list[int](), list[int](), list[str]()
+        for turn in self.turns(self._rows[number].example):
+            if turn["role"] == "tool":
+                results.append(turn["content"][: self._run.tools.max_output_chars])
+                continue
+            given = self._renderer.encode_results(results, self._stops) if results else []
+            reply = [*self._continuation(self._rows[number].prompt, self._reply(number, turn)), self._end]
+            tokens, labels, results = [*tokens, *given, *reply], [*labels, *[IGNORED] * len(given), *reply], []
+        return tokens, labels
+
+    def _reply(self, number: int, turn: Message) -> str:
+        text = self._renderer.render_reply(turn)
+        if not self._rows[number].prompt.rstrip().endswith(_THINK):
+            return text
+        # The template has opened the thinking block, and the reply must close it.
+        return text.removeprefix(_THINK).lstrip() if text.startswith(_THINK) else f"\n</think>\n\n{text}"
+
+    def _continuation(self, prompt: str, text: str) -> list[int]:
+        """Alone, the text would get a leading space from some tokenizers."""
+        start, joined = self._encode(end := prompt[-32:]), self._encode(end + text)
+        return joined[len(start) :] if joined[: len(start)] == start and joined != start else self._encode(text)
+
+    def _encode(self, text: str) -> list[int]:
+        return encode_prompts(self._tokenizer, [text])[0]

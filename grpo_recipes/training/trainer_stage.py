@@ -1,0 +1,133 @@
+"""What the stages `sft` and `grpo` share: resuming, evaluating the live model, and saving."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from grpo_recipes.core import ranks
+from grpo_recipes.core.signals import Interrupted, defer_signals
+from grpo_recipes.data.families import families
+from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.engine.sharing.start_up import settle_sharing
+from grpo_recipes.evaluation.answerer import ModelAnswerer
+from grpo_recipes.evaluation.evaluator import Answerer
+from grpo_recipes.evaluation.results import accuracy_of
+from grpo_recipes.run.run import Run
+from grpo_recipes.store import checkpoints
+from grpo_recipes.store.state import StateChanges
+from grpo_recipes.store.status import Status
+from grpo_recipes.store.steps import StepLog
+from grpo_recipes.training.callback import NothingToTrain, StepCallback, WeightsSpoiled
+from grpo_recipes.training.checkpointing import rewind_to_checkpoint, seal_and_prune
+from grpo_recipes.training.context import StageContext
+from grpo_recipes.training.resumable import NonFinite, ResumableTrainer
+from grpo_recipes.training.stage import Stage
+
+
+class TrainerStage(Stage):
+    """`name` is the stage's in every method, and `section` has its settings."""
+
+    answers_live = True
+    name: str
+    section: str
+
+    def problems(self, run: Run, name: str) -> Iterator[str]:
+        if name != self.name:
+            kind = self.name.upper()
+            yield f"method.stages.{name}: a run has one {kind} stage, and its name is {self.name}. Rename it."
+
+    def build_trainer(self, context: StageContext) -> ResumableTrainer:
+        raise NotImplementedError
+
+    def train(self, context: StageContext) -> str | None:
+        run, status, log = context.run, context.status, context.log
+        checkpoint = rewind_to_checkpoint(run.folder, log, status)
+        trainer = self.build_trainer(context)
+        context.answerer, context.release = lambda: _live_answerer(trainer, context), trainer.release
+        callback = StepCallback(context, lambda: _start(trainer, context), lambda: _held_out(trainer, context))
+        trainer.add_callback(callback)
+
+        def seal(step: int) -> None:
+            seal_and_prune(run.folder, log, step, trainer.checkpoints_kept, callback.best_step())
+            status.note_steps(log, checkpoint=step)
+
+        trainer.on_saved = seal
+        advice = f"Lower {self.section}.learning_rate" + ("." if log.prefix else ", or check the rewards' scale.")
+        try:
+            trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        except NothingToTrain:
+            pass
+        except NonFinite as error:
+            step = trainer.state.global_step
+            callback.guard_reason = f"non-finite {error}; the weights are those of step {step}. {advice}"
+        except WeightsSpoiled:
+            spoiled = f"non-finite gradient at step {trainer.state.global_step}"
+            return f"{spoiled}. Its weights were not saved over earlier ones. {advice}"
+        if callback.interrupted_by:
+            raise Interrupted(callback.interrupted_by)
+
+        status.update(phase="saving")
+        if trainer.state.global_step and (callback.guard_reason or trainer.args.save_strategy != "no"):
+            trainer.save_checkpoint()
+        context.best_step = _go_back_to(callback.best_step(), trainer, log, status)
+        context.seconds = sum(logs.get("step_time", 0) for logs in trainer.state.log_history)
+        trainer.save_model(str(context.output))
+        if ranks.rank() == 0:
+            # TRL's frozen copy of a continued adapter, and a pickle of the arguments, are no part of the model.
+            shutil.rmtree(context.output / "ref", ignore_errors=True)
+            (context.output / "training_args.bin").unlink(missing_ok=True)
+        return callback.guard_reason
+
+
+def _start(trainer: ResumableTrainer, context: StageContext) -> None:
+    """Only now has the trainer wrapped and sharded the model."""
+    run, status = context.run, context.status
+    status.update(**_how_it_runs(trainer))
+    prompt = encode_prompts(context.tokenizer, [context.rows[0].prompt])[0]
+    unwrapped = trainer.transformers_model(trainer.model)
+    trainer.micro_batch_limit = settle_sharing(run, context.state["data"], status, trainer.model, unwrapped, prompt)
+    context.evaluate_baseline()
+    defer_signals()
+
+
+@contextmanager
+def _live_answerer(trainer: ResumableTrainer, context: StageContext) -> Iterator[Answerer]:
+    with trainer.model_for_generation() as model:
+        yield ModelAnswerer(context.run, model.eval(), context.tokenizer, trainer.generation_limit)
+
+
+def _held_out(trainer: ResumableTrainer, context: StageContext) -> dict[str, float]:
+    rows = context.evaluator.watched
+    try:
+        answers = context.answer("evaluating", context.source, rows)
+    except Interrupted:
+        return {}  # The step is saved first, and the signal heeded then.
+    finally:
+        trainer.model.train()
+        context.status.update(phase=context.training_phase)
+    figures = accuracy_of(answers, families([row.example for row in rows]))
+    return {"eval/accuracy": figures["accuracy"], "eval/low": figures["low"], "eval/high": figures["high"]}
+
+
+def _go_back_to(step: int | None, trainer: ResumableTrainer, log: StepLog, status: Status) -> int | None:
+    if step and step != trainer.state.global_step:
+        if not any(ranks.gather(checkpoints.is_sealed(checkpoints.at_step(log.checkpoints, step)))):
+            status.warn(f"the checkpoint of the best step, {step}, is lost, so the model is that of the last step.")
+            return None
+        trainer.load_weights(step)
+    return step
+
+
+def _how_it_runs(trainer: ResumableTrainer) -> StateChanges:
+    """Read off the live model, not off the settings."""
+    weights = list(trainer.model.parameters())
+    sharded = all(hasattr(weight, "ds_tensor") for weight in weights)
+    return {
+        "distributed": "zero3" if sharded else "ddp" if ranks.world_size() > 1 else "none",
+        "dtype": str(trainer.model.dtype).removeprefix("torch."),
+        "weights": {
+            "total": sum(getattr(weight, "ds_numel", weight.numel()) for weight in weights),
+            "trainable": sum(getattr(w, "ds_numel", w.numel()) for w in weights if w.requires_grad),
+            "per_process": sum(getattr(weight, "ds_tensor", weight).numel() for weight in weights),
+        },
+    }
