@@ -29,6 +29,9 @@ trainer:
   max_steps: 3
   num_generations: 4
   learning_rate: 1.0e-4
+  lr_scheduler_type: warmup_stable_decay
+  lr_scheduler_kwargs:
+    num_decay_steps: 2
   max_completion_length: 36
   activation_checkpointing: false
   save_steps: 10

@@ -25,6 +25,11 @@ def keeps_disk() -> bool:
     return leads_node() if os.environ.get("GRPO_RECIPES_DISK_PER_NODE") else rank() == 0
 
 
+def shares_disk_with_rank_0() -> bool:
+    """All ranks call this together. A node's ranks follow one another."""
+    return sum(gather(keeps_disk())[: rank() + 1]) == 1
+
+
 def gather(value: T) -> list[T]:
     """Every rank's value, on every rank."""
     if world_size() == 1:

@@ -19,7 +19,7 @@ from grpo_recipes.run.run import Run
 
 NO_GOLD = "have no gold answer"
 NO_EPISODE = "have no gold episode in `demonstration`"
-TOO_LONG = "have one that is longer than trainer.max_completion_length or tools.max_turns"
+TOO_LONG = "have one that is too long (trainer.max_completion_length, tools.max_turns)"
 _THINK = "<think>"
 
 
@@ -57,14 +57,16 @@ class GoldAnswers:
         return Counter(filter(None, self.obstacles))
 
     def obstacle(self, number: int) -> str | None:
-        run = self._run
-        if not (turns := self.turns(self._rows[number].example)):
+        run, example = self._run, self._rows[number].example
+        if not (turns := self.turns(example)):
             return NO_EPISODE if run.tools.use else NO_GOLD
+        # Long demonstrations would teach replies that get cut off. An answer itself cannot be any shorter.
+        limit = max(run.max_completion_tokens, 0 if turns is example.demonstration else run.prompt.max_tokens)
         # Text has no more tokens than bytes, which spares tokenizing most answers.
-        if len(turns) == 1 and len(self._reply(number, turns[0]).encode(errors="replace")) < run.max_completion_tokens:
+        if len(turns) == 1 and len(self._reply(number, turns[0]).encode(errors="replace")) < limit:
             return None
         too_many_turns = sum(turn["role"] == "assistant" for turn in turns) > run.tools.max_turns
-        return TOO_LONG if too_many_turns or len(self._completion(number)[0]) > run.max_completion_tokens else None
+        return TOO_LONG if too_many_turns or len(self._completion(number)[0]) > limit else None
 
     def turns(self, example: Example) -> list[Message]:
         """With live tools the bare answer is no gold reply, since it would teach the model to guess."""

@@ -44,6 +44,8 @@ def train(run: Run, state: RunState, status: Status) -> str | None:
                 reason, seconds = _train_stage(name, stage, context)
                 if not any(ranks.gather(context.output.exists())):
                     return reason
+                # All nodes' checkpoints may be synced to one place, so the other nodes keep their copies elsewhere.
+                result = result if ranks.shares_disk_with_rank_0() else folder.path / ".stages" / name
                 result = folder.model if is_last or reason else result
                 outcomes[name] = _conclude_stage(context, result, seconds)
             if result == folder.model:

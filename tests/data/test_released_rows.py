@@ -31,7 +31,7 @@ def digest(text):
 
 
 def as_json(items):
-    return json.dumps([vars(item) for item in items])
+    return json.dumps([{key: value for key, value in vars(item).items() if key != "demonstration"} for item in items])
 
 
 @pytest.mark.parametrize("name", PUBLIC_FILES)

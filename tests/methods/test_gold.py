@@ -67,9 +67,12 @@ def test_a_gold_episode_is_what_a_rollout_would_be_with_its_results_masked(token
 
 def test_rows_that_cannot_be_taught_are_counted_by_their_reason(tokenizer):
     request = [{"role": "user", "content": "?"}]
-    examples = [Example(str(n), request, [], answer) for n, answer in enumerate([None, "word " * 30, "word " * 5])]
-    gold, _, _ = gold_of(tokenizer, "trainer.max_completion_length=20", examples=examples)
-    assert gold.obstacles == [NO_GOLD, TOO_LONG, None]
+    examples = [Example(str(n), request, [], answer) for n, answer in enumerate([None, "word " * 50, "word " * 30])]
+    shown = [Example(str(n), request, [], "word", [{"role": "assistant", "content": "word " * n}]) for n in (30, 5)]
+    gold, _, _ = gold_of(
+        tokenizer, "trainer.max_completion_length=20", "prompt.max_tokens=40", examples=examples + shown
+    )
+    assert gold.obstacles == [NO_GOLD, TOO_LONG, None, TOO_LONG, None]
     gold, _, _ = gold_of(tokenizer, "tools=calculator", examples=examples)
     assert gold.obstacles == [NO_EPISODE] * 3
 

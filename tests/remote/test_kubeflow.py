@@ -49,13 +49,14 @@ def test_from_a_laptop_s3_carries_the_data_and_the_weights(cluster, aws, cli, to
 
 
 def test_without_storage_large_data_loads_in_the_pod_and_results_come_through_the_log(cluster, cli, toy, folder):
-    cli(*toy, *DETACHED, "backend.gpus=0", "dataset.padding=120000", "eval.size=3", "trainer.max_steps=2")
+    both_stages = ["method=sft_grpo", "sft.max_steps=2", "trainer.max_steps=2"]
+    cli(*toy, *DETACHED, "backend.gpus=0", "dataset.padding=120000", "eval.size=3", *both_stages)
     assert (folder.data / "train.jsonl").stat().st_size > 2 * 2**20
     run_job(cluster)
     cli("fetch", folder.path, "weights=false")
     (on_pvc,) = cluster.pvc.glob("grpo-recipes/*/run")
     for file in folder.results:
-        assert file.read_text() == (on_pvc / file.name).read_text()
+        assert file.read_text() == (on_pvc / file.relative_to(folder.path)).read_text()
     assert f"{on_pvc.relative_to(cluster.pvc)}/model on the PVC" in cli("fetch", folder.path, status=2)
 
 

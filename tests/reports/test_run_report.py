@@ -69,7 +69,7 @@ def test_an_unfinished_run_says_that_the_data_cannot_tell(finished, copy_of, cli
     folder.update_state(status=status, reason=MARKUP)
     cli("report", folder.path)
     page = open_page(folder.report)
-    assert f"{status} at step {steps} of 12, so the data cannot tell" in page.inner_text("h1")
+    assert f"{status} after {steps} of 12 steps, so the data cannot tell" in page.inner_text("h1")
     assert MARKUP in page.inner_text(".warning") and bool(page.locator("svg").count()) == bool(steps)
 
 

@@ -73,7 +73,7 @@ def test_an_edit_to_the_persons_own_file_counts(copied, toy, tmp_path):
 
 def test_a_changed_experiment_generator_and_prompt_leave_a_run_its_own(tiny_model, tmp_path, shipped, monkeypatch):
     command = ["experiment=quickstart", f"model.id={tiny_model}", f"output_dir={tmp_path / 'run'}", *SMALL]
-    command += ["prompt.tools_text=null", "trainer.max_completion_length=4"]
+    command += ["prompt.tools_text=null", "trainer.max_completion_length=4", "sft.max_steps=1"]
     folder = runs.train(*command, "trainer.max_steps=1")
     edit(shipped / "experiment/quickstart.yaml", "/reward: tool_call_graded", "/reward: tool_call")
     edit(shipped / "experiment/quickstart.yaml", "tools: 6", "tools: 5")
@@ -100,7 +100,7 @@ def test_resume_needs_neither_the_command_nor_the_data_nor_the_place(finished, t
     assert "finished already" in cli("resume", second / "run")
     cli("eval", second / "run")
     (evaluation,) = (second / "run/evals").glob("*/eval.json")
-    assert json.loads(evaluation.read_text()) == finished().read_evaluation()
+    assert json.loads(evaluation.read_text()) | {"stages": None} == finished().read_evaluation() | {"stages": None}
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_a_damaged_model_is_not_exported(copied, cli, tmp_path, name):
 def test_a_resume_mends_the_history_from_its_checkpoint(copied, finished, cli):
     shutil.rmtree(copied.checkpoints / "checkpoint-12")
     copied.update_state(status="failed", checkpoint=9)
-    for file in copied.results:
+    for file in set(copied.results) - {copied.sft.metrics}:
         file.write_bytes(DAMAGE["zeros"](file.read_bytes()))
     cli("resume", copied.path)
     assert copied.read_state()["resumed_from_step"] == 9

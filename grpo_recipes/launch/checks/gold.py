@@ -18,7 +18,7 @@ from grpo_recipes.engine.sharing.tree import common_length
 from grpo_recipes.launch.checks.workload import SftWork
 from grpo_recipes.rewards.shortcuts import score_texts
 from grpo_recipes.run.run import Run
-from grpo_recipes.training.gold import GoldAnswers
+from grpo_recipes.training.gold import TOO_LONG, GoldAnswers
 from grpo_recipes.training.stage import build_stages
 
 _TRIED_ROWS, _TOLERATED_SHARE = 100, 0.1
@@ -68,10 +68,8 @@ def check_gold(run: Run, gold: GoldCount, hardware: Hardware) -> Iterator[Findin
     needed = sft_batch(run, hardware.world_size).rows if "sft" in run.method.stages else 1
     if gold.usable < needed:
         step = f", and a supervised step takes {needed} (batch.prompts_per_step)" if gold.usable else ""
-        yield Finding(
-            f"method: {gold.describe()}{step}. Give the rows a `demonstration`, or use method=grpo, which needs only "
-            "a reward."
-        )
+        fix = "Raise those limits" if gold.left_out[TOO_LONG] else "Give the rows a `demonstration`"
+        yield Finding(f"method: {gold.describe()}{step}. {fix}, or use method=grpo, which needs only a reward.")
     elif gold.left_out.total() > _TOLERATED_SHARE * gold.usable:
         yield warning(f"Only {gold.describe()}.")
     if gold.judged_wrong:

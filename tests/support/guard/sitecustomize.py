@@ -58,4 +58,7 @@ if __name__ == "sitecustomize":
     sys.addaudithook(end_program)
     collect_garbage_seldom()
     if "TESTS_FORK_ADDRESS" in os.environ:
+        # A fork has the libraries of .venv, which pip takes ten seconds to confirm. The other replays run the real pip.
+        if sys.orig_argv[1:4] == ["-m", "pip", "install"]:
+            os._exit(0)
         hand_torchrun_over(os.environ["TESTS_FORK_ADDRESS"])
