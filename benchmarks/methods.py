@@ -17,12 +17,12 @@ from grpo_recipes.store.results import Evaluation
 
 METHODS = ("sft_grpo", "sft", "guided", "grpo", "plain_sft")
 # With these, every method trains the quickstart for about as long as the quickstart itself does.
-_ALONE = "trainer.max_steps=12 trainer.learning_rate=1e-3 eval.every_steps=4"
+_ALONE = "trainer.max_steps=10 eval.every_steps=5"
 QUICKSTART = {
-    "sft_grpo": "eval.every_steps=6",
-    "sft": "sft.max_steps=18 eval.every_steps=6",
-    "guided": _ALONE,
-    "grpo": _ALONE,
+    "sft_grpo": "",
+    "sft": "sft.max_steps=24 eval.every_steps=12",
+    "guided": f"{_ALONE} trainer.learning_rate=1e-3",
+    "grpo": f"{_ALONE} trainer.learning_rate=5e-4",
 }
 
 

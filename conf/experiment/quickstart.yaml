@@ -12,22 +12,24 @@ dataset:
   tools: 6
   rows: 500
   same_tools: true
+# With adapters on the attention layers alone, a step is quicker, and new phrasings are understood as well or better.
 strategy:
   lora:
     alpha: 64
     target_modules: [q_proj, k_proj, v_proj, o_proj]
 batch:
-  prompts_per_step: 4
+  prompts_per_step: 6
 eval:
   size: 64
   batch_size: 64
 sft:
-  max_steps: 12
+  max_steps: 17
   per_device_train_batch_size: 8
-  learning_rate: 7.0e-4
+  learning_rate: 1.0e-3
 trainer:
   max_steps: 3
   num_generations: 4
+  temperature: 1.0
   learning_rate: 1.0e-4
   lr_scheduler_type: warmup_stable_decay
   lr_scheduler_kwargs:

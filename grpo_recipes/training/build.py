@@ -21,6 +21,7 @@ from grpo_recipes.store.steps import StepLog
 from grpo_recipes.tools.definitions import tool_definitions
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.gold import GoldAnswers
+from grpo_recipes.training.gold_trainer import GoldTrainer
 from grpo_recipes.training.refill import RefillingTrainer
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.rewards import BatchScorer
@@ -133,7 +134,8 @@ def _load(context: StageContext) -> Any:
 
 def _finish(trainer: ResumableTrainer, run: Run) -> None:
     trainer.remove_callback(PrinterCallback)
-    trainer.gold_rows_per_pass = run.batch.per_device or DEFAULT_PER_DEVICE
+    if isinstance(trainer, GoldTrainer):
+        trainer.gold_rows_per_pass = run.batch.per_device or DEFAULT_PER_DEVICE
     for weight in trainer.model.parameters() if run.model.quantization != "none" else ():
         if weight.requires_grad:
             weight.data = weight.data.float()  # TRL makes QLoRA's adapters bfloat16, which rounds updates away.

@@ -12,6 +12,7 @@ from grpo_recipes.core.replaced import replaced
 from grpo_recipes.training.build import build_trainer
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.gold import GoldAnswers, GoldRow
+from grpo_recipes.training.gold_trainer import GoldTrainer
 from grpo_recipes.training.grpo import Grpo
 from grpo_recipes.training.trainer import Batch, Prompts, SharingTrainer
 
@@ -30,7 +31,7 @@ class Guided(Grpo):
         return trainer
 
 
-class GuidedTrainer(SharingTrainer):
+class GuidedTrainer(GoldTrainer, SharingTrainer):
     """The gold answers have passes of their own, so no ratio, clipping, KL term or metric of TRL's touches them."""
 
     gold: GoldAnswers

@@ -9,13 +9,13 @@ from trl import SFTTrainer
 
 from grpo_recipes.core import ranks
 from grpo_recipes.training.gold import GoldRow
-from grpo_recipes.training.resumable import ResumableTrainer
+from grpo_recipes.training.gold_trainer import GoldTrainer
 
 # A batch holds its rows as they are, and each pass pads its own.
 Batch = dict[str, list[GoldRow]]
 
 
-class SharingSftTrainer(ResumableTrainer, SFTTrainer):
+class SharingSftTrainer(GoldTrainer, SFTTrainer):
     # The loss is divided by the whole step's tokens already.
     loss_is_scaled_for_ga = True
     _started = 0.0

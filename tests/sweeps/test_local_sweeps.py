@@ -89,5 +89,6 @@ def test_an_optuna_search_finishes_and_a_repeat_trains_nothing(cli, toy, tmp_pat
     points = SweepFolder(tmp_path / "run").runs()
     best = yaml.safe_load((tmp_path / "run/optimization_results.yaml").read_text())
     assert len(points) == 3 and best["best_value"] == max(folder.result().objective for folder in points)
-    assert cli(*toy, *SHORT, *search).count("finished already") == 3
+    lines = cli(*toy, *SHORT, *search).splitlines()
+    assert sum(line.endswith(": finished already.") for line in lines) == 3
     assert "validation" in cli("-m", *toy, *search, "eval.validation_size=0", f"output_dir={tmp_path}/b", status=2)

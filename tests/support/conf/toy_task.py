@@ -27,8 +27,8 @@ def starts_with_answer(completion, example):
 
 
 def share_of_answer(completion, example):
-    # Lets a test act while the run is still going.
-    time.sleep(float(os.environ.get("TOY_PAUSE", 0)))
+    # Lets a test act while the run is still going. The checks before a launch score a thousand texts.
+    time.sleep(float(os.environ.get("TOY_PAUSE", 0)) * ("RANK" in os.environ))
     assert os.environ.get("TOY_NEEDS") is None or os.environ[os.environ["TOY_NEEDS"]] == "open-sesame"
     words = completion.split()
     return words.count(example.answer) / 6 + starts_with_answer(completion, example)
