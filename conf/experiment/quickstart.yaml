@@ -5,18 +5,13 @@ defaults:
   - override /dataset: builtin
   - override /reward: tool_call_graded
   - override /method: sft_grpo
-  - override /strategy: lora
+  - override /strategy: lora_attention
 
 # One application with six tools. Its system text is the same in every row, and is computed once for a whole step.
 dataset:
   tools: 6
   rows: 500
   same_tools: true
-# With adapters on the attention layers alone, a step is quicker, and new phrasings are understood as well or better.
-strategy:
-  lora:
-    alpha: 64
-    target_modules: [q_proj, k_proj, v_proj, o_proj]
 batch:
   prompts_per_step: 6
 eval:
