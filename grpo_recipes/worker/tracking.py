@@ -80,6 +80,8 @@ def _init(run: Run, mode: str) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     # Tables and models wait here until they are uploaded, so an offline run can be synced from its folder.
     os.environ.setdefault("WANDB_DATA_DIR", str(run.folder.wandb))
+    # A launcher that uses W&B itself, as a notebook may, passes on a service that this process could not restart.
+    os.environ.pop("WANDB_SERVICE", None)
     import wandb
 
     wandb.teardown()  # An attempt that failed still holds the run's id.

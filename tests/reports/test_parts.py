@@ -1,6 +1,7 @@
 """What eval.json, the terminal and the report say of scripted answers to tool-calling rows."""
 
 import pytest
+import wandb
 import yaml
 
 from grpo_recipes import Example, compose
@@ -80,6 +81,7 @@ def test_wandb_gets_every_part_in_a_table_and_the_broad_ones_as_figures(evaluate
     monkeypatch.setenv("WANDB_DATA_DIR", str(evaluated.wandb))
     with tracking(compose("dataset=builtin", "wandb.mode=offline", f"output_dir={evaluated.path}"), Status(evaluated)):
         pass
+    wandb.teardown()
     table = read_json(next(evaluated.wandb.glob("offline-run-*/files/media/table/parts*")))
     assert ["calls", "none", 8, 8, 0] in table["data"] and ["tool", "weather", 30, 0, 30] in table["data"]
     (log,) = logged(evaluated)

@@ -102,6 +102,7 @@ def test_a_key_that_is_refused_leaves_an_offline_run_and_a_warning(toy, monkeypa
 
     monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{serve(Refuses).server_port}")
     monkeypatch.setenv("WANDB_API_KEY", key := "0123456789" * 4)
+    monkeypatch.setenv("WANDB_SERVICE", "that of the launcher")
     folder = runs.train(*toy, *SHORT, "wandb.mode=online")
     assert "it logs offline instead" in folder.read_state()["warnings"][0]
     assert logged(folder)[0].summary["status"] == "finished"
