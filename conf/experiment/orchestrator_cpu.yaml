@@ -21,11 +21,15 @@ prompt:
     user
     What is 81 / 27?
     assistant
-    <tool_call>{"name": "calculator", "arguments": {"expression": "81 / 27"}}</tool_call>
+    <tool_call>
+    {"name": "calculator", "arguments": {"expression": "81 / 27"}}
+    </tool_call>
     user
     A bus has 40 seats, and 12 are added. How many are there?
     assistant
-    <tool_call>{"name": "calculator", "arguments": {"expression": "40 + 12"}}</tool_call>
+    <tool_call>
+    {"name": "calculator", "arguments": {"expression": "40 + 12"}}
+    </tool_call>
 reward:
   terms:
     latency:

@@ -11,6 +11,9 @@ defaults:
 dataset:
   train_size: 2000
   split_seed: 42
+# The recipe's table gives bare JSON the full reward.
+reward:
+  strict: false
 # On 8 GPUs this derives the recipe's 2 completions per device and 8 accumulation steps.
 batch:
   prompts_per_step: 16

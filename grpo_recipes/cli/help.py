@@ -25,14 +25,15 @@ _VERBS = {
         "completions=answers.jsonl dataset=builtin",
     ),
     "eval": (
-        "[RUN] [SETTINGS]",
-        "Evaluate a model or a run's result without training.",
+        "[RUN] [SETTINGS] [eval.endpoint=URL]",
+        "Evaluate a model, a run's result or what a server answers, without training.",
         "runs/one eval.dataset=bfcl",
     ),
     "report": ("RUN", "Draw report.html, curves.png and metrics.csv again.", "runs/one"),
     "compare": ("RUN_OR_SWEEP... [out=FILE.html]", "Print and draw how runs differ.", "runs/one runs/two"),
     "export": (
-        "RUN DEST [merge=false] [dtype=bfloat16] [push=OWNER/NAME] [private=false]",
+        "RUN DEST [merge=false] [dtype=bfloat16] [format=gguf [quantize=TYPE] [converter=FOLDER]] [push=OWNER/NAME] "
+        "[private=false]",
         "Write a model that serves without this package.",
         "runs/one my-model",
     ),

@@ -67,13 +67,13 @@ def compare(command: Command) -> int:
 
 
 def export(command: Command) -> int:
-    paths, options = _arguments(command, "export", merge=True, dtype=None, push=None, private=True)
+    from grpo_recipes.reports.export.model import Options, export_model
+
+    paths, options = _arguments(command, "export", **vars(Options()))
     if len(paths) != 2:
         raise InputError(f"`export` needs a run's folder and a new one. Write: {usage('export')}")
     folder = _one_run(paths[0], "export")
-    from grpo_recipes.reports.export.model import export_model
-
-    print(export_model(folder, Path(paths[1]).expanduser().absolute(), **options))
+    print(export_model(folder, Path(paths[1]).expanduser().absolute(), Options(**options)))
     return 0
 
 

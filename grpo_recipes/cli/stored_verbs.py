@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from grpo_recipes.cli.command import Command, exit_status
-from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides, new_run_name
+from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides, keys_in_own_files, new_run_name
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.launch.stored import Stored
 from grpo_recipes.run.compose import stored_run
@@ -45,9 +45,21 @@ def evaluate(command: Command) -> int:
         raise InputError(f"{folder.path} is not a training run's folder. For any other model, use eval model.id=NAME.")
     else:
         run, stored = command.compose(), None
+    if run.eval.endpoint:
+        from grpo_recipes.launch.served import evaluate_endpoint
+
+        # The default of model.id, and a run's own, are no names that a server knows.
+        named = command.take("model.id")[0] or (run.model.id if not stored and _names_a_model(command, run) else None)
+        return exit_status(evaluate_endpoint(run, stored, named))
     from grpo_recipes.launch.execute import launch
 
     return exit_status(launch(run, "eval", stored))
+
+
+def _names_a_model(command: Command, run: Run) -> bool:
+    return bool(command.take("model")[0]) or "model.id" in keys_in_own_files(
+        command.overrides, command.config_dir, run.origin.config_name
+    )
 
 
 def _result_of(folder: RunFolder, command: Command, ignore_groups: bool = False) -> Run:

@@ -9,11 +9,16 @@ from typing import Any
 from grpo_recipes.cli.all_problems import compose_or_report_all
 from grpo_recipes.cli.command import Command, exit_status
 from grpo_recipes.cli.stored_verbs import evaluate, resume
+from grpo_recipes.config.compose import shipped_models
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, example_json
+from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.augment import derive_rows
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
+from grpo_recipes.run.chat_style import settle_style
+from grpo_recipes.run.models import find_model
+from grpo_recipes.run.run import Run
 
 _SPLITS = ("train", "validation", "test")
 
@@ -70,7 +75,7 @@ def score(command: Command) -> int:
     path, command = command.take("completions")
     if not path:
         raise InputError("score needs completions=FILE: JSON Lines with `id` and `completion`.")
-    run, completions = command.compose(), _read_completions(path)
+    run, completions = _with_known_syntax(command.compose()), _read_completions(path)
     collection, scorer = run.load_examples(), run.build_scorer()
     examples = {example.id: example for example in collection.examples}
     dropped = {row.id: f"the row was dropped: {row.reason}" for row in collection.dropped}
@@ -110,6 +115,23 @@ VERBS: dict[str, Callable[[Command], int]] = {
     "resume": resume,
     "mirror-image": mirror_image,
 }
+
+
+def _with_known_syntax(run: Run) -> Run:
+    """Only a model that we do not ship is looked up, and scoring goes on without one that cannot be."""
+    if run.reward.call_syntax != "auto" or (run.model.id in shipped_models() and not run.model.chat_template):
+        return run
+    try:
+        with captured_noise():
+            return settle_style(run, find_model(run.model.id, run.model.revision).load_tokenizer(run))
+    except InputError as error:
+        if run.model.chat_template:
+            raise
+        print(
+            f"warning: {error}\nCalls are read in the syntax `hermes`. Set reward.call_syntax for another.",
+            file=sys.stderr,
+        )
+        return run
 
 
 def _read_completions(path: str) -> list[tuple[str, str]]:

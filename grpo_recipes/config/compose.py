@@ -73,6 +73,10 @@ def group_options(config_dir: str | os.PathLike[str] | None = None) -> dict[str,
     return groups
 
 
+def shipped_models() -> set[str]:
+    return {yaml.safe_load(file.read_bytes())["id"] for file in CONF.glob("model/*.yaml")}
+
+
 def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None) -> list[str]:
     """Checks group choices, and lets a setting be given without `+`: the schema, not Hydra, finds misspellings."""
     arguments = _open_config_dir(config_dir)

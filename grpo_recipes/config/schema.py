@@ -17,6 +17,21 @@ Count = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=0)]
 Seed = Annotated[Count, Field(lt=2**31)]
 Share = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
+Syntax = Literal[
+    "auto",
+    "hermes",
+    "tagged",
+    "llama",
+    "pythonic",
+    "mistral",
+    "mistral_args",
+    "qwen3_coder",
+    "glm45",
+    "glm47",
+    "gpt_oss",
+    "gemma4",
+    "functiongemma",
+]
 
 
 class Section(BaseModel):
@@ -44,6 +59,7 @@ class Model(Section):
     quantization: Literal["none", "8bit", "4bit"] = Field("none", description="Load the weights with bitsandbytes.")
     attention: Text = Field("sdpa", description="The `attn_implementation` of transformers.")
     thinking: bool = Field(False, description="The chat template's `enable_thinking`, in training and evaluation.")
+    chat_template: Text | None = Field(None, description="A Jinja file, or its text, to use in place of the model's.")
 
 
 SplitBy = Literal["conversation", "tool", "first_request"]
@@ -71,8 +87,8 @@ class Prompt(Section):
     tools_text: Annotated[str, Field(pattern=r"\{tools\}")] | None = Field(
         None, description="Your own system text, with `{tools}` where the tools go."
     )
-    tool_style: Literal["schema", "brief"] = Field(
-        "schema", description="`brief` lists the parameters by name alone, which very small models follow better."
+    tool_style: Literal["auto", "native", "schema", "brief"] = Field(
+        "auto", description="Who lists the tools: the model's template (`native`), or our system text."
     )
     date: datetime.date = Field(datetime.date(2026, 1, 1), description="The date for templates that print today's.")
 
@@ -90,9 +106,8 @@ class Reward(Section):
     workers: Positive | None = Field(
         None, description="Threads for slow terms; null is a process's share of the cores."
     )
-    call_syntax: Literal["tagged", "llama", "mistral"] = Field(
-        "tagged", description="How the model writes a call: asked for in the prompt, and read by the rewards."
-    )
+    call_syntax: Syntax = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
+    strict: bool = Field(True, description="Only what a server would hand over as a call counts as one.")
 
 
 class Tool(Target):
@@ -172,6 +187,13 @@ class Evaluation(Section):
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")
     baseline: Text | None = Field(None, description="For the verb `eval`: the model to compare with.")
+    endpoint: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = Field(
+        None, description="For the verb `eval`: the URL of an OpenAI-compatible server, which ends in /v1."
+    )
+    concurrency: Positive = Field(8, description="Requests to that server at one time.")
+    retries: Count = Field(5, description="How often a request that failed is sent again.")
+    timeout_seconds: float = Field(300, gt=0, description="How long one request may take.")
+    request: dict[str, Any] = Field({}, description="Fields to add to each request. A null leaves one of ours out.")
 
 
 class CollapseGuard(Section):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from grpo_recipes.core.messages import Message
 
-Ending = Literal["answered", "turn_limit", "length_limit"]
+Ending = Literal["answered", "turn_limit", "length_limit", "malformed_call"]
 
 
 @dataclass(frozen=True)

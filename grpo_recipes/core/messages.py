@@ -1,6 +1,6 @@
 """The shapes of chat messages, tool calls and tool schemas. At run time they are plain dicts."""
 
-from typing import Literal, NotRequired
+from typing import Any, Literal, NotRequired
 
 from pydantic import ConfigDict, JsonValue, with_config
 from typing_extensions import TypedDict
@@ -30,6 +30,8 @@ class Message(TypedDict):
     role: str
     content: str
     tool_calls: NotRequired[list[ToolCall]]
+    # In a tool's result, the tool.
+    name: NotRequired[Any]
 
 
 @_keeps_other_keys

@@ -8,7 +8,8 @@ from typing import Any
 
 from grpo_recipes.config.schema import Augment
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import Message, ToolSchema
+from grpo_recipes.core.messages import ToolSchema
+from grpo_recipes.data.chat_forms import calls_in
 from grpo_recipes.rewards.expected import is_calls
 
 KINDS = ("decline", "distractors", "reorder", "mask_names")
@@ -59,7 +60,7 @@ def _others(row: Example, pool: list[ToolSchema], count: int, chance: random.Ran
 def _declined(row: Example, substitutes: list[ToolSchema]) -> Example | None:
     """A row that would be left with no tool gets another, or its prompt would show the answer."""
     needed = {call["name"] for call in _calls(row.answer)}
-    earlier = {call["name"] for message in row.messages for call in _calls_in(message)}
+    earlier = {call["name"] for message in row.messages for call in calls_in(message)}
     removed = {mark for tool in row.tools if tool["name"] in needed for mark in _marks(tool)}
     tools = [tool for tool in row.tools if removed.isdisjoint(_marks(tool))] or substitutes
     if not (needed and tools) or needed & earlier or row.messages[-1]["role"] != "user":
@@ -90,7 +91,7 @@ def _masked(row: Example, chance: random.Random) -> Example | None:
         )
 
     def masked_message(message: Any) -> Any:
-        calls = [{"type": "function", "function": masked_call(call)} for call in _calls_in(message)]
+        calls = [{"type": "function", "function": masked_call(call)} for call in calls_in(message)]
         return message | {"tool_calls": calls} if calls else message
 
     # Text that names a tool would point at nothing afterwards.
@@ -110,10 +111,6 @@ def _rekeyed(value: Any, keys: dict[str, str]) -> Any:
 
 def _calls(answer: Any) -> list[Any]:
     return answer if isinstance(answer, list) else [answer]
-
-
-def _calls_in(message: Message) -> list[Any]:
-    return [call.get("function", call) for call in message.get("tool_calls") or ()]
 
 
 def _marks(tool: ToolSchema) -> set[str]:

@@ -12,6 +12,7 @@ from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.augment import derive_rows
+from grpo_recipes.data.chat_forms import as_plain_text
 from grpo_recipes.data.families import families, first_request
 from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
@@ -82,17 +83,18 @@ def prepare_data(
     """With a `test_source`, the test rows come from it, and the other splits from `collection`.
 
     `seen_before` has the fingerprints of what the model was trained on. `text` is the tools' text that a run stored.
+    Without a tokenizer, a prompt is only a transcript, and none is too long.
     """
     sources = [collection, test_source] if test_source else [collection]
     text = text or tools_text(settings, [example for source in sources for example in source.examples])
-    renderer = PromptRenderer(tokenizer, settings, text)
+    render = PromptRenderer(tokenizer, settings, text).render if tokenizer else _transcript
     # By identity, since two sources may use the same ids.
     rendered: dict[int, tuple[str, int]] = {}
     left_out: list[Dropped] = []
 
     def fits(example: Example) -> bool:
-        prompt = renderer.render(example)
-        tokens = len(encode_prompts(tokenizer, [prompt])[0])
+        prompt = render(example)
+        tokens = len(encode_prompts(tokenizer, [prompt])[0]) if tokenizer else 0
         if tokens > settings.prompt.max_tokens:
             left_out.append(Dropped(example.id, TOO_LONG))
             return False
@@ -159,9 +161,16 @@ def stored_data(folder: RunFolder, tokenizer: Any, for_training: bool) -> Prepar
         raise InputError(f"{folder.data} does not hold the rows that the run stored there. Restore its files.")
     splits["train"] = splits["train"] if for_training else []
     prompts = [row.prompt for rows in splits.values() for row in rows]
-    lengths = sorted(map(len, encode_prompts(tokenizer, prompts))) if prompts else [0]
+    lengths = sorted(map(len, encode_prompts(tokenizer, prompts))) if prompts and tokenizer else [0]
     dropped = [Dropped("", reason) for reason, count in summary["dropped"].items() for _ in range(count)]
     return PreparedData(splits, Collection([], dropped), lengths, summary["tools_text"], _fingerprint(splits))
+
+
+def _transcript(example: Example) -> str:
+    tools = [f"tool: {json.dumps(tool, ensure_ascii=False)}" for tool in example.tools]
+    return "\n".join(
+        [*tools, *(f"{turn['role']}: {turn['content']}" for turn in as_plain_text(example.messages, "hermes"))]
+    )
 
 
 def _shortage(settings: Settings, rows: int, too_long: int, held_out: int, train: int, for_training: bool) -> str:

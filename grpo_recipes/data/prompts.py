@@ -3,16 +3,17 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from jinja2 import TemplateError
+from typing import TYPE_CHECKING, Any
 
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import FunctionCall, JsonObject, Message, ToolSchema
+from grpo_recipes.data.chat_forms import as_functions, as_plain_text, calling, with_call_ids
 from grpo_recipes.data.parsing.tools import names_in
-from grpo_recipes.rewards.syntaxes import Syntax, write_calls
+from grpo_recipes.data.template_probe import PROBE_CALL, TEMPLATE_ERRORS, probe_template
+from grpo_recipes.rewards.replies import THINKING
+from grpo_recipes.rewards.syntaxes import family_of, write_calls
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -46,12 +47,12 @@ def tools_text(settings: Settings, examples: Sequence[Example]) -> str:
 
 
 class PromptRenderer:
-    """Writes the tools into the system message itself, since many templates ignore `tools=`."""
+    """Leaves the tools and earlier calls to the model's template, or writes them into the messages itself."""
 
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", settings: Settings, tools_text: str) -> None:
         self._tokenizer = tokenizer
         self.tools_text = tools_text
-        self.syntax = settings.reward.call_syntax
+        self.syntax, self.family = settings.reward.call_syntax, family_of(settings.reward.call_syntax)
         self.brief = settings.prompt.tool_style == "brief"
         # transformers passes no function to a template, so the date goes into its text.
         self.template = _TODAY.sub(
@@ -63,76 +64,76 @@ class PromptRenderer:
         }
         special = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
         self.control_tokens = [token for token in special if len(token) > 1 and not _MARKUP.fullmatch(token)]
-        self.shows_system = self._template_shows_system()
+        self._initials = {token[0] for token in self.control_tokens}
+        self.traits = probe_template(self._apply)
+        self.lists_tools = not (settings.prompt.tool_style == "native" and self.traits.shows_tools)
+        self.writes_calls = self.family.is_portable and (self.lists_tools or self.traits.syntax != self.syntax)
 
     def render(self, example: Example) -> str:
-        messages = _as_plain_text(example.messages, self.syntax)
-        messages = [{**message, "content": self._as_text(message["content"])} for message in messages]
+        messages = self._for_template(example.messages)
         system = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
-        if example.tools:
-            tools = map(_brief, example.tools) if self.brief else example.tools
-            listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
+        if example.tools and self.lists_tools:
+            listed = map(brief_tool, example.tools) if self.brief else example.tools
+            listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in listed)
             system.append(self.tools_text.replace("{tools}", _escape_template_commands(self._as_text(listing))))
-        if system and (self.shows_system or not messages):
+        if system and (self.traits.shows_system or not messages):
             messages.insert(0, {"role": "system", "content": "\n\n".join(system)})
         elif system:
             messages[0] = {**messages[0], "content": "\n\n".join([*system, messages[0]["content"]])}
+        tools = [] if self.lists_tools else as_functions(self._as_text(example.tools))
         try:
-            return self._apply(messages)
-        except TemplateError as error:
-            raise InputError(f"The chat template refuses the example {example.id}: {first_line(error)}") from error
+            return self._apply(messages, tools or None)
+        except TEMPLATE_ERRORS as error:
+            fix = "" if self.lists_tools else " With prompt.tool_style=schema, it sees less of the tools and calls."
+            cause = first_line(error).rstrip(".")
+            raise InputError(f"The chat template refuses the example {example.id}: {cause}.{fix}") from error
 
     def render_reply(self, message: Message) -> str:
         """An assistant's message as the model would write it, without its end of turn."""
-        return self._as_text(_as_plain_text([message], self.syntax)[0]["content"])
+        text = as_plain_text([self._as_text(message)], self.syntax)[0]["content"]
+        if text.startswith(tuple(THINKING)):
+            return text
+        return (self.family.before_words if message["content"] else self.family.before_calls) + text
 
-    def encode_results(self, results: Sequence[str], stop_ids: Sequence[int]) -> list[int]:
+    def encode_results(self, results: Sequence[Message], stop_ids: Sequence[int]) -> list[int]:
         """The tokens from the end of the model's reply to the start of its next, with the tools' results between."""
+        if not self.writes_calls:
+            calls = [PROBE_CALL | {"name": result.get("name") or PROBE_CALL["name"]} for result in results]
+            # Only Gemma looks up a result's own call, and Llama refuses more than one.
+            made = calling(calls if self.family.after_calls else calls[:1])
+            text = self._apply(self._for_template([{"role": "user", "content": "?"}, made, *results]))
+            tokens = self._tokenizer.encode(text.partition("A-MARK")[2], add_special_tokens=False)
+            return tokens[next((place + 1 for place, token in enumerate(tokens) if token in stop_ids), 0) :]
         turns: list[Message] = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "A-MARK"}]
         turns += [Message(role="tool", content="T-MARK")] * len(results)
-        frame = self._apply(_as_plain_text(turns, self.syntax)).partition("A-MARK")[2].split("T-MARK")
-        tokens: list[int] = []
-        for part, result in zip(frame, [*results, ""], strict=True):
+        frame = self._apply(as_plain_text(turns, self.syntax)).partition("A-MARK")[2].split("T-MARK")
+        tokens = []
+        for part, result in zip(frame, [*(result["content"] for result in results), ""], strict=True):
             tokens += self._tokenizer.encode(part, add_special_tokens=False)
             # A result that spells a special token stays text, and cannot end its turn or open another.
             tokens += self._tokenizer.encode(result, add_special_tokens=False, split_special_tokens=True)
         # The model has written its end of turn itself.
         return tokens[1:] if tokens[0] in stop_ids else tokens
 
-    def _as_text(self, text: str) -> str:
-        for token in self.control_tokens:
-            text = text.replace(token, token[0] + JOINER + token[1:])
-        return text
+    def _for_template(self, messages: Sequence[Message]) -> list[Message]:
+        return self._as_text(as_plain_text(messages, self.syntax) if self.writes_calls else with_call_ids(messages))
 
-    def _apply(self, messages: list[Message]) -> str:
+    def _as_text(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._as_text(key): self._as_text(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._as_text(item) for item in value]
+        for token in self.control_tokens if isinstance(value, str) and not self._initials.isdisjoint(value) else ():
+            value = value.replace(token, token[0] + JOINER + token[1:])
+        return value
+
+    def _apply(self, messages: list[Message], tools: list[Any] | None = None) -> str:
         return self._tokenizer.apply_chat_template(
-            messages, chat_template=self.template, tokenize=False, add_generation_prompt=True, **self.variables
+            messages, tools, chat_template=self.template, tokenize=False, add_generation_prompt=True, **self.variables
         )
 
-    def _template_shows_system(self) -> bool:
-        try:
-            return "S-MARK" in self._apply([{"role": "system", "content": "S-MARK"}, {"role": "user", "content": "?"}])
-        except TemplateError:
-            return False
 
-
-def _as_plain_text(messages: Sequence[Message], syntax: Syntax) -> list[Message]:
-    """Writes earlier calls and their results into the text, since many templates drop both."""
-    plain: list[Message] = []
-    for previous, message in zip([None, *messages], messages, strict=False):
-        role, text = message["role"], message["content"]
-        if calls := [call.get("function", call) for call in message.get("tool_calls") or ()]:
-            plain.append({"role": role, "content": f"{text}\n{write_calls(calls, syntax)}".lstrip()})
-        elif role != "tool":
-            plain.append(message)
-        elif previous and previous["role"] == "tool":
-            plain[-1]["content"] += f"\n<tool_response>\n{text}\n</tool_response>"
-        else:
-            plain.append({"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>"})
-    return plain
-
-
-def _brief(tool: ToolSchema) -> JsonObject:
+def brief_tool(tool: ToolSchema) -> JsonObject:
     names = names_in((tool.get("parameters") or {}).get("properties"))
     return {"name": tool["name"], "description": tool.get("description", ""), "parameters": names}
 
@@ -151,5 +152,9 @@ def decode_completion(
 ) -> str:
     """Drops only the stop token: for some tokenizers the call tags are special tokens too."""
     text = tokenizer.decode(token_ids[:-1] if token_ids and token_ids[-1] in stop_ids else token_ids)
-    # Some templates open the thinking block themselves.
-    return f"<think>{text}" if prompt.rstrip().endswith("<think>") else text
+    return opened_thinking(prompt) + text
+
+
+def opened_thinking(prompt: str) -> str:
+    """Some templates open the thinking block themselves."""
+    return next(filter(prompt.rstrip().endswith, THINKING), "")

@@ -17,9 +17,7 @@ from grpo_recipes.rewards.calls import parse_reply
 from grpo_recipes.rewards.scorer import in_parallel
 from grpo_recipes.run.run import Run
 from grpo_recipes.tools.definitions import environments, tool_definitions
-from grpo_recipes.tools.session import ToolSession
-
-_MALFORMED = "the call is not a JSON object with a name and arguments"
+from grpo_recipes.tools.session import MALFORMED, ToolSession
 
 # The fields of a `Turn` that an engine returns.
 Sampled = tuple[list[list[int]], list[list[float]] | None, list[list[list[int]]] | None]
@@ -121,26 +119,28 @@ class EpisodeRunner:
         text = decode_completion(self._tokenizer, rollout.prompt, tokens, self._stops)
         rollout.messages.append({"role": "assistant", "content": text})
 
-    def _act(self, rollout: Rollout, last: bool) -> list[str]:
+    def _act(self, rollout: Rollout, last: bool) -> list[Message]:
         """Runs the calls of the newest reply and returns their results, or ends the episode."""
-        text = rollout.messages[-1]["content"]
-        reply = parse_reply(text, self._run.reward.call_syntax)
+        text, rules = rollout.messages[-1]["content"], self._run.reward
+        reply = parse_reply(text, rules.call_syntax, [tool.schema for tool in self.tools.values()])
         # An answer may itself be JSON with a `name`.
         calls = [call for call in reply.calls if reply.tagged or call.name in self.tools]
         wants_tool = bool(calls) or ("<tool_call" in reply.text and not reply.still_thinking)
         was_cut = not rollout.tokens or rollout.tokens[-1] not in self._stops
-        if was_cut or last or not wants_tool:
+        # A server would return it as text, and the client would take that as the end.
+        is_lost = wants_tool and rules.strict and not reply.delivered and not was_cut
+        if was_cut or last or is_lost or not wants_tool:
             rollout.answer = "" if wants_tool else text
             rollout.ending = "length_limit" if was_cut else "turn_limit" if wants_tool else "answered"
+            if is_lost:
+                rollout.ending = "malformed_call"
+                rollout.calls.append(rollout.session.refuse(MALFORMED)[1])
             return []
-        most = self._run.tools.max_calls_per_turn
-        results = [rollout.session.call(call.name, call.arguments) for call in calls[:most]]
-        if len(calls) > most or not calls:
-            results.append(rollout.session.refuse(f"only {most} calls of one reply are run" if calls else _MALFORMED))
+        results = rollout.session.call_all(calls, self._run.tools.max_calls_per_turn)
         rollout.calls += [use for _, use in results]
-        return [result for result, _ in results]
+        return [message for message, _ in results]
 
-    def _add_results(self, rollout: Rollout, results: list[str]) -> None:
+    def _add_results(self, rollout: Rollout, results: list[Message]) -> None:
         if not results:
             return
         given = self._renderer.encode_results(results, self._stops)
@@ -151,4 +151,4 @@ class EpisodeRunner:
         rollout.mask += [0] * len(given)
         rollout.log_probs += [0.0] * len(given)
         rollout.candidates += [[token] for token in given]
-        rollout.messages += [{"role": "tool", "content": result} for result in results]
+        rollout.messages += [{"role": "tool", "content": result["content"]} for result in results]

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedMod
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from grpo_recipes.core import ranks
+from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 
@@ -47,23 +48,26 @@ def quantized(bits: str, dtype: torch.dtype) -> dict[str, object]:
     return {"quantization_config": config, "device_map": {"": device}}
 
 
-def stop_tokens(tokenizer: PreTrainedTokenizerBase, declared: int | list[int] | None) -> list[int]:
+def stop_tokens(run: Run, tokenizer: PreTrainedTokenizerBase, declared: int | list[int] | None) -> list[int]:
     """TRL adds the template's end of turn only for prompts that it renders itself."""
     stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
-    stops.append(get_chat_template_end_of_turn_token_id(tokenizer))
+    stops += [get_chat_template_end_of_turn_token_id(tokenizer), *end_tokens(run, tokenizer)]
     return [token for token in dict.fromkeys(stops) if token is not None]
 
 
-def end_of_turn(tokenizer: PreTrainedTokenizerBase) -> int:
-    token = get_chat_template_end_of_turn_token_id(tokenizer)
-    return tokenizer.eos_token_id if token is None else token
+def end_tokens(run: Run, tokenizer: PreTrainedTokenizerBase) -> tuple[int, int]:
+    """The token that ends a reply in words, and the one that ends a reply with calls."""
+    family, added = family_of(run.reward.call_syntax), tokenizer.get_added_vocab()
+    usual = get_chat_template_end_of_turn_token_id(tokenizer)
+    usual = tokenizer.eos_token_id if usual is None else usual
+    return added.get(family.after_words, usual), added.get(family.after_calls, usual)
 
 
 def load_model(
     run: Run, source: ModelSource, tokenizer: PreTrainedTokenizerBase, trainable: bool
 ) -> PreTrainedModel | PeftModel:
     model = _load_base(run, source, choose_dtype(run))
-    model.generation_config.eos_token_id = stop_tokens(tokenizer, model.generation_config.eos_token_id)
+    model.generation_config.eos_token_id = stop_tokens(run, tokenizer, model.generation_config.eos_token_id)
     # Some models ship with the cache off, which would make stock generation quadratic.
     model.generation_config.use_cache = True
     if not source.adapter:
@@ -105,7 +109,7 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
     merged = run.folder.merged_base
     if ranks.keeps_disk():
         merged_model(run, source).save_pretrained(merged)
-        source.load_tokenizer(run.trusts_remote_code).save_pretrained(merged)  # vLLM looks for it there.
+        source.load_tokenizer(run).save_pretrained(merged)  # vLLM looks for it there.
     ranks.barrier()
     return dataclasses.replace(source, base=str(merged), revision=None, adapter=None)
 
@@ -113,6 +117,9 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
 def _load_base(run: Run, source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     options = loading_options(run, source) | {"dtype": dtype} | quantized(run.model.quantization, dtype)
     model = AutoModelForCausalLM.from_pretrained(source.base, **options)
+    if not model.generation_config.do_sample:
+        # An export has a temperature for vLLM's sake, with which transformers would refuse to save the model.
+        model.generation_config.temperature = None
     for module in model.modules():
         if hasattr(module, "support_avx512bf16_for_cpu"):
             # On some CPUs bitsandbytes repacks the weights at the first evaluation, into a form that cannot train.

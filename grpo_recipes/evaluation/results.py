@@ -11,7 +11,7 @@ from grpo_recipes.evaluation.parts import divide, trained_tools
 from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain, pass_at
 from grpo_recipes.rewards.shortcuts import best_constant
 from grpo_recipes.store.files import write_json, write_lines
-from grpo_recipes.store.results import Accuracy, Answer, Evaluation, Part, Sample, SplitResult, StageFigures
+from grpo_recipes.store.results import Accuracy, Answer, Evaluation, Part, Sample, Served, SplitResult, StageFigures
 
 if TYPE_CHECKING:  # It imports torch, and the reports use this module.
     from grpo_recipes.evaluation.evaluator import Evaluator
@@ -22,6 +22,7 @@ def write_results(
     before: Sequence[Answer] | None,
     after: Sequence[Answer],
     stages: StageFigures | None = None,
+    served: Served | None = None,
 ) -> None:
     """The answers follow the order of the evaluator's rows. With no `before`, there is no gain."""
     run, folder = evaluator.run, evaluator.run.folder
@@ -41,6 +42,8 @@ def write_results(
         for (by, name), members in divide(run, tested, trained_tools(folder)).items()
     ]
     evaluation["constant"] = best_constant(evaluator.scorer, tested, run.reward.call_syntax, bool(run.tools.use))
+    if served:
+        evaluation["served"] = served
     write_lines(folder.samples, samples)
     write_json(folder.evaluation, {**evaluation, "best_step": None, **(stages or {})})
 

@@ -18,7 +18,7 @@ from grpo_recipes.store.status import Status
 
 def answer_with(source: ModelSource, run: Run, data: DataSummary, evaluator: Evaluator, status: Status) -> list[Answer]:
     device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
-    tokenizer = source.load_tokenizer(run.trusts_remote_code)
+    tokenizer = source.load_tokenizer(run)
     model = load_for_answering(run, source, tokenizer, device)
     # A baseline may be of another family, with a chat template of its own.
     renderer = PromptRenderer(tokenizer, run, data["tools_text"])

@@ -3,12 +3,12 @@
 import itertools
 from typing import Literal
 
-from grpo_recipes.core.text import timespan
+from grpo_recipes.core.text import timespan, visible
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part
 from grpo_recipes.store.state import DataSummary
 
-_LOSSES_NAMED = 3
+_LOSSES_NAMED, _ROWS_NAMED = 3, 10
 
 
 def direction(gain: Gain) -> Literal["better", "worse", "unclear"]:
@@ -28,10 +28,23 @@ def conclusion(evaluation: Evaluation) -> str:
         "worse": "The model got worse",
         "unclear": "The data cannot tell whether the model changed",
     }[direction(gain)]
+    if served := evaluation.get("served"):
+        other = served["baseline"] or "the run's own answers"
+        if served.get("differing") == []:
+            return f"The served model gets the same verdict as {other} on all {rows}."
+        relation = {"better": "is better than", "worse": "is worse than", "unclear": "does not clearly differ from"}
+        finding = f"The served model {relation[direction(gain)]} {other}"
     return (
         f"{finding}: {points(gain['value'])} points on {rows} "
         f"(95% interval {points(gain['low'])} to {points(gain['high'])}, p = {gain['p']:.2g})."
     )
+
+
+def side_names(evaluation: Evaluation | None) -> dict[str, str]:
+    """What to call `before` and `after`."""
+    if not (evaluation and (served := evaluation.get("served"))):
+        return {"before": "before", "after": "after"}
+    return {"before": "baseline" if served["baseline"] else "in the run", "after": "served"}
 
 
 def losses(evaluation: Evaluation) -> list[str]:
@@ -71,6 +84,9 @@ def count(side: Accuracy, part: Part) -> str:
 def notes(evaluation: Evaluation) -> list[str]:
     sides = [side for side in (evaluation["before"], evaluation["after"]) if side]
     found = []
+    if differing := (served := evaluation.get("served")) and served.get("differing"):
+        more = f" and {len(differing) - _ROWS_NAMED} more" if len(differing) > _ROWS_NAMED else ""
+        found.append(f"The rows that differ: {visible(', '.join(differing[:_ROWS_NAMED]))}{more}.")
     if (constant := evaluation.get("constant")) and constant["correct"]:
         beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
         found.append(f"Giving the same reply to every row scores {constant['accuracy']:.1%}{beaten}.")

@@ -2,32 +2,28 @@
 
 import dataclasses
 import gc
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from grpo_recipes.backends import control
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.noise import captured_noise
-from grpo_recipes.launch.code_digests import code_digests
 from grpo_recipes.launch.describe import describe_plan
+from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.plan import Plan, check_settings, make_plan
 from grpo_recipes.launch.resume import Start, find_start
 from grpo_recipes.launch.stored import Stored
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.run.run import Run
-from grpo_recipes.store.files import write_json, write_text
-from grpo_recipes.store.folder import FORMAT, Result
+from grpo_recipes.store.files import write_text
+from grpo_recipes.store.folder import Result
 from grpo_recipes.store.lock import lock_folder
 from grpo_recipes.store.state import RunState, Task
-from grpo_recipes.store.versions import installed_versions
 
 
 def checked_plan(
@@ -128,12 +124,7 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
         state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
         state["finished_stages"] = before.get("finished_stages", [])
     folder.set_result_aside()
-    # The state comes first: it is what marks the folder as a run's.
-    write_json(folder.state, state)
-    for name, rows in plan.data.splits.items():
-        folder.write_split(name, rows)
-    # Without it, a launch that failed before this line is started afresh.
-    write_text(folder.config, yaml.safe_dump(plan.run.to_settings(), sort_keys=False, allow_unicode=True))
+    write_inputs(plan.run, state, plan.data)
     folder.shared_baseline.unlink(missing_ok=True)
     if baseline:
         write_text(folder.shared_baseline, baseline.read_text(encoding="utf-8"))
@@ -148,28 +139,13 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
 
 def _initial_state(plan: Plan, start: Start) -> RunState:
     return {
-        "format": FORMAT,
-        "task": plan.task,
-        "name": plan.run.folder.path.name,
-        "status": "submitted",
-        "reason": None,
-        "phase": "starting",
+        **new_state(plan.run, plan.task, plan.model, plan.data),
         "resumed_from_step": start.step,
         "checkpoint": start.step,
         "max_steps": plan.steps,
-        "warnings": [],
-        "versions": installed_versions(),
-        "model": plan.model.to_state(),
         "baseline": plan.baseline.to_state() if plan.baseline else None,
-        "data": plan.data.summary(),
-        "code": code_digests(plan.run),
         "estimated_memory_bytes": round(plan.estimate.peak),
         "dollars_per_hour": plan.hardware.dollars_per_hour,
         "processes": plan.hardware.world_size,
         "planned_gpu": plan.hardware.gpu,
-        "distributed": None,
-        "share_prompts": None,
-        "job": None,
-        "remote_folder": None,
-        "wandb_id": secrets.token_hex(6),
     }

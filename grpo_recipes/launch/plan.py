@@ -1,7 +1,7 @@
 """Works out everything about a run that needs no weights, and finds every reason why it cannot work."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +11,6 @@ from grpo_recipes.config.batch import BatchLayout, derive_batch
 from grpo_recipes.config.trl_fields import checked_sft_fields, checked_trainer_fields
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Collection
-from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import Hardware, Price
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.engine.choice import engine_of
@@ -24,7 +23,9 @@ from grpo_recipes.launch.checks.gold import GoldCount, check_derived_rows, check
 from grpo_recipes.launch.checks.resources import check_resources
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.launch.code_digests import check_code
+from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.stored import Stored, rows_settings
+from grpo_recipes.run.chat_style import check_style, settle_style
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
@@ -59,36 +60,6 @@ class Plan:
         return self.steps if log.stage == "grpo" else self.work.sft.steps if self.work.sft else 0
 
 
-class Findings:
-    """Each check runs if what it needs is there, so that one attempt shows every mistake."""
-
-    def __init__(self, run: Run) -> None:
-        self.problems: list[str] = []
-        self.warnings: list[str] = []
-        self._ignored = run.check.ignore
-
-    def attempt(self, step: Callable[..., T], *needs: Any) -> T:
-        """The step's result for these arguments. It is None if it fails, or if one of them is None."""
-        try:
-            if all(need is not None for need in needs):
-                return step(*needs)
-        except InputError as error:
-            self.problems += error.problems
-        return None  # type: ignore[return-value]
-
-    def check(self, step: Callable[..., Iterable[Finding]], *needs: Any) -> None:
-        for finding in self.attempt(lambda *given: list(step(*given)), *needs) or ():
-            if not finding.refuses or finding.topic in self._ignored:
-                self.warnings.append(finding.text)
-            else:
-                override = f" To go on regardless, add check.ignore=[{finding.topic}]." if finding.topic else ""
-                self.problems.append(finding.text + override)
-
-    def refuse(self) -> None:
-        if self.problems:
-            raise InputError(*dict.fromkeys(self.problems), warnings=self.warnings)
-
-
 def check_settings(run: Run, task: Task) -> None:
     """The checks that need neither the model nor the data."""
     found = Findings(run)
@@ -106,7 +77,9 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     baseline = None if trains else attempt(_find_baseline, run, model)
     config = attempt(_model_config, model, run)
     shape = attempt(model_shape, run, config)
-    tokenizer = attempt(ModelSource.load_tokenizer, model, run.trusts_remote_code)
+    tokenizer = attempt(ModelSource.load_tokenizer, model, run)
+    run = attempt(settle_style, run, tokenizer) or run
+    check(check_style, run, tokenizer)
     if stored and stored.has_rows_for(run):
         data = attempt(stored_data, stored.folder, tokenizer, trains)
         check(answers.check_rewards, run, data and (data.examples or None))
@@ -145,7 +118,8 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
 def prepare_rows(run: Run, collection: Collection) -> PreparedData:
     """The splits that a new run would have, without the checks."""
     model = _find_model(run)
-    tokenizer = model.load_tokenizer(run.trusts_remote_code)
+    tokenizer = model.load_tokenizer(run)
+    run = settle_style(run, tokenizer)
     return prepare_data(run, collection, tokenizer, trained_on(model), True, run.load_test_examples())
 
 
@@ -178,6 +152,8 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     if sft := found.attempt(checked_sft_fields, run.sft):
         run = Run.from_settings(run.to_settings() | {"sft": sft})
     hardware = found.attempt(_hardware, run)
+    if run.eval.endpoint:
+        found.problems.append("eval.endpoint is for the verb `eval`. Write: eval [RUN] eval.endpoint=URL")
     found.check(features.check_tools, run)
     found.check(features.check_low_bits, run, task == "train")
     if task == "eval":

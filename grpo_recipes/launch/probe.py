@@ -24,7 +24,7 @@ def probe(plan: Plan) -> str:
     run, scorer, rows = plan.run, plan.run.build_scorer(), plan.data.splits["train"][:GROUPS]
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     _refuse_without_room(plan, device)
-    tokenizer = plan.model.load_tokenizer(run.trusts_remote_code)
+    tokenizer = plan.model.load_tokenizer(run)
     model = load_for_answering(run, plan.model, tokenizer, device)
     prompts = encode_prompts(tokenizer, [row.prompt for row in rows])
     unwrapped = model.get_base_model() if plan.model.adapter else model

@@ -5,7 +5,16 @@ import shlex
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import timespan, visible
-from grpo_recipes.evaluation.wording import accuracy, conclusion, losses, notes, overlap, stage_findings, stage_table
+from grpo_recipes.evaluation.wording import (
+    accuracy,
+    conclusion,
+    losses,
+    notes,
+    overlap,
+    side_names,
+    stage_findings,
+    stage_table,
+)
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_name
 from grpo_recipes.reports.record import Record
@@ -52,7 +61,7 @@ def describe_result(result: Result) -> str:
         lines.append(f"Model: {folder.model}")
     elif folder.has_remote_model():
         lines.append(f"Get the model with: grpo-recipes fetch {path}")
-    elif result.status in ("stopped", "failed"):
+    elif result.status in ("stopped", "failed") and folder.read_state().get("device") != "server":
         lines.append(f"Go on with: grpo-recipes resume {path}")
     if folder.report.exists():
         lines.append(f"Report: {folder.report}")
@@ -70,9 +79,10 @@ def _evaluation(evaluation: Evaluation) -> list[str]:
         label, figure = (max(len(row[column]) for row in table) for column in (0, 1))
         lines += [f"  {a:<{label}}  {b:<{figure}}  {time and f'trained for {time}'}".rstrip() for a, b, time in table]
     elif before and gain:
+        old, new = side_names(evaluation).values()
         lines += [
-            f"  before  {accuracy(before)}",
-            f"  after   {accuracy(after)}; {gain['fixed']} fixed, {gain['broken']} broken",
+            f"  {old}  {accuracy(before)}",
+            f"  {new:<{len(old)}}  {accuracy(after)}; {gain['fixed']} fixed, {gain['broken']} broken",
             *(f"  It trained for {timespan(stage['seconds'])}." for stage in evaluation.get("stages", [])[1:]),
         ]
     return lines + [f"  {note}" for note in (*stage_findings(evaluation), *notes(evaluation))]

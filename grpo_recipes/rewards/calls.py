@@ -1,17 +1,19 @@
 """Reads tool calls out of a completion, in linear time, without ever raising."""
 
 import functools
+import json
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
+from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.rewards.replies import JSON_ATTEMPTS, STRICT_JSON, after_thinking
-from grpo_recipes.rewards.syntaxes import Syntax, to_tagged
+from grpo_recipes.rewards.syntaxes import family_of
+from grpo_recipes.rewards.translation import CLOSE, OPEN, Tools
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
 MAX_DEPTH = 64
 _BLANK = re.compile(r"\s*")
 _CALL_START = re.compile(r'\{\s{0,64}"(?:name|arguments)"')
@@ -31,25 +33,33 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    """`text` is what follows a leading thinking block. `clean` means that it holds valid calls and nothing else."""
+    """`text` is what follows a leading thinking block. `clean` means that it holds valid calls and nothing else.
+
+    `delivered` means that a server would hand the calls over as such, and not as text.
+    """
 
     text: str
     calls: tuple[Call, ...] = ()
     clean: bool = False
     tagged: bool = False
     still_thinking: bool = False
+    delivered: bool = False
+
+
+def parse_reply(completion: str, syntax: Syntax = "tagged", tools: Tools = ()) -> Reply:
+    return _parse_reply(completion, syntax, json.dumps(tools if family_of(syntax).needs_types else ()))
 
 
 @functools.lru_cache(maxsize=4)  # Each reward term and the judge ask about the same completion in turn.
-def parse_reply(completion: str, syntax: Syntax = "tagged") -> Reply:
+def _parse_reply(completion: str, syntax: Syntax, tools: str) -> Reply:
     if (answer := after_thinking(completion)) is None:
         return Reply(completion.strip(), still_thinking=True)
-    text = to_tagged(answer.strip(), syntax)
+    text, delivered = family_of(syntax).translate(answer.strip(), json.loads(tools))
     if bare := _whole_json_calls(text):
         return Reply(text, tuple(bare), clean=True)
     tagged, clean = _tagged_calls(text)
     if tagged:
-        return Reply(text, tuple(tagged), clean=clean, tagged=True)
+        return Reply(text, tuple(tagged), clean=clean, tagged=True, delivered=delivered)
     return Reply(text, tuple(_loose_calls(text)))
 
 

@@ -1,6 +1,7 @@
 """Finds the answer in a normal reply, in linear time."""
 
 import json
+import re
 from typing import Any
 
 from grpo_recipes.core.example import Example
@@ -8,6 +9,15 @@ from grpo_recipes.rewards.markdown import fenced_blocks
 
 # Each failed attempt may scan the whole text, so a fixed number of them keeps the search linear.
 JSON_ATTEMPTS = 8
+# How the block of thinking opens and closes: in most families, Mistral, Gemma and gpt-oss.
+THINKING = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|end|>",
+}
+# What gpt-oss writes before its next message, and before its answer.
+_FINAL_CHANNEL = re.compile(r"\A(?:<\|start\|>assistant)?(?:<\|channel\|>final<\|message\|>)?")
 
 
 def _reject_constant(name: str) -> None:
@@ -25,10 +35,12 @@ def gold(example: Example, *keys: str) -> dict[str, Any] | None:
 
 def after_thinking(completion: str) -> str | None:
     """None while the model is still thinking. Indentation is kept, since code needs it."""
-    if not completion.lstrip().startswith("<think>"):
-        return completion
-    _, closed, answer = completion.partition("</think>")
-    return answer if closed else None
+    start = completion.lstrip()
+    if opening := next(filter(start.startswith, THINKING), None):
+        _, closed, completion = completion.partition(THINKING[opening])
+        if not closed:
+            return None
+    return _FINAL_CHANNEL.sub("", completion)
 
 
 def request_of(example: Example) -> str:

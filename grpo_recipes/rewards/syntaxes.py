@@ -1,54 +1,160 @@
-"""How model families write a call. `tagged` is that of SmolLM3, Qwen and Hermes; the others are translated to it."""
+"""How each model family writes a call, and what vLLM calls its parser for it."""
 
 import json
-import re
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from pydantic import JsonValue
 
+from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.messages import FunctionCall, JsonObject
-from grpo_recipes.rewards.replies import JSON_ATTEMPTS
+from grpo_recipes.rewards import translation
 
-Syntax = Literal["tagged", "llama", "mistral"]
 
-_DECODER = json.JSONDecoder()
-_STARTS = {
-    "llama": re.compile(
-        r'(?:<\|python_tag\|>\s{0,8})?(?=\{\s{0,64}"(?:name|type|parameters)")|<function=([^>\s]{1,200})>'
+@dataclass(frozen=True)
+class Family:
+    write: Callable[[str, JsonObject], str]
+    translate: translation.Translator
+    vllm_parser: str
+    between_calls: str = "\n"
+    around_calls: tuple[str, str] = ("", "")
+    # Such calls can be written into any chat template's messages. The others need the family's own template.
+    is_portable: bool = False
+    # Such values have no quotes, and take their types from the tool's schema.
+    needs_types: bool = False
+    # What stands between the prompt and a reply, and the token after it where that is not the usual end of turn.
+    before_calls: str = ""
+    before_words: str = ""
+    after_calls: str | None = None
+    after_words: str | None = None
+    vllm_reasoning_parser: str = "qwen3"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _object(name: str, arguments: JsonObject, key: str = "arguments") -> str:
+    return _json({"name": name, key: arguments})
+
+
+def _hermes(name: str, arguments: JsonObject) -> str:
+    # Servers end the block at the first closing tag, even within a string.
+    text = _object(name, arguments).replace("</tool_call>", "<\\/tool_call>")
+    return f"<tool_call>\n{text}\n</tool_call>"
+
+
+def _qwen3_coder(name: str, arguments: JsonObject) -> str:
+    values = {key: _json(value) if isinstance(value, dict | list) else value for key, value in arguments.items()}
+    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
+
+
+def _glm(name: str, arguments: JsonObject, gap: str) -> str:
+    values = {key: value if isinstance(value, str) else _json(value) for key, value in arguments.items()}
+    pairs = [f"<arg_key>{key}</arg_key>{gap}<arg_value>{value}</arg_value>" for key, value in values.items()]
+    return gap.join([f"<tool_call>{name}", *pairs, "</tool_call>"])
+
+
+def _gemma(name: str, arguments: JsonObject, marks: translation.GemmaMarks) -> str:
+    def written(value: JsonValue) -> str:
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{key}:{written(value[key])}" for key in sorted(value, key=str.lower)) + "}"
+        if isinstance(value, list):
+            return f"[{','.join(map(written, value))}]"
+        return f"{marks.quote}{value}{marks.quote}" if isinstance(value, str) else _json(value)
+
+    return f"{marks.opening}call:{name}{written(arguments)}{marks.closing}"
+
+
+def _pythonic(name: str, arguments: JsonObject) -> str:
+    def written(value: JsonValue) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{_json(key)}: {written(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(written, value))}]"
+        return _json(value) if isinstance(value, str) else repr(value)
+
+    return f"{name}({', '.join(f'{key}={written(value)}' for key, value in arguments.items())})"
+
+
+_HERMES = Family(_hermes, translation.hermes, "hermes", is_portable=True)
+_GLM47 = Family(
+    partial(_glm, gap=""),
+    translation.glm,
+    "glm47",
+    between_calls="",
+    needs_types=True,
+    after_calls="<|observation|>",
+    after_words="<|user|>",
+    vllm_reasoning_parser="glm45",
+)
+FAMILIES: dict[Syntax, Family] = {
+    "hermes": _HERMES,
+    "tagged": replace(_HERMES, write=lambda name, arguments: f"<tool_call>{_object(name, arguments)}</tool_call>"),
+    "mistral": Family(
+        _object,
+        translation.mistral_list,
+        "mistral",
+        between_calls=", ",
+        around_calls=("[TOOL_CALLS][", "]"),
+        is_portable=True,
+        vllm_reasoning_parser="mistral",
     ),
-    "mistral": re.compile(r"\[TOOL_CALLS\]\s{0,8}(?:([^\s\[{]{1,200})(?:\[CALL_ID\]\w{1,64})?(?:\[ARGS\])?)?"),
+    "mistral_args": Family(
+        lambda name, arguments: f"[TOOL_CALLS]{name}[ARGS]{_json(arguments)}",
+        translation.mistral_args,
+        "mistral",
+        between_calls="",
+        vllm_reasoning_parser="mistral",
+    ),
+    "llama": Family(partial(_object, key="parameters"), translation.llama, "llama3_json", "; ", is_portable=True),
+    "pythonic": Family(_pythonic, translation.pythonic, "llama4_pythonic", ", ", ("[", "]")),
+    "qwen3_coder": Family(_qwen3_coder, translation.qwen3_coder, "qwen3_coder", needs_types=True),
+    "glm45": replace(
+        _GLM47,
+        write=partial(_glm, gap="\n"),
+        vllm_parser="glm45",
+        between_calls="\n",
+        before_calls="\n",
+        before_words="\n",
+    ),
+    "glm47": _GLM47,
+    "gpt_oss": Family(
+        lambda name, arguments: f"to=functions.{name}<|channel|>commentary json<|message|>{_json(arguments)}",
+        translation.gpt_oss,
+        "openai",
+        between_calls="<|end|><|start|>assistant ",
+        before_calls=" ",
+        before_words="<|channel|>final<|message|>",
+        after_calls="<|call|>",
+        vllm_reasoning_parser="openai_gptoss",
+    ),
+    "gemma4": Family(
+        partial(_gemma, marks=translation.GEMMA4),
+        translation.gemma4,
+        "gemma4",
+        between_calls="",
+        after_calls="<|tool_response>",
+        vllm_reasoning_parser="gemma4",
+    ),
+    "functiongemma": Family(
+        partial(_gemma, marks=translation.FUNCTIONGEMMA),
+        translation.functiongemma,
+        "functiongemma",
+        between_calls="",
+        after_calls="<start_function_response>",
+    ),
 }
-_AFTER = re.compile(r"\s*(?:</function>|;|<\|eom_id\|>)?\s*")
+
+
+def family_of(syntax: Syntax) -> Family:
+    """A plan replaces `auto` by the model's syntax. Without a model it means the commonest one."""
+    return FAMILIES.get(syntax, _HERMES)
 
 
 def write_calls(calls: Sequence[FunctionCall], syntax: Syntax) -> str:
-    key = "parameters" if syntax == "llama" else "arguments"
-    texts = [json.dumps({"name": call["name"], key: call.get("arguments", {})}, ensure_ascii=False) for call in calls]
-    if syntax == "tagged":
-        return "\n".join(f"<tool_call>{text}</tool_call>" for text in texts)
-    return "; ".join(texts) if syntax == "llama" else f"[TOOL_CALLS][{', '.join(texts)}]"
-
-
-def to_tagged(text: str, syntax: Syntax) -> str:
-    """What is not a call stays as it is, so that it still counts as other text."""
-    if syntax == "tagged":
-        return text
-    pieces, done, position, failures = [], 0, 0, 0
-    while failures < JSON_ATTEMPTS and (start := _STARTS[syntax].search(text, position)):
-        try:
-            value, end = _DECODER.raw_decode(text, start.end())
-            calls = [{"name": start[1], "arguments": value}] if start[1] else value if type(value) is list else [value]
-            block = json.dumps([{"name": call["name"], "arguments": _arguments(call)} for call in calls])
-        except (ValueError, RecursionError, KeyError, TypeError):
-            failures, position = failures + 1, start.end() + 1
-            continue
-        pieces += [text[done : start.start()], f"<tool_call>{block}</tool_call>"]
-        done = position = _AFTER.match(text, end).end()  # type: ignore[union-attr]
-    rest = text[done:]
-    # A call that could not be read is still an attempt at one.
-    return "".join(pieces) + re.sub(r"\[TOOL_CALLS\]|<\|python_tag\|>|<function=", "<tool_call ", rest)
-
-
-def _arguments(call: JsonObject) -> JsonValue:
-    return call["parameters"] if "parameters" in call else call.get("arguments", {})
+    family = family_of(syntax)
+    texts = (family.write(call["name"], call.get("arguments", {})) for call in calls)
+    return family.between_calls.join(texts).join(family.around_calls)

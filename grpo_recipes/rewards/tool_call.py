@@ -2,35 +2,39 @@
 
 from collections import Counter
 
+from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.calls import Call, Reply, parse_reply
 from grpo_recipes.rewards.declining import is_prose, tries_a_call
 from grpo_recipes.rewards.expected import ExpectedCall, all_met, expected_calls
-from grpo_recipes.rewards.syntaxes import Syntax
 
 
-def exact_match(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
-    verdict = judge(completion, example, syntax)
+def exact_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
+    verdict = judge(completion, example, syntax, strict)
     return float(verdict.correct) if verdict else None
 
 
-def name_match(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
+def name_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
     """1 for the right calls and 0.5 for their names alone, whatever text surrounds them."""
     if not (verdict := judge(completion, example, syntax)):
         return None
-    return 1.0 if verdict.lenient else 0.5 if verdict.name_match else 0.0
+    reply = parse_reply(completion, syntax, example.tools)
+    credit = 1.0 if verdict.lenient else 0.5 if verdict.name_match else 0.0
+    return credit / 2 if strict and expected_calls(example) and not reply.delivered else credit
 
 
-def call_format(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
-    reply, expected = parse_reply(completion, syntax), expected_calls(example)
+def call_format(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
+    reply, expected = parse_reply(completion, syntax, example.tools), expected_calls(example)
     if expected is None:
         return None
-    if reply.clean or (not expected and _declines(reply, example)):
+    if _well_formed(reply, strict) or (not expected and _declines(reply, example)):
         return 1.0
     length_penalty = min(len(reply.text), 2000) / 20000
     if reply.tagged:
         return 0.2 - length_penalty
+    if reply.clean:
+        return 0.1 - length_penalty
     if not reply.still_thinking and any(sign in reply.text for sign in ("<tool_call", "{", '"name"')):
         return -length_penalty
     return -0.2 - length_penalty
@@ -38,7 +42,7 @@ def call_format(completion: str, example: Example, syntax: Syntax = "tagged") ->
 
 def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
     """From 0 to 1, whatever text surrounds the calls. Missing and extra calls both dilute it."""
-    reply, expected = parse_reply(completion, syntax), expected_calls(example)
+    reply, expected = parse_reply(completion, syntax, example.tools), expected_calls(example)
     if not expected:
         return None if expected is None else float(_declines(reply, example))
     listed = {tool.get("name") for tool in example.tools}
@@ -55,16 +59,20 @@ def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged")
     return total / max(len(expected), len(reply.calls))
 
 
-def judge(completion: str, example: Example, syntax: Syntax = "tagged") -> Verdict | None:
-    reply, expected = parse_reply(completion, syntax), expected_calls(example)
+def judge(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> Verdict | None:
+    reply, expected = parse_reply(completion, syntax, example.tools), expected_calls(example)
     if expected is None:
         return None
     if not expected and _declines(reply, example):
         return Verdict(correct=True, lenient=True, name_match=True)
     names = bool(expected) and Counter(call.name for call in reply.calls) == Counter(e.call.name for e in expected)
     lenient = names and all_met(expected, reply.calls)
-    correct = lenient and reply.clean
+    correct = lenient and _well_formed(reply, strict)
     return Verdict(correct, lenient, names, mistake=None if correct else _mistake(reply, example, names, lenient))
+
+
+def _well_formed(reply: Reply, strict: bool) -> bool:
+    return reply.clean and (reply.delivered or not strict)
 
 
 def _attempts_a_call(reply: Reply, example: Example) -> bool:

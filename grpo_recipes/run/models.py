@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from grpo_recipes.core.errors import InputError, first_line
+from grpo_recipes.data.files.text import find_encoding, open_text
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_json, sampled_digest
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import StoredModel
@@ -29,17 +31,21 @@ class ModelSource:
 
         return AutoConfig.from_pretrained(self.base, revision=self.revision, trust_remote_code=trust_remote_code)
 
-    def load_tokenizer(self, trust_remote_code: bool) -> Any:
+    def load_tokenizer(self, run: Run) -> Any:
         from transformers import AutoTokenizer
 
         in_adapter = self.adapter and (Path(self.adapter) / "tokenizer_config.json").exists()
         name, revision = (self.adapter, None) if in_adapter else (self.base, self.revision)
         try:
-            tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
+            tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=run.trusts_remote_code)
         except (OSError, ValueError) as error:
             raise InputError(f"model.id: {name} has no tokenizer that loads ({first_line(error)}).") from error
+        if run.model.chat_template:
+            tokenizer.chat_template = _template_text(run.model.chat_template)
         if not tokenizer.chat_template:
-            raise InputError(f"model.id: {name} has no chat template. Use an instruction-tuned model, or add one.")
+            raise InputError(
+                f"model.id: {name} has no chat template. Use an instruction-tuned model, or set model.chat_template."
+            )
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
         return tokenizer
@@ -67,6 +73,25 @@ def find_model(name: str, revision: str | None, setting: str = "model.id") -> Mo
     base = find_model(*named, f"the base of {setting}")
     fingerprint = f"{base.fingerprint}+{_folder_fingerprint(folder)}"
     return ModelSource(base.base, base.revision, str(folder), fingerprint, earlier)
+
+
+def _template_text(given: str) -> str:
+    from jinja2 import TemplateSyntaxError
+    from transformers.utils.chat_template_utils import _compile_jinja_template
+
+    text = given
+    if "{{" not in given:
+        if not (file := Path(given).expanduser()).is_file():
+            raise InputError(f"model.chat_template={given}: no such file. The working folder is {Path.cwd()}.")
+        with open_text(file, find_encoding(file)) as opened:
+            text = opened.read()
+    try:
+        _compile_jinja_template(text)
+    except TemplateSyntaxError as error:
+        raise InputError(f"model.chat_template: line {error.lineno} is not valid Jinja ({error.message}).") from error
+    if "{{" not in text or "messages" not in text or text.lstrip().startswith(('{"', "{\n")):
+        raise InputError("model.chat_template: this is no chat template. Name a file such as chat_template.jinja.")
+    return text
 
 
 def _hub_model(name: str, revision: str | None, setting: str) -> ModelSource:

@@ -1,5 +1,7 @@
 """The one resolved object: checked settings that build the dataset mapper and the rewards."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +11,13 @@ import yaml
 from pydantic import ValidationError, field_validator
 
 from grpo_recipes.config import trainer_rules
-from grpo_recipes.config.schema import Dataset, Settings
+from grpo_recipes.config.schema import Dataset, Settings, Target
 from grpo_recipes.config.targets import bind, bind_scoring
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, refuse, under_key
 from grpo_recipes.core.example import Collection, collect
 from grpo_recipes.core.secrets import secret_problems
+from grpo_recipes.rewards import tool_call
 from grpo_recipes.rewards.scorer import Scorer, Term
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import Result, RunFolder
@@ -65,8 +68,9 @@ class Run(Settings):
             # It is written last, and without it defaults would stand in for settings that were cut off.
             if "origin" not in settings:
                 raise ValueError("its end is missing")
+            settings["reward"].setdefault("strict", False)  # The first release had only the lenient rule.
             return cls.model_validate({**settings, "output_dir": str(folder.path)})
-        except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+        except (OSError, AttributeError, LookupError, TypeError, ValueError, yaml.YAMLError) as error:
             raise DamagedFile(folder.config, error) from error
 
     def launch(self) -> Result:
@@ -140,11 +144,20 @@ class Run(Settings):
 
     def build_scorer(self) -> Scorer:
         terms = [
-            Term(name, bind_scoring(term, f"reward.terms.{name}"), term.weight, term.slow)
+            Term(name, self._bind_reward(term, f"reward.terms.{name}"), term.weight, term.slow)
             for name, term in self.reward.terms.items()
         ]
-        judge = bind_scoring(self.reward.judge, "reward.judge") if self.reward.judge else None
+        judge = self._bind_reward(self.reward.judge, "reward.judge") if self.reward.judge else None
         return Scorer(terms, judge, self.reward.workers)
+
+    def _bind_reward(self, section: Target, where: str) -> Callable[..., Any]:
+        """Our rewards for calls follow the run's rules, wherever they are named, unless their section has its own."""
+        function = bind_scoring(section, where)
+        if not section.target.startswith(f"{tool_call.__name__}."):
+            return function
+        rules = {"syntax": self.reward.call_syntax, "strict": self.reward.strict}
+        open_rules = (rules.keys() & inspect.signature(function).parameters.keys()) - section.options.keys()
+        return functools.partial(function, **{name: rules[name] for name in open_rules})
 
     def _with_live_tools(self, collection: Collection) -> Collection:
         if not (schemas := [tool.schema for tool in tool_definitions(self.tools).values()]):

@@ -89,9 +89,18 @@ class StageFigures(TypedDict, total=False):
     best_stage: str
 
 
+class Served(TypedDict):
+    url: str
+    model: str
+    baseline: str | None
+    # Where `before` holds a run's own answers, the test rows whose verdict the server changes.
+    differing: NotRequired[list[str]]
+
+
 class Evaluation(SplitResult, StageFigures):
     """The test split's figures are at the top."""
 
     validation: NotRequired[SplitResult]
     parts: NotRequired[list[Part]]
     constant: NotRequired[Constant]
+    served: NotRequired[Served]

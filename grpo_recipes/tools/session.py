@@ -5,7 +5,7 @@ import inspect
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import deepcopy
@@ -14,11 +14,13 @@ from pydantic import ValidationError
 
 from grpo_recipes.core.episode import ToolUse
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import JsonObject
+from grpo_recipes.core.messages import JsonObject, Message
 from grpo_recipes.core.secrets import redact
+from grpo_recipes.rewards.calls import Call
 from grpo_recipes.sandbox.runner import SandboxError
 from grpo_recipes.tools.definitions import ToolDefinition
 
+MALFORMED = "the call is not a JSON object with a name and arguments"
 _CUT = " [cut off]"
 
 
@@ -26,6 +28,14 @@ class ToolSession:
     def __init__(self, tools: dict[str, ToolDefinition], example: Example, max_output_chars: int) -> None:
         self._tools, self._example, self._limit = tools, example, max_output_chars
         self._environments: dict[str, object] = {}
+
+    def call_all(self, calls: Sequence[Call], most: int) -> list[tuple[Message, ToolUse]]:
+        """The results for one reply. There is at least one, and one for all the calls beyond the `most`."""
+        results = [self.call(call.name, call.arguments) for call in calls[:most]]
+        if len(calls) > most or not calls:
+            results.append(self.refuse(f"only {most} calls of one reply are run" if calls else MALFORMED))
+        named = zip([*(call.name for call in calls), None], results, strict=False)
+        return [(Message(role="tool", content=text, name=name), use) for name, (text, use) in named]
 
     def call(self, name: str, arguments: JsonObject) -> tuple[str, ToolUse]:
         if not (tool := self._tools.get(name)):

@@ -63,7 +63,7 @@ class StageContext:
 
     @cached_property
     def tokenizer(self) -> Any:
-        return self.source.load_tokenizer(self.run.trusts_remote_code)
+        return self.source.load_tokenizer(self.run)
 
     @cached_property
     def trainable_source(self) -> ModelSource:

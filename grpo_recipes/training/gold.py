@@ -10,17 +10,19 @@ import numpy as np
 
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.messages import Message
-from grpo_recipes.data.prompts import PromptRenderer, encode_prompts
-from grpo_recipes.engine.loading import end_of_turn, stop_tokens
+from grpo_recipes.data.chat_forms import calling, with_call_ids
+from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, opened_thinking
+from grpo_recipes.engine.loading import end_tokens, stop_tokens
 from grpo_recipes.engine.sharing.log_probs import IGNORED
 from grpo_recipes.engine.sharing.tree import Tokens
+from grpo_recipes.rewards.expected import is_calls
+from grpo_recipes.rewards.replies import THINKING
 from grpo_recipes.rewards.shortcuts import gold_completion
 from grpo_recipes.run.run import Run
 
 NO_GOLD = "have no gold answer"
 NO_EPISODE = "have no gold episode in `demonstration`"
 TOO_LONG = "have one that is too long (trainer.max_completion_length, tools.max_turns)"
-_THINK = "<think>"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class GoldAnswers:
     def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> None:
         self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, run.build_scorer()
         self._renderer = PromptRenderer(tokenizer, run, "")
-        self._end, self._stops = end_of_turn(tokenizer), stop_tokens(tokenizer, None)
+        self._ends, self._stops = end_tokens(run, tokenizer), stop_tokens(run, tokenizer, None)
 
     @cached_property
     def obstacles(self) -> list[str | None]:
@@ -72,6 +74,8 @@ class GoldAnswers:
         """With live tools the bare answer is no gold reply, since it would teach the model to guess."""
         if self._run.tools.use or len(example.demonstration) == 1:
             return example.demonstration
+        if example.answer and is_calls(example.answer):
+            return [calling(example.answer if isinstance(example.answer, list) else [example.answer])]
         text = gold_completion(self._scorer, example, self._run.reward.call_syntax)
         return [{"role": "assistant", "content": text}] if text else []
 
@@ -80,22 +84,24 @@ class GoldAnswers:
         return GoldRow(np.array([*prompt, *tokens], np.int64), np.array([IGNORED] * len(prompt) + labels, np.int64))
 
     def _completion(self, number: int) -> tuple[list[int], list[int]]:
-        tokens, labels, results = list[int](), list[int](), list[str]()
-        for turn in self.turns(self._rows[number].example):
+        tokens, labels, results = list[int](), list[int](), list[Message]()
+        for turn in with_call_ids(self.turns(self._rows[number].example)):
             if turn["role"] == "tool":
-                results.append(turn["content"][: self._run.tools.max_output_chars])
+                results.append(turn | {"content": turn["content"][: self._run.tools.max_output_chars]})
                 continue
             given = self._renderer.encode_results(results, self._stops) if results else []
-            reply = [*self._continuation(self._rows[number].prompt, self._reply(number, turn)), self._end]
+            end = self._ends["tool_calls" in turn]
+            reply = [*self._continuation(self._rows[number].prompt, self._reply(number, turn)), end]
             tokens, labels, results = [*tokens, *given, *reply], [*labels, *[IGNORED] * len(given), *reply], []
         return tokens, labels
 
     def _reply(self, number: int, turn: Message) -> str:
         text = self._renderer.render_reply(turn)
-        if not self._rows[number].prompt.rstrip().endswith(_THINK):
+        if not (opening := opened_thinking(prompt := self._rows[number].prompt)):
             return text
         # The template has opened the thinking block, and the reply must close it.
-        return text.removeprefix(_THINK).lstrip() if text.startswith(_THINK) else f"\n</think>\n\n{text}"
+        closing = "\n</think>\n\n" if prompt.endswith("<think>\n") else THINKING[opening]
+        return text.removeprefix(opening).lstrip() if text.startswith(opening) else closing + text
 
     def _continuation(self, prompt: str, text: str) -> list[int]:
         """Alone, the text would get a leading space from some tokenizers."""

@@ -100,7 +100,7 @@ def _prepare_data_again(run: Run, state: RunState) -> None:
     from grpo_recipes.data.prepare import prepare_data
     from grpo_recipes.run.models import ModelSource
 
-    tokenizer = ModelSource(**state["model"]).load_tokenizer(run.trusts_remote_code)
+    tokenizer = ModelSource(**state["model"]).load_tokenizer(run)
     data = prepare_data(run, run.load_examples(), tokenizer, set(), state["task"] == "train", run.load_test_examples())
     if data.fingerprint != state["data"]["fingerprint"]:
         raise InputError(

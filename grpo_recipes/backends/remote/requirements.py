@@ -11,8 +11,8 @@ from grpo_recipes.engine.triton import settings_that_need_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
 
-# Reports are drawn on the launching machine.
-_NOT_FOR_JOBS = ("torch", "matplotlib")
+# Reports, exports and requests to a server are made on the launching machine.
+_NOT_FOR_JOBS = ("torch", "matplotlib", "gguf", "openai")
 
 
 def job_requirements(run: Run, more: Iterable[str]) -> str:

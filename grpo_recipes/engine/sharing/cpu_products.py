@@ -18,7 +18,7 @@ _CALLERS_OF_MM = {"gemm_4bit.default", "linear.default", "matmul.default"}
 
 def onednn_products(model: PreTrainedModel) -> AbstractContextManager[object]:
     """Holds for this thread alone, and reaches LoRA and the backward pass too."""
-    possible = model.device.type == "cpu" and torch.backends.mkldnn.is_available()
+    possible = model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkldnn.is_available()
     needed = possible and model.config.get_text_config().hidden_size >= _LEAST_HIDDEN_SIZE
     return _OneDnn() if needed and not isinstance(_get_current_dispatch_mode(), _OneDnn) else nullcontext()
 

@@ -1,6 +1,7 @@
 """The exported model's card."""
 
 import re
+import shlex
 from pathlib import Path
 
 import yaml
@@ -8,6 +9,8 @@ import yaml
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.evaluation import wording
 from grpo_recipes.reports.record import Record
+from grpo_recipes.rewards.syntaxes import family_of
+from grpo_recipes.store.files import read_json
 
 _USE = """\
 from {library} import {loader}
@@ -16,30 +19,61 @@ from transformers import AutoTokenizer
 model, tokenizer = {loader}.from_pretrained(PATH), AutoTokenizer.from_pretrained(PATH)
 inputs = tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, return_tensors="pt")
 reply = model.generate(**inputs)[0, inputs["input_ids"].shape[1] :]
-print(tokenizer.decode(reply))"""
+print(tokenizer.parse_response(reply, prefix=inputs["input_ids"][0], tools=tools))"""
+# The ranks that vLLM can reserve room for.
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
-def model_card(record: Record, name: str, is_adapter: bool) -> str:
+def model_card(record: Record, name: str, is_adapter: bool, gguf_file: str | None) -> str:
     run, base = record.run, record.state["model"]["base"]
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
     methods = [name for name in ("sft", "grpo") if name in run.method.stages]
     metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": [*methods, "trl", "grpo-recipes"]}
+    metadata |= {"library_name": "gguf"} if gguf_file else {}
     metadata |= {} if Path(base).is_absolute() else {"base_model": base}
     recipe = run.model_dump(mode="json", by_alias=True, exclude={"output_dir", "backend", "wandb", "origin", "check"})
     parts = [
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
-        "# " + re.sub(r"[^\w .-]", "_", name),
+        f"# {name}",
         f"Trained {_training(record)}by grpo-recipes. The licences of the base model and of the data apply to it.",
         "## Evaluation",
         *_evaluation(record),
         "## Use",
         "The chat template renders `tools=` as training did. The generation settings are those of the evaluation.",
-        _fenced(_USE.format(library=library, loader=loader), "python"),
+        *([] if gguf_file else [_fenced(_USE.format(library=library, loader=loader), "python")]),
+        *_serving(record, name, is_adapter, gguf_file),
         "## Recipe",
         _fenced(record.command(), "bash"),
         _fenced(yaml.safe_dump(recipe | {"versions": record.state["versions"]}, sort_keys=False).strip(), "yaml"),
     ]
     return redact("\n\n".join(parts)) + "\n"
+
+
+def _serving(record: Record, name: str, is_adapter: bool, gguf_file: str | None) -> list[str]:
+    run, family = record.run, family_of(record.run.reward.call_syntax)
+    vllm = ["vllm", "serve", ".", "--served-model-name", name]
+    if is_adapter:
+        model, lora = record.state["model"], record.folder.model / "adapter_config.json"
+        rank = read_json(lora, lambda config: next((size for size in _LORA_RANKS if size >= config["r"]), config["r"]))
+        vllm = ["vllm", "serve", model["base"], *(["--revision", model["revision"]] if model["revision"] else [])]
+        vllm += ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{name}=."]
+        vllm += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
+    vllm += ["--enable-auto-tool-choice", "--tool-call-parser", family.vllm_parser]
+    vllm += ["--reasoning-parser", family.vllm_reasoning_parser] if run.model.thinking else []
+    file, context = gguf_file or f"{name}-F32.gguf", max(run.prompt.max_tokens + run.max_completion_tokens, 4096)
+    llama = ["llama-server", "--model", file, "--alias", name, "--jinja", "--temp", "0", "--ctx-size", str(context)]
+    llama += ["--reasoning", "on" if run.model.thinking else "off"]
+    commands = {
+        "vLLM": shlex.join(vllm),
+        "llama.cpp": shlex.join(llama),
+        "Ollama": f"ollama create {name.lower()} --file Modelfile",
+    }
+    other = "vLLM needs an export without" if gguf_file else "llama.cpp and Ollama need an export with"
+    return [
+        "## Serve",
+        f"Run one of these in the exported folder. {other} `format=gguf`.",
+        _fenced("\n\n".join(f"# {server}\n{command}" for server, command in commands.items()), "bash"),
+    ]
 
 
 def _training(record: Record) -> str:

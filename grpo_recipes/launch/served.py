@@ -1,0 +1,119 @@
+"""`eval eval.endpoint=URL`: evaluates what a server answers. It runs in this process, and loads no model."""
+
+from grpo_recipes.core.errors import InputError, ServiceError, first_line
+from grpo_recipes.core.example import Collection
+from grpo_recipes.core.noise import captured_noise
+from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
+from grpo_recipes.evaluation.endpoint import Endpoint, EndpointAnswerer
+from grpo_recipes.evaluation.evaluator import Evaluator
+from grpo_recipes.evaluation.results import write_results
+from grpo_recipes.launch.checks.answers import check_rewards, check_test_size
+from grpo_recipes.launch.findings import Findings
+from grpo_recipes.launch.new_folder import new_state, write_inputs
+from grpo_recipes.launch.stored import Stored
+from grpo_recipes.reports.run_report import update_report
+from grpo_recipes.reports.summary import describe_result
+from grpo_recipes.rewards.syntaxes import family_of
+from grpo_recipes.run.chat_style import with_syntax
+from grpo_recipes.run.models import ModelSource, find_model
+from grpo_recipes.run.run import Run
+from grpo_recipes.run.training_history import trained_on
+from grpo_recipes.store.folder import Result
+from grpo_recipes.store.lock import lock_folder
+from grpo_recipes.store.results import Answer, Served
+
+# With these, the run's stored answers are not what its model would say.
+_ABOUT_ANSWERS = ("tools", "max_completion_tokens")
+
+
+def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Result:
+    """`stored` is the run whose rows are meant. Without a `model`, the server must have only one."""
+    if run.origin.choices.get("backend", "local") != "local" and not stored:
+        raise InputError("eval.endpoint: the requests are sent from this machine. Leave out `backend`.")
+    if run.backend.dry_run:
+        print(f"It would ask {run.eval.endpoint} for the held-out rows' answers.")
+        return Result("dry_run", None, run.folder.path, None)
+    found, endpoint = Findings(run), Endpoint(run)
+    with captured_noise():
+        data = _rows(run, stored)
+    # A server's calls are JSON with types of their own, which a syntax without quotes would lose.
+    syntax = run.reward.call_syntax
+    run = with_syntax(run, syntax if family_of(syntax).is_portable and syntax != "auto" else "hermes")
+    found.check(check_rewards, run, data.examples or None)
+    found.check(check_test_size, data.splits["test"])
+    found.problems += [] if data.splits["test"] else ["eval.size=0 leaves nothing to evaluate. Set it to 1 or more."]
+    found.refuse()
+    name = model or endpoint.only_model()
+    run = run.model_copy(update={"model": run.model.model_copy(update={"id": name, "revision": None})})
+    _refuse_used_folder(run)
+    with lock_folder(run.folder.path):
+        _prepare_folder(run, data, stored, found.warnings)
+        print(f"Asking {name} at {endpoint.url} for {len(data.examples)} held-out rows.", flush=True)
+        print("".join(f"Warning: {warning}\n" for warning in found.warnings), end="")
+        try:
+            _ask(run, endpoint, stored)
+        except (InputError, ServiceError, KeyboardInterrupt) as error:
+            run.folder.update_state(status="failed", reason=first_line(error), phase=None)
+            raise
+        run.folder.update_state(status="finished", phase=None)
+        update_report(run.folder)
+    print(describe_result(result := run.folder.result()), flush=True)
+    return result
+
+
+def _rows(run: Run, stored: Stored | None) -> PreparedData:
+    if stored and stored.has_rows_for(run):
+        return stored_data(stored.folder, None, for_training=False)
+    source = find_model(str(stored.folder.path), None) if stored else None
+    tokenizer, seen = (source.load_tokenizer(run), trained_on(source)) if source else (None, set())
+    needs_rows = not run.eval.dataset or run.eval.validation_size or run.eval.keep_best
+    collection = run.load_examples() if needs_rows else Collection([], [])
+    return prepare_data(run, collection, tokenizer, seen, False, run.load_test_examples())
+
+
+def _ask(run: Run, endpoint: Endpoint, stored: Stored | None) -> None:
+    # The answerer limits how many requests are open, and batches would only make it wait for the slowest.
+    unbatched = run.model_copy(update={"eval": run.eval.model_copy(update={"batch_size": 1 << 30})})
+    evaluator = Evaluator(unbatched, run.build_scorer())
+
+    def answers(model: str) -> list[Answer]:
+        return evaluator.answer(EndpointAnswerer(run, endpoint, model), evaluator.rows, run.eval.samples)
+
+    after = answers(run.model.id)
+    own = _answers_of(stored, run, evaluator) if stored and not run.eval.baseline else None
+    served = Served(url=endpoint.url, model=run.model.id, baseline=run.eval.baseline)
+    before = answers(run.eval.baseline) if run.eval.baseline else own
+    if own:
+        pairs = zip(evaluator.held_out["test"], own, after, strict=False)
+        served["differing"] = [row.example.id for row, old, new in pairs if old["correct"] != new["correct"]]
+    write_results(evaluator, before, after, served=served)
+
+
+def _answers_of(stored: Stored, run: Run, evaluator: Evaluator) -> list[Answer] | None:
+    """The trained model's, if the run answered these very rows under the same limits."""
+    samples = stored.folder.read_samples()
+    same_limits = all(getattr(run, name) == getattr(stored.run, name) for name in _ABOUT_ANSWERS)
+    if not same_limits or [(s["id"], s["prompt"]) for s in samples] != [
+        (r.example.id, r.prompt) for r in evaluator.rows
+    ]:
+        return None
+    theirs = with_syntax(run, stored.run.reward.call_syntax)
+    return Evaluator(theirs, theirs.build_scorer()).judge_again([sample["after"] for sample in samples])
+
+
+def _refuse_used_folder(run: Run) -> None:
+    """A server's answers cannot be resumed, so only an attempt that failed is replaced."""
+    folder = run.folder
+    if folder.state.exists() and not folder.evaluation.exists() and Run.from_folder(folder).eval.endpoint:
+        return
+    if folder.path.is_file() or any(not entry.name.startswith(".") for entry in folder.path.glob("*")):
+        raise InputError(f"output_dir={folder.path} is in use. Choose a new or empty folder.")
+
+
+def _prepare_folder(run: Run, data: PreparedData, stored: Stored | None, warnings: list[str]) -> None:
+    earlier = [str(stored.folder.path), *stored.state["model"]["earlier_runs"]] if stored else []
+    state = new_state(
+        run, "eval", ModelSource(run.model.id, None, None, f"{run.eval.endpoint} {run.model.id}", earlier), data
+    )
+    state.update({"status": "running", "phase": "asking the server", "warnings": warnings, "device": "server"})
+    write_inputs(run, state, data)
