@@ -29,6 +29,6 @@ trainer:
   lr_scheduler_type: warmup_stable_decay
   lr_scheduler_kwargs:
     num_decay_steps: 2
-  max_completion_length: 36
+  max_completion_length: 38
   activation_checkpointing: false
   save_steps: 10

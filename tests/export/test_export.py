@@ -65,6 +65,12 @@ def test_plain_transformers_with_tools_repeats_the_held_out_answers(toy, cli, tm
     elsewhere = runs.compose(*toy, "dataset.with_tools=true", "dataset.split_seed=1", f"model.id={tmp_path}/merged")
     tested = {row.example.id for row in checked_plan(elsewhere, "eval").data.splits["test"]}
     assert tested and not tested & {row.example.id for row in folder.read_split("train")}
+    assert json.loads((tmp_path / "merged/generation_config.json").read_text())["temperature"] == 0
+    (usual := tmp_path / "usual").touch()
+    for name in ("merged", "adapter"):
+        assert {file.stat().st_mode for file in (tmp_path / name).iterdir()} == {usual.stat().st_mode}
+    again = [f"model.id={tmp_path}/merged", f"output_dir={tmp_path}/again", "trainer.max_steps=1", "eval.size=0"]
+    assert runs.train(*toy, "dataset.with_tools=true", *again).read_state()["status"] == "finished"
     card = (tmp_path / "merged/README.md").read_text()
     assert "on 15 held-out rows" in card and "dataset.with_tools=true" in card
 

@@ -172,7 +172,7 @@ def base_model(tmp_path):
 
 @pytest.mark.slow
 def test_a_template_from_a_file_trains_and_travels_with_the_run(base_model, tmp_path, cli):
-    small = ["method=sft", "sft.max_steps=1", "batch.prompts_per_step=1", "eval.size=0", "dataset.tools=2"]
+    small = ["method=sft", "sft.max_steps=1", "batch.prompts_per_step=1", "eval.size=0", "dataset.tools=3"]
     command = [*base_model, *small, f"model.chat_template={tmp_path}/coder.jinja", f"output_dir={tmp_path}/run"]
     folder = runs.train(*command)
     stored = yaml.safe_load(folder.config.read_text())
