@@ -17,6 +17,7 @@ _NOT_A_DIFFERENCE = (
     *("seed", "output_dir", "origin.", "wandb.", "check."),
     *("backend.wait", "backend.poll_seconds", "backend.max_parallel"),
 )
+_ABOUT_CALLS = ("reward.call_syntax", "reward.strict")
 
 
 @dataclass
@@ -150,7 +151,10 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     """A group's choice stands for the settings that it brings, unless an override names them."""
     settings = [flatten(record.run.to_settings()) for record in records]
     choices = [record.run.origin.choices for record in records]
+    has_tools = any(example.tools for record in records for example in record.examples.values())
     for table in settings:
+        # Their defaults have changed since the first release, which means nothing for rows without tools.
+        table |= {} if has_tools else dict.fromkeys(_ABOUT_CALLS)
         # The first release's rule splits most data as today's default does. Where it does not, a warning says so.
         table["dataset.split_by"] = table["dataset.split_by"].replace("first_request", "conversation")
 

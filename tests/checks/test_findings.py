@@ -79,7 +79,7 @@ def test_what_would_ruin_the_run_is_refused(cli, sound, overrides, message):
     [
         (["eval.size=20"], "too few to show a gain below 50 points"),
         (["trainer.learning_rate=0"], "too small to move"),
-        (["trainer.max_completion_length=6"], "gold answers do not fit"),
+        (["trainer.max_completion_length=8"], "gold answers do not fit"),
         (["reward.terms.own._target_=toy_task.never_applies"], "returned None for every row"),
         (["trainer.max_completion_length=2", "check.ignore=[rewards]"], "gold answers do not fit"),
         (["backend=kubeflow", "trainer.use_liger_kernel=true"], "backend.requirements=[liger-kernel]"),

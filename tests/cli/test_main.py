@@ -16,7 +16,7 @@ ROW = {"query": "Go.", "tools": [{"name": "f"}], "answers": [CALL]}
 def files(tmp_path):
     data = write_jsonl(tmp_path / "data.jsonl", [ROW, ROW | {"answers": [CALL, CALL]}])
     ids = [0, "0", "1", "nine"]
-    texts = [json.dumps(CALL), "No.", "", ""]
+    texts = [f"<tool_call>{json.dumps(CALL)}</tool_call>", "No.", "", ""]
     rows = [{"id": row_id, "completion": text} for row_id, text in zip(ids, texts, strict=True)]
     return f"dataset.path={data}", f"completions={write_jsonl(tmp_path / 'completions.jsonl', rows)}"
 

@@ -83,7 +83,7 @@ def test_each_calling_turn_is_an_example_whose_context_reaches_the_model(load):
     assert (first.id, len(first.answer), second.id, len(second.answer)) == ("u#0", 2, "u#1", 1)
     # This template, like SmolLM3's, drops `tool_calls`.
     prompt = PromptRenderer(make_tokenizer(), compose(), "{tools}").render(second)
-    parts = [f"<tool_call>{json.dumps(CALL)}", "first result", '{"second": "result"}', "Both are sent.", "Once more."]
+    parts = [f"<tool_call>\n{json.dumps(CALL)}", "first result", '{"second": "result"}', "Both are sent.", "Once more."]
     assert [prompt.index(part) for part in parts] == sorted(map(prompt.index, parts))
 
 

@@ -81,7 +81,7 @@ def test_full_fine_tuning_keeps_float32_weights_and_computes_in_bfloat16(ampere,
 def test_a_saved_model_answers_in_the_precision_in_which_it_trained(ampere, toy):
     run = runs.compose(*toy, "strategy=full")
     source = find_model(run.model.id, None)
-    tokenizer = source.load_tokenizer(False)
+    tokenizer = source.load_tokenizer(run)
     model = load_for_answering(run, source, tokenizer, torch.device("cpu"))
     dtypes = products_of(model)
     ModelAnswerer(run, model, tokenizer, None).complete([SimpleNamespace(prompt="user a b")])

@@ -28,7 +28,8 @@ def test_a_new_run_gives_the_metrics_and_weights_of_the_release(cli, release, na
             *(word.replace("experiment=quickstart", "experiment=released") for word in words),
             "dataset.hold_out=0",
         ]
-        words.append("--config-dir=mine")
+        # It also taught calls without line breaks, and took those that no server delivers.
+        words += ["reward.call_syntax=tagged", "reward.strict=false", "--config-dir=mine"]
     cli(*words)
     assert_same_run(f"runs/{name}", release / "runs" / name)
 

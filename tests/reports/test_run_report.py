@@ -5,7 +5,8 @@ import pytest
 
 from grpo_recipes.reports.charts import rolling_mean
 from grpo_recipes.store.files import read_lines, write_lines
-from tests.support import runs
+from grpo_recipes.run.chat_style import settle_style
+from tests.support import models, runs
 
 MARKUP = "</pre><script>alert(1)</script><img src=x.png>"
 
@@ -43,7 +44,8 @@ def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished,
     assert (folder.path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
     _, *overrides, _config_dir = shlex.split(page.inner_text("#command"))
-    assert runs.compose(*overrides, f"output_dir={folder.path}").to_settings() == runs.stored_settings(folder)
+    again = settle_style(runs.compose(*overrides, f"output_dir={folder.path}"), models.make_tokenizer())
+    assert again.to_settings() == runs.stored_settings(folder)
 
 
 def test_a_models_text_stays_text_and_secrets_stay_out(finished, copy_of, cli, open_page, monkeypatch):

@@ -28,7 +28,8 @@ def example(*answer):
     ],
 )
 def test_one_setting_reads_and_asks_for_a_familys_syntax(syntax, completion, answer):
-    run, row = compose(f"reward.call_syntax={syntax}", "reward=tool_call_graded"), example(*answer)
+    run = compose(f"reward.call_syntax={syntax}", "reward=tool_call_graded", "reward.strict=false")
+    row = example(*answer)
     assert run.build_scorer().score(completion, row).total == 2.5
     assert "<tool_call>" not in tools_text(run, [row])
     assert not judge(completion, row).correct

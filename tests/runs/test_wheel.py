@@ -26,5 +26,5 @@ def test_the_wheel_trains_outside_the_checkout(toy, tmp_path):
     assert {"trl==1.20.0", "start.sh", "pod.sh", "job.py"} <= set(output(sys.executable, "-c", sent).split())
     output(site / "bin/grpo-recipes", f"--config-dir={CONFIG_DIR}", "-m", *toy, "trainer.max_steps=range(1,2)")
     assert json.loads((tmp_path / "run/max_steps-1/run.json").read_text())["status"] == "finished"
-    shipped = ["hydra_plugins/grpo_recipes_launcher/__init__.py", "grpo_recipes/reports/export/prelude.jinja"]
+    shipped = ["hydra_plugins/grpo_recipes_launcher/__init__.py", "grpo_recipes/reports/export/plain_calls.jinja"]
     assert all((site / name).exists() for name in shipped) and (tmp_path / "run/max_steps-1/report.html").exists()
