@@ -37,3 +37,5 @@ hydra:
   output_subdir: null
   run:
     dir: .
+  sweep:
+    dir: .

@@ -13,3 +13,5 @@ task: auto
 instruction: null
 fields: null
 split_column: null
+ignore_columns: []
+sheet: null

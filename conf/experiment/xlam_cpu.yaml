@@ -24,7 +24,7 @@ batch:
 eval:
   size: 96
 sft:
-  max_steps: 64
+  max_steps: 48
   per_device_train_batch_size: 3
   learning_rate: 8.0e-4
 # For the other methods, apart from the limit on a reply's length.

@@ -63,6 +63,8 @@ common settings:
 flags:
   --cfg job [--resolve]    print every setting
   --config-dir DIR         add your own groups and _target_s
+  --config-name NAME       start from your own NAME.yaml, in --config-path DIR or here
+  -sc install=bash         print a script for tab completion, also for zsh and fish
   -m                       sweep over comma-separated values, or search with sweep=optuna
   --hydra-help, --version
 

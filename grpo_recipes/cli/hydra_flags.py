@@ -1,14 +1,20 @@
-"""Hands `--cfg`, `--info` and `--hydra-help` to Hydra's own entry point."""
+"""Hands `--cfg`, `--info`, `--hydra-help` and `--shell-completion` to Hydra's own entry point."""
 
+import os
+import re
 import sys
 from dataclasses import replace
 
 import hydra
 
 from grpo_recipes.cli.command import Command
-from grpo_recipes.config.compose import CONF, hydra_errors, hydra_overrides
+from grpo_recipes.config.compose import CONF, compose_config, hydra_errors, hydra_overrides, primary_name
+from grpo_recipes.config.hydra_habits import idle_overrides
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.host import temporary_environment
 from grpo_recipes.launch.sweeps.space import first_point
+
+_OWN_FOLDER = re.compile(r"\s(?:--config-dir|--config-path|-cd|-cp)[ =](\S+)(?= )")
 
 
 def delegate_to_hydra(command: Command, flags: list[str]) -> int:
@@ -16,11 +22,51 @@ def delegate_to_hydra(command: Command, flags: list[str]) -> int:
     command = replace(command, overrides=first_point(command.overrides))
     # Hydra would print a misspelled setting, or a secret, without complaint.
     command.compose()
+    _run_hydra(
+        [*flags, *hydra_overrides(command.overrides, command.config_dir)],
+        primary_name(command.config_name, command.config_dir),
+    )
+    return 0
+
+
+def complete_in_shell(command: Command, verbs: list[str]) -> int:
+    """Hydra's script calls this program with `query=SHELL`, and has what was typed so far in COMP_LINE."""
+    if len(command.overrides) != 1 or not re.fullmatch(
+        "(install|uninstall|query)=(bash|zsh|fish)", command.overrides[0]
+    ):
+        raise InputError(
+            '--shell-completion takes install=bash, zsh or fish, as in: eval "$(grpo-recipes -sc install=bash)"'
+        )
+    line = re.sub(r"^\s*\S*python\S*\s+-m\s+", "", os.environ.get("COMP_LINE", "grpo-recipes "))
+    folder = found[1] if (found := _OWN_FOLDER.search(line)) else None
+    *done, word = (_OWN_FOLDER.sub("", line) + "\0").split()[1:] or ["\0"]
+    word, asks = word.removesuffix("\0"), command.overrides[0].startswith("query")
+    try:
+        # Hydra knows neither our verbs nor settings without a +.
+        given = hydra_overrides(first_point([text for text in done if "=" in text and text[0] != "-"]), folder)
+        typed = [text for text in given if not text.startswith("hydra.searchpath")]
+        own = [f"--config-dir={os.path.expanduser(folder)}"] if folder else []
+        if not word.startswith("-"):
+            with temporary_environment(COMP_LINE=" ".join(["grpo-recipes", *typed, word])):
+                _run_hydra(["--shell-completion", *own, *command.overrides], "config")
+    except InputError:
+        return 0  # An error would land in the middle of the line that is being typed.
+    print("".join(f"{verb}\n" for verb in verbs if asks and not done and verb.startswith(word)), end="")
+    return 0
+
+
+def warn_of_idle_overrides(command: Command, is_sweep: bool) -> None:
+    if any(text.startswith(("+", "hydra")) for text in command.overrides):
+        config = compose_config(first_point(command.overrides), command.config_dir, command.config_name)
+        for sentence in idle_overrides(config, command.overrides, is_sweep):
+            print(f"warning: {sentence}", file=sys.stderr)
+
+
+def _run_hydra(arguments: list[str], config_name: str) -> None:
     # Hydra's entry point reads only sys.argv.
-    typed, sys.argv = sys.argv, ["grpo-recipes", *flags, *hydra_overrides(command.overrides, command.config_dir)]
+    typed, sys.argv = sys.argv, ["grpo-recipes", *arguments]
     try:
         with hydra_errors(), temporary_environment(HYDRA_FULL_ERROR="1"):
-            hydra.main(str(CONF), command.config_name, version_base="1.3")(lambda config: None)()
+            hydra.main(str(CONF), config_name, version_base="1.3")(lambda config: None)()
     finally:
         sys.argv = typed
-    return 0

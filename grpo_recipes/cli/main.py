@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from grpo_recipes.cli import verbs
 from grpo_recipes.cli.command import Command
 from grpo_recipes.cli.help import general_help, verb_help
-from grpo_recipes.cli.hydra_flags import delegate_to_hydra
+from grpo_recipes.cli.hydra_flags import complete_in_shell, delegate_to_hydra, warn_of_idle_overrides
 from grpo_recipes.cli.run_verbs import RUN_VERBS
+from grpo_recipes.config.compose import without_globs
 from grpo_recipes.core.disk import full_disk_reason, reporting_full_disk
 from grpo_recipes.core.errors import InputError, ServiceError, suggestion
 from grpo_recipes.core.secrets import redact
@@ -71,10 +72,17 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return 0
     if extra := words[_PATHS.get(verb, int(verb in RUN_VERBS)) :]:
         raise InputError(f"{extra[0]}: not KEY=VALUE. Leave out any space around the = sign.")
-    command = Command(overrides, options.config_dir, options.config_name, tuple(words))
+    command = Command(
+        without_globs(overrides, options.config_dir), options.config_dir, options.config_name, tuple(words)
+    )
+    if options.shell_completion:
+        return complete_in_shell(command, [name for name in known if name != "train"])
     if hydra_flags:
         return delegate_to_hydra(command, hydra_flags)
-    if options.multirun or (verb == "train" and command.take("sweep")[0]):
+    is_sweep = bool(options.multirun or (verb == "train" and command.take("sweep")[0]))
+    if verb in verbs.VERBS and not command.paths:
+        warn_of_idle_overrides(command, is_sweep)
+    if is_sweep:
         if verb != "train":
             raise InputError(f"-m sweeps training runs, and does not go with `{verb}`. A sweep checks all its points.")
         return verbs.sweep(command)
@@ -96,7 +104,9 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--follow", "-f", action="store_true")
     parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--config-path", "-cp")
     parser.add_argument("--config-name", "-cn", default="config")
+    parser.add_argument("--shell-completion", "-sc", action="store_true")
     passed_on = [
         parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"]),
         parser.add_argument("--package", "-p"),
@@ -105,7 +115,21 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         parser.add_argument("--hydra-help", action="store_true"),
     ]
     options = parser.parse_intermixed_args(arguments)
+    if options.config_path:
+        _use_config_path(options)
     if (options.resolve or options.package) and not options.cfg:
         raise InputError("--resolve and --package go with --cfg job.")
     values = {flag.option_strings[0]: getattr(options, flag.dest) for flag in passed_on}
     return options, [flag if value is True else f"{flag}={value}" for flag, value in values.items() if value]
+
+
+def _use_config_path(options: argparse.Namespace) -> None:
+    """It is a folder of configs like --config-dir, and its own config.yaml is the one that is meant."""
+    folder = os.path.expanduser(options.config_path)
+    if not os.path.isdir(folder):
+        raise InputError(f"--config-path {options.config_path}: no such folder.")
+    if options.config_name == "config" and os.path.isfile(os.path.join(folder, "config.yaml")):
+        options.config_name = "config.yaml"
+    if options.config_dir and options.config_name != "config":
+        options.config_name = os.path.abspath(os.path.join(folder, options.config_name))
+    options.config_dir = options.config_dir or options.config_path

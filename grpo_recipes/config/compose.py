@@ -15,11 +15,13 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from grpo_recipes.config.own_config import own_file, primary_config
 from grpo_recipes.config.schema import defaults
 from grpo_recipes.core.errors import InputError, first_line, missing_extra, refuse, suggestion
 from grpo_recipes.core.secrets import flatten
@@ -44,18 +46,24 @@ def compose_config(
 ) -> DictConfig:
     arguments = hydra_overrides(overrides, config_dir)
     with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3", job_name="grpo_recipes"):
-        return hydra.compose(config_name, arguments, return_hydra_config=True)
+        return hydra.compose(primary_name(config_name, config_dir), arguments, return_hydra_config=True)
+
+
+def primary_name(config_name: str, config_dir: str | os.PathLike[str] | None) -> str:
+    with hydra_errors():
+        return primary_config(config_name, config_dir and Path(config_dir), CONF)
 
 
 def keys_in_own_files(overrides: Sequence[str], config_dir: str | None, config_name: str) -> set[str]:
     """The settings that the person's own files set, among the files that this composition reads."""
+    primary = own_file(config_name, config_dir, CONF)
+    keys = set(flatten(OmegaConf.to_container(OmegaConf.load(primary)))) if primary else set()
     if not config_dir:
-        return set()
+        return keys
     arguments = hydra_overrides(overrides, config_dir)
     with hydra_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3", job_name="grpo_recipes"):
         loader = GlobalHydra.instance().config_loader()
-        used = loader.compute_defaults_list(config_name, arguments, RunMode.RUN).defaults
-    keys = set()
+        used = loader.compute_defaults_list(primary_name(config_name, config_dir), arguments, RunMode.RUN).defaults
     for default in used:
         name = f"{str(default.config_path).removesuffix('.yaml')}.yaml"
         file = Path(config_dir).expanduser() / name
@@ -77,11 +85,31 @@ def shipped_models() -> set[str]:
     return {yaml.safe_load(file.read_bytes())["id"] for file in CONF.glob("model/*.yaml")}
 
 
+def without_globs(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None) -> list[str]:
+    """Each glob() becomes the list of the group's options that it matches."""
+
+    def spelled_out(text: str) -> str:
+        try:
+            override = OverridesParser.create().parse_override(text)
+        except HydraException:
+            return text  # Composing will say what is wrong with it.
+        if not isinstance(glob := override.value(), Glob):
+            return text
+        key = override.key_or_group
+        options = group_options(config_dir).get("dataset" if key == "eval.dataset" else key, [])
+        if not (names := glob.filter(options)):
+            listed = f"Its options are: {', '.join(options)}." if options else "Only a group's options can be matched."
+            raise InputError(f"{text} matches nothing. {listed}")
+        return f"{text.partition('=')[0]}={','.join(dict.fromkeys(names))}"
+
+    return list(map(spelled_out, overrides))
+
+
 def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None) -> list[str]:
     """Checks group choices, and lets a setting be given without `+`: the schema, not Hydra, finds misspellings."""
     arguments = _open_config_dir(config_dir)
     groups, problems = group_options(config_dir), []
-    for text in overrides:
+    for text in without_globs(overrides, config_dir):
         try:
             override = OverridesParser.create().parse_override(text)
         except (OverrideParseException, HydraException):
@@ -142,6 +170,8 @@ def hydra_errors() -> Iterator[None]:
         raise InputError(f"A config file is not valid YAML: {' '.join(str(error).split())}") from error
     except UnicodeDecodeError as error:
         raise InputError("A config file is not UTF-8 text. Save it again as UTF-8.") from error
+    except MissingMandatoryValue as error:
+        raise InputError(f"{error.full_key}: this setting is required. Add {error.full_key}=VALUE.") from error
     except OmegaConfBaseException as error:
         raise InputError(f"{getattr(error, 'full_key', None) or 'config'}: {first_line(error)}") from error
     except HydraException as error:

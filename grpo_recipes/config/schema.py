@@ -108,6 +108,15 @@ class Reward(Section):
     )
     call_syntax: Syntax = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
     strict: bool = Field(True, description="Only what a server would hand over as a call counts as one.")
+    measure: Literal["auto", "accuracy", "reward"] = Field(
+        "auto", description="What the verdict is on. `auto` takes the mean reward where nothing says what is correct."
+    )
+    completions_as: Literal["auto", "text", "messages"] = Field(
+        "auto", description="For a function in TRL's form. `auto` gives text where the column `prompt` is text."
+    )
+    timeout_seconds: float = Field(300, gt=0, description="How long one call of a slow term may take.")
+    retries: Count = Field(6, description="How often a call that failed is repeated, after ever longer waits.")
+    retry_seconds: float = Field(1, ge=0, description="The first of those waits.")
 
 
 class Tool(Target):
@@ -182,7 +191,7 @@ class Evaluation(Section):
         None, description="Rows to choose by. With null: as many as test rows in a sweep or with keep_best, else none."
     )
     every_steps: Positive | None = Field(None, description="Also evaluate this often during training.")
-    keep_best: bool = Field(False, description="The result is the step and stage with the best validation accuracy.")
+    keep_best: bool = Field(False, description="The result is the step and stage that do best on the validation rows.")
     samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")

@@ -16,7 +16,7 @@ from grpo_recipes.core.errors import InputError, first_line, refuse, suggestion
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def bind(section: Target, where: str, call_arguments: int = 0, complete: bool = True) -> Callable[..., Any]:
+def bind(section: Target, where: str, call_arguments: int = 0, complete: bool = True) -> "functools.partial[Any]":
     """The target with its options applied.
 
     A function's first `call_arguments` parameters are left open, and any others may be unless it must be `complete`.

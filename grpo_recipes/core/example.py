@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +18,8 @@ from grpo_recipes.core.messages import Message, ToolSchema
 class Example:
     """One prompt and its hidden answer. `answer` is JSON of the task's own shape: for tool calling, `FunctionCall`s.
 
-    `demonstration` has the replies that a supervised stage teaches, with any tool results between them.
+    `demonstration` has the replies that a supervised stage teaches, with any tool results between them. `columns` has
+    the row's other columns, for the rewards.
     """
 
     id: str
@@ -26,10 +27,11 @@ class Example:
     tools: list[ToolSchema] = field(default_factory=list)
     answer: Any = None
     demonstration: list[Message] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
 
 
 def example_json(example: Example) -> dict[str, Any]:
-    return {key: value for key, value in vars(example).items() if key != "demonstration" or value}
+    return {key: value for key, value in vars(example).items() if value or key not in ("demonstration", "columns")}
 
 
 def demonstration_problem(messages: object) -> str | None:
@@ -105,30 +107,33 @@ class Collection:
 
 
 def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Collection:
-    examples: dict[str, Example] = {}
-    dropped: list[Dropped] = []
-    notes: list[Note] = []
-    placements: dict[str, Placement] = {}
+    found = Collection([], [])
+    found.examples.extend(sift(rows, found, source, max_bad_share))
+    return found
+
+
+def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: float) -> Iterator[Example]:
+    """Yields the examples as they are read, and puts all else into `rest`. It refuses a dataset only at its end."""
+    ids, dropped = set[str](), rest.dropped
     # Our own mappers check a row once, where this would check a conversation again for each of its turns.
     checked = source.startswith("grpo_recipes.data.")
     for number, row in enumerate(rows):
         if isinstance(row, Note):
-            notes.append(row)
+            (rest.warnings if row.warns else rest.notes).append(row.text)
         elif isinstance(row, Placement):
-            placements.setdefault(row.id, row)
+            rest.placements.setdefault(row.id, row)
         elif isinstance(row, Dropped):
             dropped.append(row)
         elif not checked and (problem := _problem(row)):
             raise InputError(f"dataset: item {number} of {source} {problem}.")
-        elif row.id in examples:
+        elif row.id in ids:
             dropped.append(Dropped(row.id, "repeated id", f"item {number} has the id {row.id!r} of an earlier one"))
         else:
-            examples[row.id] = row
-    remarks, warnings = ([note.text for note in notes if note.warns == warns] for warns in (False, True))
-    collection = Collection(list(examples.values()), dropped, remarks, warnings, placements)
-    bad, total = [row.detail for row in dropped if row.detail], len(examples) + len(dropped)
-    if not examples:
-        counts = ", ".join(f"{count} {reason}" for reason, count in collection.dropped_by_reason().items())
+            ids.add(row.id)
+            yield row
+    bad, total = [row.detail for row in dropped if row.detail], len(ids) + len(dropped)
+    if not ids:
+        counts = ", ".join(f"{count} {reason}" for reason, count in rest.dropped_by_reason().items())
         raise InputError(f"dataset: no usable rows ({counts or 'it is empty'}). Check dataset.path.", *bad[:3])
     if len(bad) > max_bad_share * total:
         raise InputError(
@@ -136,7 +141,6 @@ def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Coll
             "Repair them, or raise it to go on without them.",
             *bad[:10],
         )
-    return collection
 
 
 def _problem(row: object) -> str | None:

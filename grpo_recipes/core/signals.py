@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -13,6 +13,21 @@ _received: list[str] = []
 
 class Interrupted(Exception):
     pass
+
+
+class RewardsDown(Interrupted):
+    """Most completions could not be scored. All ranks raise it together, and the run can be resumed."""
+
+    def __init__(self, problems: Sequence[str], completions: int) -> None:
+        super().__init__(
+            f"a reward that keeps failing, for {len(problems)} of {completions} completions. "
+            f"{problems[0]}. Resume when it works again, or raise reward.retries."
+        )
+
+
+def require_most_scored(problems: Sequence[str | None]) -> None:
+    if 2 * len(found := list(filter(None, problems))) > len(problems):
+        raise RewardsDown(found, len(problems))
 
 
 @contextmanager

@@ -18,8 +18,8 @@ def first_request(example: Example) -> str:
 
 def openings(example: Example) -> list[str]:
     """The first request, then the first two, and so on, whatever their case or spacing."""
-    requests = [m["content"] for m in example.messages if m["role"] == "user"] or [example.messages[0]["content"]]
-    plain = [" ".join(text.casefold().split()) for text in requests[:_DEEPEST]]
+    requests = itertools.islice((m["content"] for m in example.messages if m["role"] == "user"), _DEEPEST)
+    plain = [" ".join(text.casefold().split()) for text in list(requests) or [example.messages[0]["content"]]]
     return ["\n".join(plain[:count]) for count in range(1, len(plain) + 1)]
 
 

@@ -1,7 +1,7 @@
 """`dataset=file`: a user's own rows, in any format that is known or through a mapping of columns."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Literal
@@ -12,15 +12,22 @@ from grpo_recipes.core.errors import InputError, refuse, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item, Placement
 from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.core.paths import LocalPath, ModuleName
+from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data import bfcl, tasks
+from grpo_recipes.data.columns.context import with_context
+from grpo_recipes.data.columns.ledger import ColumnLedger
+from grpo_recipes.data.columns.mapping import ColumnMapping
+from grpo_recipes.data.columns.tracked import TrackedCells
+from grpo_recipes.data.columns.usual import LAYOUT_COLUMNS, OTHER_NAMES, in_usual_columns
 from grpo_recipes.data.discovery import columns_in, modules_in, recognises
-from grpo_recipes.data.files.row import Cells, column_name, id_text
+from grpo_recipes.data.files.row import column_name, id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of
 from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.rows import map_rows
-from grpo_recipes.data.task_reader import SHIPPED, TaskReader, detect_task, find_task
+from grpo_recipes.data.task_choice import detect_task
+from grpo_recipes.data.task_reader import SHIPPED, TaskReader, find_task
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
 # A mapped column replaces every column that could play its part.
@@ -43,7 +50,7 @@ def load(
     split: str | None = None,
     max_rows: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,
-    columns: dict[str, str] | None = None,
+    columns: dict[str, str | list[str]] | None = None,
     tools: LocalPath | None = None,
     single_call: bool = False,
     no_call_turns: bool = False,
@@ -53,71 +60,68 @@ def load(
     hub_id: str | None = None,
     hub_split: str | None = None,
     split_column: str | None = None,
+    ignore_columns: list[str] | None = None,
+    sheet: str | None = None,
+    rewards: RewardNeeds | None = None,
 ) -> Iterator[Item]:
     location = Path(path or ".").expanduser()
     if path and bfcl.is_bfcl(location):
         yield from bfcl.load(path=path)
         return
     named_task, fields = find_task("extraction" if fields else task), [column_name(name) for name in fields or ()]
-    mapping = {role: column_name(name) for role, name in (columns or {}).items()}
+    columns, needs, ignored = columns or {}, rewards or RewardNeeds(), {column_name(n) for n in ignore_columns or ()}
     roles = {*KNOWN_COLUMNS, *tasks.QUESTIONS, *columns_in(tasks.__name__), *getattr(named_task, "COLUMNS", ())}
-    refuse(f"dataset.columns.{r}: no format or task reads it. {suggestion(r, roles)}" for r in mapping.keys() - roles)
-    replaced, seen = _replaced_columns(mapping, named_task), set[str]()
+    roles |= {"context", "options"}
+    refuse(f"dataset.columns.{r}: no format or task reads it. {suggestion(r, roles)}" for r in columns.keys() - roles)
+    replaced = _replaced_columns(columns, named_task)
+    mapping = ColumnMapping(columns, replaced)
+    groups = ColumnMapping({_GROUP: split_column} if split_column else {}, ())
     shared_tools = _tools_file(tools) if tools else None
     reader = TaskReader(location if location.is_dir() else location.parent, instruction)
+    # A task of the person's own, or a list of fields, decides by itself what a column means.
+    interprets = task in SHIPPED and not fields
+    ledger = ColumnLedger(needs, refuses=interprets, set_aside=ignored | replaced)
 
-    group_column, placements = split_column and column_name(split_column), list[Placement]()
+    def arranged(row: TrackedCells) -> TrackedCells:
+        group = groups.apply(row) if split_column else None
+        row = mapping.apply(row.moved(ignored, {}) if ignored else row)
+        row = in_usual_columns(row) if interprets else row
+        if group:
+            row[_GROUP], row.sources[_GROUP] = group[_GROUP], group.sources[_GROUP]
+        return row
 
-    def renamed(row: Cells) -> Cells:
-        seen.update(row)
-        kept = {name: cell for name, cell in row.items() if name not in replaced}
-        group = {_GROUP: row.get(group_column)} if group_column else {}
-        return kept | {role: row.get(name) for role, name in mapping.items()} | group
-
-    def placed(row_id: str, row: Cells) -> Iterator[Example | Dropped]:
-        for item in mapper(row_id, row):
-            placements.append(
-                Placement(item.id, group=id_text(row[_GROUP]).strip().casefold() if first_of(row, _GROUP) else None)
-            )
-            yield item
-
-    def mapper(row_id: str, row: Cells) -> Iterable[Example | Dropped]:
+    def examples(row_id: str, row: TrackedCells) -> Iterable[Example | Dropped]:
         if shared_tools and not first_of(row, *TOOLS):
             row = row | {"tools": shared_tools}
         if missing := [name for name in fields if name not in row]:
             raise BadRow(f"lacks the column {missing[0]} of dataset.fields")
         if fields:
             row = row | {"fields": {name: cell_of(row, name) for name in fields}}
-        if row_task := named_task or (task == "auto" and detect_task(row)):
+        if row_task := named_task or (task == "auto" and detect_task(dict(row), needs)):
             return [reader.example(row_task, row_id, row)]
         return read_calls(row_id, row, single_call, no_call_turns)
 
+    def mapper(row_id: str, row: TrackedCells) -> Iterator[Item]:
+        group = id_text(row[_GROUP]).strip().casefold() if first_of(row, _GROUP) else None
+        takes_context = "context" in columns or (interprets and not (needs.foreign and "prompt" in row))
+        for item in examples(row_id, row):
+            yield with_context(item, row) if takes_context and isinstance(item, Example) and item.id == row_id else item
+            yield from [Placement(item.id, group=group)] if split_column else ()
+
+    known = {*roles, *OTHER_NAMES, *LAYOUT_COLUMNS, *mapping.names, *groups.names, *fields}
     split = split or (None if path else hub_split)
-    source = Source(
-        path,
-        {*roles, *mapping.values(), *fields, *filter(None, [group_column])},
-        hub_id,
-        config,
-        split,
-        max_rows,
-        encoding,
-    )
-    yield from map_rows(source, placed if group_column else mapper, renamed if mapping or group_column else None)
-    yield from placements
+    source = Source(path, known, hub_id, config, split, max_rows, encoding, sheet=sheet)
+    yield from map_rows(source, mapper, ledger, arranged)
     yield from reader.warnings()
-    for setting, name in {
-        "split_column": group_column,
-        **{f"columns.{r}": name for r, name in mapping.items()},
-    }.items():
-        if name and seen and name not in seen:
-            raise InputError(f"dataset.{setting}={name}: no such column. {suggestion(name, seen)}")
+    refuse([*groups.problems(), *mapping.problems()])
+    yield from ledger.conclude()
 
 
-def _replaced_columns(mapping: dict[str, str], named_task: ModuleType | None) -> set[str]:
+def _replaced_columns(mapping: Collection[str], named_task: ModuleType | None) -> set[str]:
     """A task's own columns are no synonyms of the question: `query` may be its gold answer."""
     implied = [task for task in modules_in(tasks.__name__).values() if recognises(task, dict.fromkeys(mapping))]
     own = {name for task in (named_task, *implied) for name in getattr(task, "COLUMNS", ())}
-    return {name for names in _SYNONYMS if names & mapping.keys() for name in names - own} | set(mapping.values())
+    return {name for names in _SYNONYMS if names.intersection(mapping) for name in names - own}
 
 
 def _tools_file(path: str) -> list[ToolSchema]:

@@ -4,19 +4,20 @@ import dataclasses
 from collections.abc import Iterator
 
 from grpo_recipes.config.schema import Dataset
-from grpo_recipes.config.targets import bind
 from grpo_recipes.core.errors import InputError, under_key
-from grpo_recipes.core.example import Item, Note, collect
+from grpo_recipes.core.example import Item, Note
+from grpo_recipes.core.reward_needs import RewardNeeds
+from grpo_recipes.data.loading import load_dataset
 from grpo_recipes.data.splits import split_examples
 
 
-def load(parts: dict[str, Dataset]) -> Iterator[Item]:
+def load(parts: dict[str, Dataset], rewards: RewardNeeds | None = None) -> Iterator[Item]:
     """A part's `train_size` caps its rows, which sets the proportions."""
     if not parts:
         raise InputError("dataset=mix needs parts. Add, for example, dataset.parts.a=gsm8k dataset.parts.b=builtin.")
     for name, part in parts.items():
         with under_key("dataset", where := f"dataset.parts.{name}"):
-            found = collect(bind(part, "dataset")(), part.target, part.max_bad_share)
+            found = load_dataset(part, rewards or RewardNeeds())
         kept = split_examples(
             found.examples,
             seed=part.split_seed,

@@ -58,6 +58,13 @@ class PreparedData:
             digest.update(json.dumps(row.example.demonstration).encode())
         return digest.hexdigest()[:16]
 
+    @property
+    def columns_fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for example in self.examples:
+            digest.update(json.dumps(example.columns).encode())
+        return digest.hexdigest()[:16]
+
     def summary(self) -> DataSummary:
         return {
             "fingerprint": self.fingerprint,
@@ -68,6 +75,7 @@ class PreparedData:
             "tools_text": self.tools_text,
             "overlap": self.overlap,
             "gold_fingerprint": self.gold_fingerprint,
+            "columns_fingerprint": self.columns_fingerprint,
         }
 
 
@@ -79,11 +87,13 @@ def prepare_data(
     for_training: bool,
     test_source: Collection | None = None,
     text: str | None = None,
+    measured_rows: int | None = None,
 ) -> PreparedData:
     """With a `test_source`, the test rows come from it, and the other splits from `collection`.
 
     `seen_before` has the fingerprints of what the model was trained on. `text` is the tools' text that a run stored.
-    Without a tokenizer, a prompt is only a transcript, and none is too long.
+    Without a tokenizer, a prompt is only a transcript, and none is too long. Beyond `measured_rows`, prompts are
+    taken to fit and are left empty, which will do only for a plan that is not launched.
     """
     sources = [collection, test_source] if test_source else [collection]
     text = text or tools_text(settings, [example for source in sources for example in source.examples])
@@ -91,12 +101,21 @@ def prepare_data(
     # By identity, since two sources may use the same ids.
     rendered: dict[int, tuple[str, int]] = {}
     left_out: list[Dropped] = []
+    # By a conversation's first message, its shortest prompt that was too long. All later turns are longer still.
+    outgrown: dict[int, Example] = {}
 
     def fits(example: Example) -> bool:
+        if measured_rows and len(rendered) >= measured_rows:
+            return True
+        earlier = outgrown.get(id(example.messages[0]))
+        if earlier and _continues(example, earlier):
+            left_out.append(Dropped(example.id, TOO_LONG))
+            return False
         prompt = render(example)
         tokens = len(encode_prompts(tokenizer, [prompt])[0]) if tokenizer else 0
         if tokens > settings.prompt.max_tokens:
             left_out.append(Dropped(example.id, TOO_LONG))
+            outgrown[id(example.messages[0])] = example
             return False
         rendered[id(example)] = prompt, tokens
         return True
@@ -143,12 +162,19 @@ def prepare_data(
     # A list keeps the rows alive, since `rendered` knows them by their addresses.
     derived = list(derive_rows(splits.train, settings.augment, settings.dataset.split_seed))
     splits = replace(splits, train=[*splits.train, *filter(fits, derived)])
-    named = {name: [RenderedExample(row, rendered[id(row)][0]) for row in rows] for name, rows in vars(splits).items()}
+    named = {
+        name: [RenderedExample(row, rendered.get(id(row), ("", 0))[0]) for row in rows]
+        for name, rows in vars(splits).items()
+    }
+    lengths = [rendered[id(row)][1] for rows in vars(splits).values() for row in rows if id(row) in rendered]
+    notes = [note for source in sources for note in source.notes]
+    if len(lengths) < sum(map(len, named.values())):
+        notes.append(f"only {len(lengths)} prompts were measured here; a launch measures all, and drops the long ones")
     dropped = [row for source in sources for row in source.dropped] + left_out
     return PreparedData(
         splits=named,
-        dropped=Collection([], dropped, [note for source in sources for note in source.notes]),
-        prompt_tokens=sorted(rendered[id(row.example)][1] for rows in named.values() for row in rows) or [0],
+        dropped=Collection([], dropped, notes),
+        prompt_tokens=sorted(lengths) or [0],
         tools_text=text,
         fingerprint=_fingerprint(named),
     )
@@ -164,6 +190,12 @@ def stored_data(folder: RunFolder, tokenizer: Any, for_training: bool) -> Prepar
     lengths = sorted(map(len, encode_prompts(tokenizer, prompts))) if prompts and tokenizer else [0]
     dropped = [Dropped("", reason) for reason, count in summary["dropped"].items() for _ in range(count)]
     return PreparedData(splits, Collection([], dropped), lengths, summary["tools_text"], _fingerprint(splits))
+
+
+def _continues(example: Example, earlier: Example) -> bool:
+    count = len(earlier.messages)
+    is_later = len(example.messages) > count and example.messages[count - 1] is earlier.messages[-1]
+    return is_later and example.tools is earlier.tools
 
 
 def _transcript(example: Example) -> str:

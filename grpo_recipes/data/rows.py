@@ -4,30 +4,46 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from grpo_recipes.core.example import Dropped, Example, Item, Note
+from grpo_recipes.data.columns.ledger import ColumnLedger
+from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.files import row as limits
-from grpo_recipes.data.files.row import Cells, id_text
+from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.parsing.values import BadRow, first_of
+from grpo_recipes.data.parsing.values import BadRow, Unwanted, first_of
 
-Mapper = Callable[[str, Cells], Iterable[Example | Dropped]]
+Mapper = Callable[[str, TrackedCells], Iterable[Item]]
+Arranger = Callable[[TrackedCells], TrackedCells]
 
 
-def map_rows(source: Source, mapper: Mapper, rename: Callable[[Cells], Cells] | None = None) -> Iterator[Item]:
+def map_rows(
+    source: Source, mapper: Mapper, ledger: ColumnLedger | None = None, arrange: Arranger | None = None
+) -> Iterator[Item]:
+    """`arrange` brings a row's cells into the columns that the `mapper` reads."""
     for number, row in enumerate(source.rows()):
-        cells = rename(row.values) if rename and not row.error else row.values
-        row_id = id_text(cells[column] if (column := first_of(cells, "id", "uuid")) else number).strip()
+        cells = TrackedCells(row.values, {}, set())
         # Text files are limited as they are read, and Arrow's only here.
         if sum(len(cell) for cell in cells.values() if isinstance(cell, str)) > limits.MAX_ROW_CHARACTERS:
             raise limits.too_large(row.place)
         try:
             if row.error:
                 raise BadRow(row.error)
-            for item in mapper(row_id, cells):
+            cells = arrange(cells) if arrange else cells
+            for item in mapper(_id(cells, number), cells):
                 if isinstance(item, Dropped) and item.detail:
                     item = replace(item, detail=f"{row.place}: {item.detail}")
+                elif isinstance(item, Example) and ledger:
+                    ledger.note(row, cells, item)
+                    item = replace(item, columns=ledger.for_rewards(row, cells)) if ledger.rewards.columns else item
                 yield item
+        except Unwanted as reason:
+            yield Dropped(_id(cells, number), str(reason))
         except BadRow as error:
-            yield Dropped(row_id, error.reason, f"{row.place}: {error}")
+            yield Dropped(_id(cells, number), error.reason, f"{row.place}: {error}")
         except RecursionError:
-            yield Dropped(row_id, "malformed row", f"{row.place}: {limits.TOO_DEEP}")
+            yield Dropped(_id(cells, number), "malformed row", f"{row.place}: {limits.TOO_DEEP}")
     yield from map(Note, source.notes)
+    yield from (Note(text, warns=True) for text in source.warnings)
+
+
+def _id(cells: TrackedCells, number: int) -> str:
+    return id_text(cells[column] if (column := first_of(cells, "id", "uuid")) else number).strip()

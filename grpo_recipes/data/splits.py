@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -53,7 +53,10 @@ def split_examples(
             held_out.add(name)
             # A repeated prompt would count twice, and a turn that is only a greeting is in the training rows too.
             rows = [row for row in groups[name] if len(openings(row)[-1]) >= len(family_of[id(row)])]
-            unique = {repr((row.messages, row.tools)): row for row in reversed(rows)}
+            lengths = Counter(len(row.messages) for row in rows)
+            # Spelling out every turn of a long conversation would take quadratic time.
+            keys = [repr((row.messages, row.tools)) if lengths[len(row.messages)] > 1 else id(row) for row in rows]
+            unique = dict(zip(reversed(keys), reversed(rows), strict=True))
             yield from filter(fits, reversed(unique.values()))
 
     test = list(itertools.islice(hold_out(), test_size))

@@ -12,14 +12,15 @@ from grpo_recipes.core.errors import InputError, ServiceError, first_line, sugge
 from grpo_recipes.core.example import Example, Note
 from grpo_recipes.core.messages import Message
 from grpo_recipes.data import tasks
-from grpo_recipes.data.discovery import first_match, modules_in
+from grpo_recipes.data.discovery import modules_in
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import CONVERSATIONS, TOOLS, cell_of, has_any, system_of
-from grpo_recipes.data.parsing.messages import read_demonstration
-from grpo_recipes.data.parsing.values import BadRow, check_storable
-from grpo_recipes.data.tasks import Problem, missing_column
+from grpo_recipes.data.parsing.columns import cell_of, chat_column, system_of
+from grpo_recipes.data.parsing.messages import is_message_list, read_demonstration, read_prompt
+from grpo_recipes.data.parsing.values import BadRow, check_storable, first_of
+from grpo_recipes.data.tasks import QUESTIONS, Problem, missing_column
 
 _PROBLEM = TypeAdapter(Problem)
+_REPLY_REMOVED = "The prompt ends with a reply of the assistant's, which the model is not shown"
 SHIPPED = ("auto", "tool_call", *modules_in(tasks.__name__))
 
 
@@ -39,12 +40,6 @@ def find_task(name: str) -> ModuleType | None:
     return module
 
 
-def detect_task(row: Cells) -> ModuleType | None:
-    """None for a tool-calling row."""
-    calls_tools = has_any(row, "answers", "target_tool_name", *CONVERSATIONS, *TOOLS)
-    return None if calls_tools else first_match(tasks.__name__, row)
-
-
 @dataclass
 class TaskReader:
     """`folder` is where the rows' own files are looked for. `instruction` replaces each task's own."""
@@ -54,16 +49,21 @@ class TaskReader:
     _flagged: dict[str, list[str]] = field(default_factory=dict)
 
     def example(self, task: ModuleType, row_id: str, row: Cells) -> Example:
-        problem = self._read(task, row)
+        # A task of the person's own gets the row as it is.
+        turns, replies = _conversation(row) if task.__name__.startswith(f"{tasks.__name__}.") else ([], [])
+        problem = self._read(task, row | dict.fromkeys(("question", "prompt"), turns[-1]["content"]) if turns else row)
         instruction = problem.get("instruction") if self.instruction is None else self.instruction
-        system = "\n\n".join(filter(None, (system_of(row), instruction, problem.get("context"))))
+        own = turns.pop(0)["content"] if len(turns) > 1 and turns[0]["role"] == "system" else None
+        system = "\n\n".join(dict.fromkeys(filter(None, (system_of(row), own, instruction, problem.get("context")))))
         messages = [Message(role="system", content=system)] if system else []
-        messages.append({"role": "user", "content": problem["question"]})
+        messages += [*turns[:-1], {"role": turns[-1]["role"] if turns else "user", "content": problem["question"]}]
         demonstration = read_demonstration(cell_of(row, "demonstration") or problem.get("demonstration"))
+        if replies and problem["answer"] is None and chat_column(row) != "prompt":
+            demonstration, replies = demonstration or replies, []
         check_storable([messages, problem["answer"], demonstration])
-        if warning := problem.get("warning"):
-            self._flagged.setdefault(warning, []).append(row_id)
-        return Example(row_id, messages, [], problem["answer"], demonstration)
+        for warning in filter(None, (problem.get("warning"), replies and _REPLY_REMOVED)):
+            self._flagged.setdefault(str(warning), []).append(row_id)
+        return Example(row_id, messages, problem.get("tools", []), problem["answer"], demonstration)
 
     def warnings(self) -> Iterator[Note]:
         for warning, ids in self._flagged.items():
@@ -85,3 +85,12 @@ class TaskReader:
             raise BadRow(
                 f"{task.__name__}.read must return a dict with the text `question` and an `answer` ({key[0]}: {fault})"
             ) from None
+
+
+def _conversation(row: Cells) -> tuple[list[Message], list[Message]]:
+    """The turns of a prompt that is a list of messages, and a last reply, which would give the answer away."""
+    column = chat_column(row)
+    if not (column and is_message_list(dict.get(row, column))) or (column != "prompt" and first_of(row, *QUESTIONS)):
+        return [], []
+    turns = read_prompt(row[column], f"`{column}`")
+    return (turns[:-1], turns[-1:]) if len(turns) > 1 and turns[-1]["role"] == "assistant" else (turns, [])

@@ -17,7 +17,7 @@ KNOWN_COLUMNS = frozenset([*SHARED, *columns_in(formats.__name__)])
 def read_calls(
     row_id: str, row: Cells, single_call: bool = False, no_call_turns: bool = False
 ) -> Iterator[Example | Dropped]:
-    if not (row_format := first_match(formats.__name__, row)):
+    if not (row_format := first_match(formats.__name__, dict(row))):
         lacks = "answers" if has_any(row, *REQUESTS) else "query" if has_any(row, *ANSWERS) else None
         raise BadRow(
             f"lacks {lacks or 'query and answers, or messages'}; its columns are "
@@ -25,6 +25,9 @@ def read_calls(
         )
     example = None
     for example in row_format.examples(row_id, row, no_call_turns):
+        if isinstance(example, Dropped):
+            yield example
+            continue
         if example.id == row_id and (given := cell_of(row, "demonstration")):
             example = replace(example, demonstration=read_demonstration(given))
             check_storable([example.demonstration])
@@ -39,7 +42,7 @@ def read_calls(
 def with_listed_tools(example: Example) -> Example | Dropped:
     unknown = {call["name"] for call in example.answer} - {tool["name"] for tool in example.tools}
     # Without tools, the messages themselves must say what can be called.
-    if not example.tools:
+    if unknown and not example.tools:
         unknown = {name for name in unknown if not any(name in message["content"] for message in example.messages)}
     if unknown:
         return Dropped(example.id, "answer calls an unlisted tool", f"{min(unknown)!r} is not in `tools`")

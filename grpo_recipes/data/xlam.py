@@ -8,6 +8,8 @@ from pydantic import Field
 
 from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.core.paths import LocalPath
+from grpo_recipes.core.reward_needs import RewardNeeds
+from grpo_recipes.data.columns.ledger import ColumnLedger
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.values import BadRow, parsed
@@ -21,6 +23,7 @@ def load(
     single_call: bool = True,
     max_tools_chars: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,
+    rewards: RewardNeeds | None = None,
 ) -> Iterator[Item]:
     def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
         if missing := [name for name in ("query", "tools", "answers") if values.get(name) is None]:
@@ -31,4 +34,6 @@ def load(
             item = Dropped(row_id, "tools too long (dataset.max_tools_chars)")
         yield item
 
-    return map_rows(Source(path, KNOWN_COLUMNS, hub_id, encoding=encoding), mapper)
+    ledger = ColumnLedger(rewards or RewardNeeds())
+    yield from map_rows(Source(path, KNOWN_COLUMNS, hub_id, encoding=encoding), mapper, ledger)
+    yield from ledger.conclude()

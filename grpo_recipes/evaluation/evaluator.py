@@ -7,8 +7,9 @@ from typing import Protocol
 from grpo_recipes.core import ranks
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.core.signals import raise_if_interrupted
+from grpo_recipes.core.signals import raise_if_interrupted, require_most_scored
 from grpo_recipes.rewards.scorer import Score, Scorer
+from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.results import Answer
 
@@ -40,6 +41,10 @@ class Evaluator:
         splits = {name: run.folder.read_split(name) for name in ("test", "validation")}
         self.held_out = {name: rows for name, rows in splits.items() if rows}
         self.rows = [row for rows in self.held_out.values() for row in rows]
+        self.by_reward = measures_reward(run.reward, [row.example for row in self.rows])
+        for term in scorer.terms:
+            if term.batched:
+                term.batched.load()
         # What is watched during training may guide a choice, so it is the test split only where there is no other.
         self.watched = splits["validation"] or splits["test"]
 
@@ -54,12 +59,15 @@ class Evaluator:
                 answers[index]["sampled"] = [one["correct"] for one in judged[place * samples : (place + 1) * samples]]
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
+        require_most_scored([answer.get("unscored") for answer in answers.values()])
         return [answers[index] for index in range(len(rows))]
 
     def judge_again(self, answers: Sequence[Answer]) -> list[Answer]:
         """Another run's answers to the same rows, under this run's rewards."""
         texts = [Episode.restore(a["completion"], a["episode"]) if "episode" in a else a["completion"] for a in answers]
-        return self._judge(texts, self.rows)
+        judged = ranks.broadcast(self._judge(texts, self.rows) if ranks.rank() == 0 else [])
+        require_most_scored([answer.get("unscored") for answer in judged])
+        return judged
 
     def _judged(
         self, complete: Callable[[Sequence[RenderedExample]], list[Completion]], rows: Sequence[RenderedExample]
@@ -82,6 +90,8 @@ def _answer(completion: str, score: Score) -> Answer:
         reward=score.total,
         rewards=score.terms,
     )
+    if score.problem:
+        answer["unscored"] = score.problem
     if isinstance(completion, Episode):
         answer["episode"] = completion.details()
     return answer

@@ -3,15 +3,28 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example
 from grpo_recipes.data.families import families
+from grpo_recipes.evaluation.mean_reward import reward_gain, reward_interval
 from grpo_recipes.evaluation.parts import divide, trained_tools
-from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain, pass_at
+from grpo_recipes.evaluation.statistics import Units, accuracy_interval, paired_gain, pass_at
 from grpo_recipes.rewards.shortcuts import best_constant
 from grpo_recipes.store.files import write_json, write_lines
-from grpo_recipes.store.results import Accuracy, Answer, Evaluation, Part, Sample, Served, SplitResult, StageFigures
+from grpo_recipes.store.results import (
+    Accuracy,
+    Answer,
+    Evaluation,
+    Gain,
+    Interval,
+    Part,
+    Sample,
+    Served,
+    SplitResult,
+    StageFigures,
+)
 
 if TYPE_CHECKING:  # It imports torch, and the reports use this module.
     from grpo_recipes.evaluation.evaluator import Evaluator
@@ -33,27 +46,37 @@ def write_results(
     ]
     for sample, old in zip(samples, before, strict=True) if before else ():
         sample["before"] = old
-    examples = [row.example for _, row in rows]
-    evaluation = summarise(samples, examples)
+    kept = [n for n, sample in enumerate(samples) if is_scored(evaluator.by_reward, sample["before"], sample["after"])]
+    if not (kept and samples[kept[0]]["split"] == "test"):
+        raise InputError("No test row has a reward, so there is no verdict. Check the rewards with the verb `score`.")
+    samples, examples = [samples[n] for n in kept], [rows[n][1].example for n in kept]
+    evaluation = summarise(samples, examples, evaluator.by_reward)
+    if len(kept) < len(rows):
+        evaluation["unscored"] = len(rows) - len(kept)
     tested = examples[: evaluation["n"]]
     units = families(tested)
     evaluation["parts"] = [
-        Part(by=by, name=name, **_compare([samples[n] for n in members], [units[n] for n in members]))
+        Part(
+            by=by,
+            name=name,
+            **_compare([samples[n] for n in members], [units[n] for n in members], evaluator.by_reward),
+        )
         for (by, name), members in divide(run, tested, trained_tools(folder)).items()
     ]
-    evaluation["constant"] = best_constant(evaluator.scorer, tested, run.reward.call_syntax, bool(run.tools.use))
+    if not evaluator.by_reward:
+        evaluation["constant"] = best_constant(evaluator.scorer, tested, run.reward.call_syntax, bool(run.tools.use))
     if served:
         evaluation["served"] = served
     write_lines(folder.samples, samples)
     write_json(folder.evaluation, {**evaluation, "best_step": None, **(stages or {})})
 
 
-def summarise(samples: Sequence[Sample], examples: Sequence[Example]) -> Evaluation:
+def summarise(samples: Sequence[Sample], examples: Sequence[Example], by_reward: bool = False) -> Evaluation:
     """The figures of each split. `examples` are those of the samples."""
 
     def figures(split: str) -> SplitResult:
         members = [n for n, sample in enumerate(samples) if sample["split"] == split]
-        return _compare([samples[n] for n in members], families([examples[n] for n in members]))
+        return _compare([samples[n] for n in members], families([examples[n] for n in members]), by_reward)
 
     evaluation = Evaluation(**figures("test"))
     if samples[-1]["split"] == "validation":
@@ -61,26 +84,49 @@ def summarise(samples: Sequence[Sample], examples: Sequence[Example]) -> Evaluat
     return evaluation
 
 
-def _compare(samples: Sequence[Sample], units: Sequence[str]) -> SplitResult:
+def is_scored(by_reward: bool, *answers: Answer | None) -> bool:
+    """A row whose reward failed is neither right nor wrong. One to which no reward applies has no part in a mean."""
+    return not any("unscored" in one or (by_reward and one["reward"] is None) for one in answers if one)
+
+
+def outcome_of(answer: Answer, by_reward: bool) -> Any:
+    return answer["reward"] if by_reward else answer["correct"]
+
+
+def interval_of(outcomes: Sequence[Any], units: Units, by_reward: bool) -> Interval:
+    return reward_interval(outcomes, units) if by_reward else accuracy_interval(outcomes, units)
+
+
+def gain_of(before: Sequence[Any], after: Sequence[Any], units: Units, by_reward: bool) -> Gain:
+    return reward_gain(before, after, units) if by_reward else paired_gain(before, after, units)
+
+
+def _compare(samples: Sequence[Sample], units: Sequence[str], by_reward: bool) -> SplitResult:
     old, new = [sample["before"] for sample in samples if sample["before"]], [sample["after"] for sample in samples]
-    after, before, gain = accuracy_of(new, units), None, None
+    after, before, gain = figures_of(new, units, by_reward), None, None
     if old:
-        before = accuracy_of(old, units)
-        gain = paired_gain([answer["correct"] for answer in old], [answer["correct"] for answer in new], units)
-        gain["format_only"] = gain["value"] - (after["lenient_accuracy"] - before["lenient_accuracy"])
+        before = figures_of(old, units, by_reward)
+        was, now = ([outcome_of(answer, by_reward) for answer in side] for side in (old, new))
+        gain = gain_of(was, now, units, by_reward)
+        if not by_reward:
+            gain["format_only"] = gain["value"] - (after["lenient_accuracy"] - before["lenient_accuracy"])
     return {"n": len(samples), "conversations": len(set(units)), "before": before, "after": after, "gain": gain}
 
 
-def accuracy_of(answers: Sequence[Answer], units: Sequence[str]) -> Accuracy:
-    correct, terms = [answer["correct"] for answer in answers], defaultdict[str, list[float]](list)
+def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool = False) -> Accuracy:
+    units = [unit for unit, answer in zip(units, answers, strict=True) if is_scored(by_reward, answer)]
+    answers, terms = [one for one in answers if is_scored(by_reward, one)], defaultdict[str, list[float]](list)
+    if not answers:
+        raise InputError("No held-out row has a reward. Check the rewards with the verb `score`.")
     for answer in answers:
         for name, value in answer.get("rewards", {}).items():
             terms[name] += [] if value is None else [value]
+    outcomes, rewards = [outcome_of(one, by_reward) for one in answers], {k: fmean(v) for k, v in terms.items() if v}
+    if by_reward:
+        return Accuracy(**reward_interval(outcomes, units), rewards=rewards)
+    lenient = fmean(answer["lenient"] for answer in answers)
     figures = Accuracy(
-        **accuracy_interval(correct, units),
-        correct=sum(correct),
-        lenient_accuracy=fmean(answer["lenient"] for answer in answers),
-        rewards={name: fmean(values) for name, values in terms.items() if values},
+        **accuracy_interval(outcomes, units), correct=sum(outcomes), lenient_accuracy=lenient, rewards=rewards
     )
     sampled = [answer.get("sampled", []) for answer in answers]
     if count := min(map(len, sampled)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.evaluator import Evaluator
-from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain
+from grpo_recipes.evaluation.results import gain_of, interval_of, is_scored, outcome_of
 from grpo_recipes.store.results import Answer, StageFigures, StageResult
 
 
@@ -20,25 +20,39 @@ class Outcome:
 
 def best_stage(evaluator: Evaluator, outcomes: Mapping[str, Outcome]) -> str:
     """With eval.keep_best, the latest of those that are best on the validation rows. Otherwise the last."""
-    tested = len(evaluator.held_out["test"]) if evaluator.run.eval.keep_best else len(evaluator.rows)
-    return max(reversed(list(outcomes)), key=lambda name: sum(a["correct"] for a in outcomes[name].answers[tested:]))
+    every = [outcome.answers for outcome in outcomes.values()]
+    rows = _scored_rows(evaluator, "validation", every) if evaluator.run.eval.keep_best else {}
+    return max(
+        reversed(list(outcomes)),
+        key=lambda name: sum(outcome_of(outcomes[name].answers[row], evaluator.by_reward) for row in rows),
+    )
+
+
+def _scored_rows(evaluator: Evaluator, split: str, every: Sequence[Sequence[Answer]]) -> dict[int, str]:
+    """By their place among the answers, the conversations of the rows that were scored every time."""
+    units = families([row.example for row in evaluator.held_out.get(split, ())])
+    numbered = enumerate(units, start=0 if split == "test" else len(evaluator.held_out["test"]))
+    return {row: unit for row, unit in numbered if is_scored(evaluator.by_reward, *(answers[row] for answers in every))}
 
 
 def describe_stages(
     evaluator: Evaluator, baseline: Sequence[Answer], outcomes: Mapping[str, Outcome], best: str
 ) -> StageFigures:
-    units = {name: families([row.example for row in rows]) for name, rows in evaluator.held_out.items()}
-    tested, stages, earlier = len(units["test"]), [], None
-    for name, outcome in [("untrained", Outcome(list(baseline), 0)), *outcomes.items()]:
-        correct = [answer["correct"] for answer in outcome.answers]
-        stage = StageResult(name=name, **accuracy_interval(correct[:tested], units["test"]), seconds=outcome.seconds)
+    every, by_reward = [("untrained", Outcome(list(baseline), 0)), *outcomes.items()], evaluator.by_reward
+    test, validation = (_scored_rows(evaluator, name, [o.answers for _, o in every]) for name in ("test", "validation"))
+    stages, earlier = [], None
+    for name, outcome in every if test else ():
+        tested, validated = (
+            [outcome_of(outcome.answers[row], by_reward) for row in rows] for rows in (test, validation)
+        )
+        stage = StageResult(name=name, **interval_of(tested, list(test.values()), by_reward), seconds=outcome.seconds)
         if earlier:
-            stage["gain"] = paired_gain(earlier[:tested], correct[:tested], units["test"])
-        if "validation" in units:
-            stage["validation"] = accuracy_interval(correct[tested:], units["validation"])
+            stage["gain"] = gain_of(earlier, tested, list(test.values()), by_reward)
+        if validation:
+            stage["validation"] = interval_of(validated, list(validation.values()), by_reward)
         if outcome.best_step:
             stage["best_step"] = outcome.best_step
         stages.append(stage)
-        earlier = correct
+        earlier = tested
     figures = StageFigures(best_step=outcomes[best].best_step, stages=stages)
     return figures if best == list(outcomes)[-1] else figures | {"best_stage": best}

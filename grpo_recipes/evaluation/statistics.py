@@ -35,7 +35,7 @@ def effective_rows(values: Sequence[float], units: Units) -> float:
     squares = sum((value - mean) ** 2 for value in values)
     if cautious in (1, n) or squares < 1e-12:
         return cautious
-    totals = list(zip(_sums([value - mean for value in values], units), Counter(units).values(), strict=True))
+    totals = list(zip(sums_by_unit([value - mean for value in values], units), Counter(units).values(), strict=True))
     # Two estimates of the design effect: the jackknife's, and one from how alike the turns of a conversation are.
     jackknife = sum((total / (1 - size / n)) ** 2 for total, size in totals) / squares
     within = (squares - sum(total**2 / size for total, size in totals)) / (n - len(totals))
@@ -54,7 +54,7 @@ def fewest_effective_rows(units: Units) -> float:
 def paired_gain(before: Shares, after: Shares, units: Units) -> Gain:
     differences = [new - old for old, new in zip(before, after, strict=True)]
     scale = math.lcm(*(difference.denominator for difference in differences))
-    p = sign_flip_p(_sums([int(difference * scale) for difference in differences], units))
+    p = sign_flip_p(sums_by_unit([int(difference * scale) for difference in differences], units))
     changes = list(map(float, differences))
     value, n = fmean(changes), effective_rows(changes, units)
     if all(share in (0, 1) for share in (*before, *after)):
@@ -114,7 +114,7 @@ def _newcombe(old: float, new: float, broken: float, n: float) -> tuple[float, f
     return combined(new - new_low, old_high - old), combined(new_high - new, old - old_low)
 
 
-def _sums(values: Sequence[float], units: Units) -> list[float]:
+def sums_by_unit(values: Sequence[float], units: Units) -> list[float]:
     totals: dict[Hashable, float] = defaultdict(int)
     for value, unit in zip(values, units, strict=True):
         totals[unit] += value

@@ -5,8 +5,8 @@ from typing import Literal
 
 from grpo_recipes.core.text import timespan, visible
 from grpo_recipes.evaluation.statistics import holm
-from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part
-from grpo_recipes.store.state import DataSummary
+from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part, value_of
+from grpo_recipes.store.state import Overlap
 
 _LOSSES_NAMED, _ROWS_NAMED = 3, 10
 
@@ -22,7 +22,7 @@ def conclusion(evaluation: Evaluation) -> str:
     units = evaluation.get("conversations", n)
     rows = f"{n} held-out rows" + (f" of {units} conversation{'s' * (units > 1)}" if units < n else "")
     if not gain:
-        return f"Accuracy on {rows}: {accuracy(evaluation['after'])}."
+        return f"{measure(evaluation['after']).capitalize()} on {rows}: {accuracy(evaluation['after'])}."
     finding = {
         "better": "The model improved",
         "worse": "The model got worse",
@@ -35,8 +35,8 @@ def conclusion(evaluation: Evaluation) -> str:
         relation = {"better": "is better than", "worse": "is worse than", "unclear": "does not clearly differ from"}
         finding = f"The served model {relation[direction(gain)]} {other}"
     return (
-        f"{finding}: {points(gain['value'])} points on {rows} "
-        f"(95% interval {points(gain['low'])} to {points(gain['high'])}, p = {gain['p']:.2g})."
+        f"{finding}: {_signed(gain, gain['value'])} {unit(gain)} on {rows} "
+        f"(95% interval {_signed(gain, gain['low'])} to {_signed(gain, gain['high'])}, p = {gain['p']:.2g})."
     )
 
 
@@ -78,7 +78,7 @@ def part_name(part: Part) -> str:
 
 
 def count(side: Accuracy, part: Part) -> str:
-    return f"{round(side['accuracy'] * part['n'])} of {part['n']}"
+    return figure(side) if "mean_reward" in side else f"{round(side['accuracy'] * part['n'])} of {part['n']}"
 
 
 def notes(evaluation: Evaluation) -> list[str]:
@@ -87,6 +87,10 @@ def notes(evaluation: Evaluation) -> list[str]:
     if differing := (served := evaluation.get("served")) and served.get("differing"):
         more = f" and {len(differing) - _ROWS_NAMED} more" if len(differing) > _ROWS_NAMED else ""
         found.append(f"The rows that differ: {visible(', '.join(differing[:_ROWS_NAMED]))}{more}.")
+    if unscored := evaluation.get("unscored"):
+        found.append(f"{unscored} held-out rows are left out, because a reward failed or none applied.")
+    if "mean_reward" in evaluation["after"]:
+        found.append("A higher reward is only as good as the reward itself, so read some of the answers in the report.")
     if (constant := evaluation.get("constant")) and constant["correct"]:
         beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
         found.append(f"Giving the same reply to every row scores {constant['accuracy']:.1%}{beaten}.")
@@ -94,7 +98,7 @@ def notes(evaluation: Evaluation) -> list[str]:
         sizes = [k for k in sampled[-1] if all(k in side for side in sampled)]
         chances = [f"pass@{k} {' to '.join(f'{side[k]:.1%}' for side in sampled)}" for k in sizes]
         found.append(f"When sampling: {', '.join(dict.fromkeys([chances[0], chances[-1]]))}.")
-    if any(side["lenient_accuracy"] != side["accuracy"] for side in sides):
+    if any(side.get("lenient_accuracy") != side.get("accuracy") for side in sides):
         lenient = " to ".join(f"{side['lenient_accuracy']:.1%}" for side in sides)
         share = f", so {points(gain['format_only'])} points are only format" if (gain := evaluation["gain"]) else ""
         found.append(f"With the format forgiven: {lenient}{share}.")
@@ -122,28 +126,55 @@ def stage_findings(evaluation: Evaluation) -> list[str]:
             unclear = "added nothing" + " that the test rows can confirm" * (gain["value"] > 0)
             finding = {"better": "added a clear gain", "worse": "made the model worse"}.get(direction(gain), unclear)
             name = stage_name(stage["name"])
-            found.append(f"After {stage_name(earlier['name'])}, {name} {finding}: {difference(gain)} points.")
+            found.append(f"After {stage_name(earlier['name'])}, {name} {finding}: {difference(gain)} {unit(gain)}.")
     if best := evaluation.get("best_stage"):
         found.append(f"The model is the one after {stage_name(best)}, which was the best on the validation rows.")
     return found
 
 
-def overlap(data: DataSummary) -> str | None:
-    if not (found := data.get("overlap")) or not any(found.values()):
+def overlap(found: Overlap | None, test_rows: int) -> str | None:
+    if not (found and any(found.values())):
         return None
     return (
-        f"Of the {data['rows']['test']} test rows, {found['near_copies']} have a near-copy among the training rows, "
+        f"Of the {test_rows} test rows, {found['near_copies']} have a near-copy among the training rows, "
         f"and {found['same_answers']} have the same answer as a training row."
     )
 
 
+def measure(side: Interval) -> str:
+    return "mean reward" if "mean_reward" in side else "accuracy"
+
+
+def figure(side: Interval, value: float | None = None) -> str:
+    """The side's own value, or another on its scale."""
+    return format(value_of(side) if value is None else value, ".3f" if "mean_reward" in side else ".1%")
+
+
+def span(side: Interval) -> str:
+    return f"{figure(side, side['low'])} to {figure(side, side['high'])}"
+
+
 def accuracy(side: Interval) -> str:
-    return f"{side['accuracy']:.1%} ({side['low']:.1%} to {side['high']:.1%})"
+    return f"{figure(side)} ({span(side)})"
 
 
 def points(share: float) -> str:
     return f"{100 * share:+.1f}"
 
 
+def unit(gain: Gain) -> str:
+    return "in mean reward" if gain.get("of_reward") else "points"
+
+
+def changes(gain: Gain) -> dict[str, int]:
+    """The rows that got better and those that got worse, by what to call them."""
+    names = ("higher", "lower") if gain.get("of_reward") else ("fixed", "broken")
+    return dict(zip(names, (gain["fixed"], gain["broken"]), strict=True))
+
+
 def difference(gain: Gain) -> str:
-    return f"{points(gain['value'])} ({points(gain['low'])} to {points(gain['high'])})"
+    return f"{_signed(gain, gain['value'])} ({_signed(gain, gain['low'])} to {_signed(gain, gain['high'])})"
+
+
+def _signed(gain: Gain, value: float) -> str:
+    return f"{value:+.3f}" if gain.get("of_reward") else points(value)

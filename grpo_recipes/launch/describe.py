@@ -16,6 +16,7 @@ from grpo_recipes.evaluation.wording import overlap
 from grpo_recipes.launch.checks.duration import Duration
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
+from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.sandbox.runner import working_kind
 
 
@@ -30,8 +31,9 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         "Derived": _derived(plan),
         "Gold": plan.gold and plan.gold.describe(),
         "Test": rows["test"] and _what_the_test_shows(plan),
-        "Overlap": overlap(plan.data.summary()),
+        "Overlap": overlap(plan.data.overlap, rows["test"]),
         "Dropped": _dropped(plan.data.dropped),
+        "Notes": "\n".join(plan.data.dropped.notes),
         "Prompts": f"{_percentiles(plan.data.prompt_tokens)}; the limit is {run.prompt.max_tokens}",
         "Answers": plan.gold_tokens and f"{_percentiles(plan.gold_tokens)}; the limit is {run.max_completion_tokens}",
         "Reward": " + ".join(f"{term.weight:g} × {name}" for name, term in run.reward.terms.items()),
@@ -91,6 +93,8 @@ def _what_the_test_shows(plan: Plan) -> str:
     units = families([row.example for row in plan.data.splits["test"]])
     gain = detectable_gain(units)
     shown = f"a gain of about {100 * gain:.0f} points or more" if gain < 1 else "no gain reliably"
+    if measures_reward(plan.run.reward, [row.example for row in plan.data.splits["test"]]):
+        return f"{len(set(units))} independent requests; nothing says what is correct, so their mean reward decides"
     return f"{len(set(units))} independent requests, which can show {shown}"
 
 
@@ -166,7 +170,7 @@ def _training(plan: Plan) -> dict[str, str]:
 def _dropped(collection: Collection) -> str:
     counts = [f"{count} {reason}" for reason, count in collection.dropped_by_reason().most_common()]
     details = [row.detail for row in collection.dropped if row.detail][:3]
-    return "\n".join([*counts, *details, *collection.notes])
+    return "\n".join([*counts, *details])
 
 
 def _start(plan: Plan, start: Start) -> str:

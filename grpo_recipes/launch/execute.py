@@ -27,18 +27,22 @@ from grpo_recipes.store.state import RunState, Task
 
 
 def checked_plan(
-    run: Run, task: Task = "train", known: dict[str, Any] | None = None, stored: Stored | None = None
+    run: Run,
+    task: Task = "train",
+    known: dict[str, Any] | None = None,
+    stored: Stored | None = None,
+    is_launched: bool = True,
 ) -> Plan:
     """`stored` is the run whose rows are meant. A training run finds that in its own folder."""
     if task == "train" and (stored := stored or Stored.of(run.folder)):
         run = stored.settings_for(run)
     with captured_noise() as noise, _without_collections():
-        plan = make_plan(run, task, {} if known is None else known, stored)
+        plan = make_plan(run, task, {} if known is None else known, stored, is_launched)
     return dataclasses.replace(plan, library_output=noise.getvalue())
 
 
-def check(run: Run, with_probe: bool = False) -> Plan:
-    plan = checked_plan(run)
+def check(run: Run, with_probe: bool = False, with_trial: bool = False) -> Plan:
+    plan = checked_plan(run, is_launched=with_probe or with_trial)
     print(describe_plan(plan, find_start(plan), in_full=True), flush=True)
     if with_probe:
         with captured_noise():
@@ -123,6 +127,7 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
             folder.keep_metrics_aside()
         state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
         state["finished_stages"] = before.get("finished_stages", [])
+        state["reward_usage"] = before.get("reward_usage", {})
     folder.set_result_aside()
     write_inputs(plan.run, state, plan.data)
     folder.shared_baseline.unlink(missing_ok=True)

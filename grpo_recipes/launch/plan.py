@@ -20,11 +20,13 @@ from grpo_recipes.launch.checks import answers, features, settings
 from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
 from grpo_recipes.launch.checks.estimate import Estimate, estimate
 from grpo_recipes.launch.checks.gold import GoldCount, check_derived_rows, check_gold, count_gold, sft_work
+from grpo_recipes.launch.checks.idle import check_idle_settings
 from grpo_recipes.launch.checks.resources import check_resources
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.stored import Stored, rows_settings
+from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.run.chat_style import check_style, settle_style
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
@@ -34,6 +36,8 @@ from grpo_recipes.store.state import Task
 from grpo_recipes.store.steps import StepLog
 
 T = TypeVar("T")
+# Rendering and tokenizing take about a millisecond for each row, and `check` should not take many minutes.
+_MEASURED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def check_settings(run: Run, task: Task) -> None:
     found.refuse()
 
 
-def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None) -> Plan:
+def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None, is_launched: bool) -> Plan:
     """`known` keeps rows and prepared data from one plan of a sweep to the next."""
     found, trains = Findings(run), task == "train"
     attempt, check = found.attempt, found.check
@@ -87,11 +91,16 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         seen = set[str]().union(*map(trained_on, filter(None, (model, baseline))))
         same_rows = stored and rows_settings(run) == rows_settings(stored.run)
         text = stored.state["data"]["tools_text"] if stored and same_rows else None
-        data = _prepare(run, trains, tokenizer, seen, text, known, found)
+        measured_rows = (
+            None if is_launched or stored else _MEASURED_ROWS + (run.eval.size or 0) + (run.eval.validation_size or 0)
+        )
+        data = _prepare(run, trains, tokenizer, seen, text, known, found, measured_rows)
     if data is None:
         found.refuse()
 
     gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.examples, tokenizer), len(data.splits["test"])
+    has_tools = any(example.tools or is_calls(example.answer) for example in data.examples)
+    check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
     check(answers.check_gold_lengths, run, gold_tokens)
     check(answers.check_test_size, data.splits["test"])
     if not trains and not test_rows:
@@ -124,23 +133,31 @@ def prepare_rows(run: Run, collection: Collection) -> PreparedData:
 
 
 def _prepare(
-    run: Run, trains: bool, tokenizer: Any, seen: set[str], text: str | None, known: dict[str, Any], found: Findings
+    run: Run,
+    trains: bool,
+    tokenizer: Any,
+    seen: set[str],
+    text: str | None,
+    known: dict[str, Any],
+    found: Findings,
+    measured_rows: int | None,
 ) -> PreparedData:
     def once(step: Callable[..., T], *inputs: object) -> Callable[..., T]:
         key = repr(inputs)
         return lambda *given: known[key] if key in known else known.setdefault(key, step(*given))
 
     # With a test set of its own, evaluation needs no other data.
-    tests = found.attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools))
+    tests = found.attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools, run.reward_needs))
     needs_rows = trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best
-    collection = found.attempt(once(run.load_examples, run.dataset, run.tools)) if needs_rows else Collection([], [])
+    load = once(run.load_examples, run.dataset, run.tools, run.reward_needs)
+    collection = found.attempt(load) if needs_rows else Collection([], [])
     for dataset, source in ((run.dataset, collection), (run.eval.dataset, tests)):
         found.warnings += source.warnings if source else []
         examples = (source and source.examples) or None
         found.check(answers.check_rewards, run, examples)
         found.check(once(answers.check_tests, "tests", dataset, run.reward, run.tools), run, examples)
     prepare = once(
-        lambda rows, words: prepare_data(run, rows, words, seen, trains, tests, text),
+        lambda rows, words: prepare_data(run, rows, words, seen, trains, tests, text, measured_rows),
         *(run.model, run.batch.prompts_per_step, rows_settings(run), text),
     )
     return found.attempt(prepare, None if run.eval.dataset and not tests else collection, tokenizer)

@@ -16,6 +16,8 @@ from grpo_recipes.engine.sharing.probe import find_disagreement
 from grpo_recipes.evaluation.answerer import ModelAnswerer
 from grpo_recipes.launch.describe import quoted
 from grpo_recipes.launch.plan import Plan
+from grpo_recipes.rewards.term import Batch
+from grpo_recipes.run.reward_terms import measures_reward
 
 GROUPS = 4
 
@@ -34,14 +36,21 @@ def probe(plan: Plan) -> str:
     answerer = ModelAnswerer(run, model, tokenizer, limit)
     groups = [answerer.sample([row] * run.group_size) for row in rows]
     texts = [[completion.text for completion in group] for group in groups]
-    scores = [scorer.score_all(group, [row.example] * len(group)) for row, group in zip(rows, texts, strict=True)]
+    scores = [
+        scorer.score_batch(Batch(group, [row.example] * len(group), True))
+        for row, group in zip(rows, texts, strict=True)
+    ]
     with_signal = sum(len({score.total for score in group} - {None}) > 1 for group in scores)
     truncated = statistics.fmean(completion.was_cut for group in groups for completion in group)
     correct = statistics.fmean(score.verdict.correct for group in scores for score in group)
+    found = f"{correct:.0%} are correct"
+    if measures_reward(run.reward, [row.example for row in rows]):
+        totals = [score.total for group in scores for score in group if score.total is not None]
+        found = f"the mean reward is {statistics.fmean(totals):.3g}" if totals else "none has a reward"
     first = texts[0][0]
     lines = [
         f"Probe: {with_signal} of {len(rows)} groups have signal; {truncated:.0%} of completions are "
-        f"truncated, and {correct:.0%} are correct. The first one:",
+        f"truncated, and {found}. The first one:",
         quoted("\n".join(message["content"] for message in first.messages) if isinstance(first, Episode) else first),
     ]
     if truncated > 0.5:

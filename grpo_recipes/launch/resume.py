@@ -29,6 +29,7 @@ _MAY_CHANGE = (
         "batch.max_tokens",
         "eval.batch_size",
     ),
+    *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers"),
     *("dataset.", "prompt.", "eval.size", "eval.validation_size", "eval.every_steps", "model.id", "model.revision"),
     *("trainer.max_steps", "trainer.num_train_epochs", "trainer.save_", "trainer.log_", "trainer.report_to"),
     *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
@@ -120,6 +121,8 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
         yield from causes or [
             f"dataset: the rows have changed since the run began. `resume {folder.path}` goes on with the stored ones."
         ]
+    elif state["data"].get("columns_fingerprint") not in (None, plan.data.columns_fingerprint):
+        yield f"dataset: the rewards' columns have changed. `resume {folder.path}` goes on with the stored ones."
     elif plan.run.method != Method() and state["data"].get("gold_fingerprint") not in (
         None,
         plan.data.gold_fingerprint,

@@ -3,10 +3,11 @@
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.noise import captured_noise
+from grpo_recipes.core.signals import RewardsDown
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.evaluation.endpoint import Endpoint, EndpointAnswerer
 from grpo_recipes.evaluation.evaluator import Evaluator
-from grpo_recipes.evaluation.results import write_results
+from grpo_recipes.evaluation.results import outcome_of, write_results
 from grpo_recipes.launch.checks.answers import check_rewards, check_test_size
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.new_folder import new_state, write_inputs
@@ -52,8 +53,10 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
         print("".join(f"Warning: {warning}\n" for warning in found.warnings), end="")
         try:
             _ask(run, endpoint, stored)
-        except (InputError, ServiceError, KeyboardInterrupt) as error:
+        except (InputError, ServiceError, RewardsDown, KeyboardInterrupt) as error:
             run.folder.update_state(status="failed", reason=first_line(error), phase=None)
+            if isinstance(error, RewardsDown):
+                raise ServiceError(f"The evaluation was ended by {error}") from None
             raise
         run.folder.update_state(status="finished", phase=None)
         update_report(run.folder)
@@ -84,8 +87,10 @@ def _ask(run: Run, endpoint: Endpoint, stored: Stored | None) -> None:
     served = Served(url=endpoint.url, model=run.model.id, baseline=run.eval.baseline)
     before = answers(run.eval.baseline) if run.eval.baseline else own
     if own:
-        pairs = zip(evaluator.held_out["test"], own, after, strict=False)
-        served["differing"] = [row.example.id for row, old, new in pairs if old["correct"] != new["correct"]]
+        pairs, by_reward = zip(evaluator.held_out["test"], own, after, strict=False), evaluator.by_reward
+        served["differing"] = [
+            row.example.id for row, old, new in pairs if outcome_of(old, by_reward) != outcome_of(new, by_reward)
+        ]
     write_results(evaluator, before, after, served=served)
 
 

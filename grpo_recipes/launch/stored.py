@@ -73,7 +73,16 @@ def rows_settings(run: Run) -> tuple[object, ...]:
     """All that the rendered splits depend on, beside the tokenizer."""
     held_out = run.eval.size, run.eval.validation_size, run.eval.keep_best, run.eval.dataset
     template = run.model.chat_template, run.model.thinking, run.trainer.get("chat_template_kwargs")
-    return run.dataset, run.augment, run.tools.use, *held_out, run.prompt, run.reward.call_syntax, *template
+    return (
+        run.dataset,
+        run.reward_needs,
+        run.augment,
+        run.tools.use,
+        *held_out,
+        run.prompt,
+        run.reward.call_syntax,
+        *template,
+    )
 
 
 def _is_own(key: str, value: object) -> bool:

@@ -26,6 +26,8 @@ def advise(record: Record) -> Advice | None:
         return _supervised(record) if guarded or (gain and direction(gain) != "better") else None
     if not (guarded or record.metrics):
         return None
+    if not record.series("full_match_rate"):
+        return _without_verdicts(record) if guarded or (gain and direction(gain) != "better") else None
     first, last = _trend(record, "full_match_rate")
     if not guarded and (direction(gain) == "better" if gain else last - first > _CLEAR_CHANGE):
         return None
@@ -43,6 +45,18 @@ def _supervised(record: Record) -> Advice:
         hint = "so the model has learned them. It needs more varied rows, or GRPO to correct its own mistakes."
         return Advice(f"{cause}, {hint}", ["method=sft_grpo"])
     return Advice(f"{cause}, so they are not learned yet.", [f"sft.max_steps={3 * len(steps)}"])
+
+
+def _without_verdicts(record: Record) -> Advice | None:
+    """Where nothing says what is correct, only the reward's course can tell."""
+    if (advice := _broken_steps(record)) or not record.metrics:
+        return advice
+    (first, last), (_, signal) = _trend(record, "reward"), _trend(record, "signal_rate")
+    if signal < _SIGNAL_IS_RARE:
+        cause = f"Only {signal:.0%} of the groups had rewards that differ. The reward needs finer steps, or more tries."
+        return Advice(cause, [f"trainer.num_generations={2 * record.run.group_size}"])
+    cause = f"The reward went from {first:.3g} to {last:.3g} in training. The run may be too short to show a gain."
+    return Advice(cause, [f"trainer.max_steps={3 * len(record.metrics)}"])
 
 
 def _broken_steps(record: Record) -> Advice | None:

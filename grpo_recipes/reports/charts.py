@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from grpo_recipes.evaluation.results import accuracy_of
+from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.reports.record import Record
+from grpo_recipes.store.results import value_of
 
 WINDOW = 5
 # Paul Tol's muted and vibrant schemes, which colour-blind readers can tell apart.
@@ -18,6 +19,7 @@ Points = list[tuple[float, float]]
 _CURVES = {
     "full_match_rate": ("Full-match rate", True),
     "signal_rate": ("Groups with signal", True),
+    "unscored_rate": ("Completions whose reward failed", True),
     "guided_rate": ("Groups taught by gold answers", True),
     "gold_loss": ("Loss on gold answers", False),
     "sampled_groups": ("Groups sampled", False),
@@ -31,6 +33,7 @@ _CURVES = {
 }
 _SFT_CURVES = {
     "eval/accuracy": ("SFT: held-out accuracy", True),
+    "eval/reward": ("SFT: held-out reward", False),
     "loss": ("SFT: loss", False),
     "mean_token_accuracy": ("SFT: tokens right", True),
 }
@@ -91,7 +94,7 @@ def pooled_charts(groups: dict[str, list[Record]]) -> list[Chart]:
     """One line for each group: the mean of its seeds, in a band from the lowest to the highest."""
     every = [record for records in groups.values() for record in records]
     charts = []
-    of_grpo = {"eval/accuracy": ("Held-out accuracy", True)} | curves(every)
+    of_grpo = {"eval/accuracy": ("Held-out accuracy", True), "eval/reward": ("Held-out reward", False)} | curves(every)
     kinds = [(_sft_series, *pair) for pair in _SFT_CURVES.items()] + [
         (Record.series, *pair) for pair in of_grpo.items()
     ]
@@ -115,14 +118,15 @@ def _sft_series(record: Record, name: str) -> Points:
 
 
 def _smoothed(name: str, points: Points) -> Points:
-    return points if name == "eval/accuracy" else rolling_mean(points)
+    return points if name.startswith("eval/") else rolling_mean(points)
 
 
 def _held_out_chart(record: Record) -> Chart | None:
+    measure = "reward" if record.series("eval/reward") else "accuracy"
     figures = {
-        line["step"]: [line[f"eval/{name}"] for name in ("accuracy", "low", "high")]
+        line["step"]: [line[f"eval/{name}"] for name in (measure, "low", "high")]
         for line in record.metrics
-        if "eval/accuracy" in line
+        if f"eval/{measure}" in line
     }
     if not figures:
         return None
@@ -132,10 +136,10 @@ def _held_out_chart(record: Record) -> Chart | None:
     stages = record.evaluation.get("stages", []) if record.evaluation else []
     if start := next((one for one, following in itertools.pairwise(stages[1:]) if following["name"] == "grpo"), None):
         at_first = start.get("validation", start)
-        figures = {0: [at_first["accuracy"], at_first["low"], at_first["high"]]} | figures
+        figures = {0: [value_of(at_first), at_first["low"], at_first["high"]]} | figures
     elif baseline and len(baseline) == len(units) and next(iter(record.run.method.stages)) == "grpo":
-        untrained = accuracy_of(baseline, units)
-        figures = {0: [untrained["accuracy"], untrained["low"], untrained["high"]]} | figures
-    title = f"Accuracy on the {split} rows"
+        untrained = figures_of(baseline, units, measure == "reward")
+        figures = {0: [value_of(untrained), untrained["low"], untrained["high"]]} | figures
+    title = f"{measure.capitalize()} on the {split} rows"
     points, band = [(s, v[0]) for s, v in figures.items()], [(s, v[1], v[2]) for s, v in figures.items()]
-    return Chart(title, [Line(title, points, COLOURS[2], band=band)], is_share=True)
+    return Chart(title, [Line(title, points, COLOURS[2], band=band)], is_share=measure == "accuracy")

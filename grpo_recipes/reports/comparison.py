@@ -1,17 +1,20 @@
 """Compares runs: pools those that differ only in their seed, picks the best, and tests the others against it."""
 
 import json
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation import wording
-from grpo_recipes.evaluation.statistics import accuracy_interval, holm, paired_gain
+from grpo_recipes.evaluation.results import gain_of, interval_of
+from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.reports.record import Record, Row
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Gain, Interval
+from grpo_recipes.store.results import Gain, Interval, value_of
 
 _NOT_A_DIFFERENCE = (
     *("seed", "output_dir", "origin.", "wandb.", "check."),
@@ -40,20 +43,30 @@ class Candidate:
     def by_seed(self) -> list[float]:
         return [statistics.fmean(found.values()) for record in self.evaluated if (found := record.verdicts("test"))]
 
+    @property
+    def by_reward(self) -> bool:
+        return any(record.by_reward for record in self.records)
+
     def shares(self, split: str) -> dict[Row, Fraction]:
-        """For each row that all its runs were evaluated on, the share of them that got it right."""
+        """For each row that all its runs answered, the share of them that got it right, or their mean reward."""
         verdicts = [record.verdicts(split) for record in self.evaluated]
         rows = [row for row in (verdicts[0] if verdicts else ()) if all(row in found for found in verdicts)]
-        return {row: Fraction(sum(found[row] for found in verdicts), len(verdicts)) for row in rows}
+        return {row: Fraction(sum(found[row] for found in verdicts)) / len(verdicts) for row in rows}
 
     def accuracy(self, split: str) -> Interval | None:
         shares = self.shares(split)
-        return accuracy_interval(list(shares.values()), [row.conversation for row in shares]) if shares else None
+        units = [row.conversation for row in shares]
+        return interval_of(list(shares.values()), units, self.by_reward) if shares else None
 
 
 class Comparison:
     def __init__(self, folders: Sequence[RunFolder]) -> None:
         records = [Record(folder) for folder in {folder.path.resolve(): folder for folder in folders}.values()]
+        if len({record.by_reward for record in records if record.evaluation}) > 1:
+            raise InputError(
+                "Some of these runs were measured by accuracy and others by their mean reward, so they cannot be "
+                "ranked. Compare each kind apart, or give all the same reward.measure."
+            )
         by_settings: dict[str, Candidate] = {}
         for record, settings in zip(records, _differences(records), strict=True):
             by_settings.setdefault(json.dumps(settings), Candidate(settings)).records.append(record)
@@ -90,14 +103,15 @@ class Comparison:
 
     def _figures(self, candidate: Candidate) -> dict[str, str]:
         evaluations = [record.evaluation for record in candidate.records if record.evaluation]
-        before = [evaluation["before"]["accuracy"] for evaluation in evaluations if evaluation["before"]]
-        by_seed = [f"{accuracy:.1%}" for accuracy in candidate.by_seed]
+        before = [value_of(evaluation["before"]) for evaluation in evaluations if evaluation["before"]]
+        form = ".3f" if candidate.by_reward else ".1%"
+        by_seed = [format(value, form) for value in candidate.by_seed]
         statuses = [record.state["status"] for record in candidate.records]
         validation, test, gain = candidate.accuracy("validation"), candidate.accuracy("test"), candidate.against_best
         return {
             "runs": ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)),
-            "validation": f"{validation['accuracy']:.1%}" if validation else "",
-            "test before": f"{statistics.fmean(before):.1%}" if before else "",
+            "validation": wording.figure(validation) if validation else "",
+            "test before": format(statistics.fmean(before), form) if before else "",
             "test after": wording.accuracy(test) if test else "",
             "by seed": ", ".join(by_seed) if len(by_seed) > 1 else "",
             "against the best": wording.difference(gain) if gain else "",
@@ -109,9 +123,8 @@ class Comparison:
         for candidate in self.candidates[1:]:
             shares = candidate.shares("test")
             if rows := [row for row in best if row in shares]:
-                candidate.against_best = paired_gain(
-                    [best[row] for row in rows], [shares[row] for row in rows], [row.conversation for row in rows]
-                )
+                units, ours, theirs = [r.conversation for r in rows], [best[r] for r in rows], [shares[r] for r in rows]
+                candidate.against_best = gain_of(ours, theirs, units, candidate.by_reward)
         gains = [candidate.against_best for candidate in self.candidates if candidate.against_best]
         for gain, p in zip(gains, holm([gain["p"] for gain in gains]), strict=True):
             gain["p"] = p
@@ -142,6 +155,8 @@ class Comparison:
             )
         if len({record.run.reward.judge and record.run.reward.judge.target for record in evaluated}) > 1:
             warnings.append("The runs have different judges, so `correct` may not mean the same in all of them.")
+        if any(record.by_reward and record.run.reward.terms != evaluated[0].run.reward.terms for record in evaluated):
+            warnings.append("The runs have different rewards, so their mean rewards are not on one scale.")
         if missing := [record.folder.path.name for record in records if not record.evaluation]:
             warnings.append(f"Without an evaluation, these count only in the curves: {', '.join(missing)}.")
         return warnings
@@ -182,4 +197,4 @@ def _shown(value: object) -> str:
 
 
 def _rank(found: Interval | None) -> float:
-    return -found["accuracy"] if found else 1
+    return -value_of(found) if found else math.inf

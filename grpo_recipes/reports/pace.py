@@ -29,7 +29,8 @@ def describe_scores(steps: Sequence[Metrics], separator: str) -> str:
         return f"loss {steps[-1]['loss'] or 0:.3f}{separator}tokens right {accuracy:.0%}"
     scored = next((step for step in reversed(steps) if "reward" in step), {})
     reward = "none" if scored.get("reward") is None else f"{scored['reward']:.2f}"
-    return f"reward {reward}{separator}full match {scored.get('full_match_rate', 0):.0%}"
+    matched = scored.get("full_match_rate")
+    return f"reward {reward}" + ("" if matched is None else f"{separator}full match {matched:.0%}")
 
 
 def describe_remainder(state: RunState, log: StepLog, steps: Sequence[Metrics]) -> str:

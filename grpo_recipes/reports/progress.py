@@ -59,6 +59,8 @@ class Progress:
     def _show_step(self, name: str, metrics: Metrics, steps: int, figures: str) -> None:
         if metrics.get("eval/accuracy") is not None:
             self._say_once(f"Held-out accuracy at {name} {metrics['step']}: {metrics['eval/accuracy']:.1%}")
+        if metrics.get("eval/reward") is not None:
+            self._say_once(f"Held-out reward at {name} {metrics['step']}: {metrics['eval/reward']:.3f}")
         self._bar.update(self._task, total=steps, completed=metrics["step"], figures=figures)
         if not self._live:
             self._console.print(f"{name} {metrics['step']}/{steps}  {figures}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.data.families import families
-from grpo_recipes.evaluation.results import summarise
+from grpo_recipes.evaluation.results import outcome_of, summarise
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import RunFolder
@@ -59,7 +59,12 @@ class Record:
         """The conversation of each row of a held-out split."""
         return families([example for (name, _), example in self.examples.items() if name == split])
 
-    def verdicts(self, split: str) -> dict[Row, bool]:
+    @property
+    def by_reward(self) -> bool:
+        return bool(self.evaluation and "mean_reward" in self.evaluation["after"])
+
+    def verdicts(self, split: str) -> dict[Row, float]:
+        """Whether each row is correct, or its reward where the run was measured by that."""
         ids = [row for name, row in self.examples if name == split]
         found, units = {}, dict(zip(ids, self.units(split), strict=True))
         for sample in self.samples:
@@ -68,7 +73,7 @@ class Record:
                 asked = example.messages if example else sample["prompt"]
                 content = json.dumps([sample["id"], asked, portable_answer(sample["answer"])])
                 digest = hashlib.sha256(content.encode()).hexdigest()
-                found[Row(digest, units.get(sample["id"], digest))] = sample["after"]["correct"]
+                found[Row(digest, units.get(sample["id"], digest))] = outcome_of(sample["after"], self.by_reward)
         return found
 
     def series(self, name: str) -> list[tuple[float, float]]:

@@ -58,7 +58,7 @@ def write_report(record: Record) -> None:
             parts=sorted(record.evaluation.get("parts", []) if record.evaluation else [], key=_losses_first),
             charts=charts,
             tested=len(tested),
-            mistakes=_mistakes(tested),
+            mistakes={} if record.by_reward else _mistakes(tested),
             sections=_sections(record, tested),
             settings={key: value for key, value in flatten(settings).items() if value not in (None, [], {})},
         )
@@ -98,24 +98,48 @@ def _mistakes(samples: list[Sample]) -> dict[str, dict[str, int]]:
 
 
 def _sections(record: Record, samples: list[Sample]) -> list[dict[str, object]]:
-    titles = {
-        (True, False): ("Broken", _SHOWN),
-        (False, True): ("Fixed", _SHOWN),
-        (False, False): ("Still wrong", _SHOWN_UNCHANGED),
-        (True, True): ("Still right", _SHOWN_UNCHANGED),
-        (None, False): ("Wrong", _SHOWN),
-        (None, True): ("Right", _SHOWN_UNCHANGED),
-    }
+    groups = _by_reward(samples) if record.by_reward else _by_verdict(samples)
     sections: list[dict[str, object]] = []
-    for outcome, (title, limit) in titles.items():
-        found = [s for s in samples if (s["before"] and s["before"]["correct"], s["after"]["correct"]) == outcome]
+    for title, found in groups.items():
+        limit = _SHOWN_UNCHANGED if title.startswith(("Still", "Right")) else _SHOWN
         shown = [s | {"request": _request(record, s), "expected": _text(s["answer"])} for s in found[:limit]]
         sections += [{"title": title, "count": len(found), "samples": shown}] if found else []
     return sections
 
 
+def _by_verdict(samples: list[Sample]) -> dict[str, list[Sample]]:
+    titles = {
+        (True, False): "Broken",
+        (False, True): "Fixed",
+        (False, False): "Still wrong",
+        (True, True): "Still right",
+        (None, False): "Wrong",
+        (None, True): "Right",
+    }
+    return {
+        title: [s for s in samples if (s["before"] and s["before"]["correct"], s["after"]["correct"]) == outcome]
+        for outcome, title in titles.items()
+    }
+
+
+def _by_reward(samples: list[Sample]) -> dict[str, list[Sample]]:
+    """The largest changes come first, since that is where a reward that was fooled shows."""
+
+    def change(sample: Sample) -> float:
+        return (sample["after"]["reward"] or 0) - ((sample["before"] and sample["before"]["reward"]) or 0)
+
+    if samples and not samples[0]["before"]:
+        return {"From the lowest reward up": sorted(samples, key=change)}
+    ordered = sorted(samples, key=lambda sample: -abs(change(sample)))
+    return {
+        "Higher": [sample for sample in ordered if change(sample) > 0],
+        "Lower": [sample for sample in ordered if change(sample) < 0],
+        "Still the same": [sample for sample in ordered if not change(sample)],
+    }
+
+
 def _sample_table(record: Record) -> list[list[object]]:
-    fields = ("completion", "correct", "mistake")
+    fields = ("completion", "reward") if record.by_reward else ("completion", "correct", "mistake")
     header = ["id", "split", "request", "expected", *(f"{side}_{name}" for side in _SIDES for name in fields)]
     rows: list[list[object]] = [[*header]]
     for sample in record.samples:

@@ -7,6 +7,7 @@ from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import timespan, visible
 from grpo_recipes.evaluation.wording import (
     accuracy,
+    changes,
     conclusion,
     losses,
     notes,
@@ -53,7 +54,9 @@ def describe_result(result: Result) -> str:
         evaluation, advice = result.evaluation, None
     if evaluation:
         lines += _evaluation(evaluation)
-        lines += [f"  {sentence}"] if (sentence := overlap(folder.read_state()["data"])) else []
+        data = folder.read_state()["data"]
+        lines += [f"  {sentence}"] if (sentence := overlap(data.get("overlap"), data["rows"]["test"])) else []
+    lines += describe_usage(folder.read_state().get("reward_usage", {}))
     if advice:
         lines.append(f"The likely cause: {advice.cause}")
         lines += [f"  Try a new run with: {shlex.join(advice.overrides)}"] if advice.overrides else []
@@ -72,6 +75,14 @@ def describe_result(result: Result) -> str:
     return "\n".join(lines)
 
 
+def describe_usage(counts: dict[str, int]) -> list[str]:
+    terms: dict[str, list[str]] = {}
+    for key, count in counts.items():
+        term, _, name = key.rpartition("/")
+        terms.setdefault(term, []).append(f"{count:,} {name.replace('_', ' ')}")
+    return [f"The term {term} used: {', '.join(parts)}." for term, parts in terms.items()]
+
+
 def _evaluation(evaluation: Evaluation) -> list[str]:
     before, after, gain = evaluation["before"], evaluation["after"], evaluation["gain"]
     lines = [conclusion(evaluation), *(f"  {redact(visible(loss))}" for loss in losses(evaluation))]
@@ -80,9 +91,10 @@ def _evaluation(evaluation: Evaluation) -> list[str]:
         lines += [f"  {a:<{label}}  {b:<{figure}}  {time and f'trained for {time}'}".rstrip() for a, b, time in table]
     elif before and gain:
         old, new = side_names(evaluation).values()
+        moved = ", ".join(f"{count} {name}" for name, count in changes(gain).items())
         lines += [
             f"  {old}  {accuracy(before)}",
-            f"  {new:<{len(old)}}  {accuracy(after)}; {gain['fixed']} fixed, {gain['broken']} broken",
+            f"  {new:<{len(old)}}  {accuracy(after)}; {moved}",
             *(f"  It trained for {timespan(stage['seconds'])}." for stage in evaluation.get("stages", [])[1:]),
         ]
     return lines + [f"  {note}" for note in (*stage_findings(evaluation), *notes(evaluation))]

@@ -1,38 +1,44 @@
 """The one scoring path, for training, evaluation and the verb `score`."""
 
+import functools
 import math
 import numbers
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.host import usable_cores
 from grpo_recipes.core.verdict import Verdict
+from grpo_recipes.rewards.foreign import as_number, is_async
+from grpo_recipes.rewards.patience import Caller, Failure, Patience
+from grpo_recipes.rewards.term import Batch, Job, Term, TermResult
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
-TermResult = float | Verdict | None
-
-
-@dataclass(frozen=True)
-class Term:
-    name: str
-    function: Callable[[str, Example], TermResult]
-    weight: float
-    slow: bool = False
+# A coroutine only waits, so the cores do not limit how many run.
+_OPEN_COROUTINES = 16
 
 
 @dataclass(frozen=True)
 class Score:
-    """A term that does not apply is None, and so is the total where none applies."""
+    """A term that does not apply is None, and so is the total where none applies.
+
+    If a term has failed, all are None, since the others' sum could not be compared with a whole one.
+    """
 
     total: float | None
     terms: dict[str, float | None]
     verdict: Verdict
+    failures: dict[str, Failure] = field(default_factory=dict)
+
+    @property
+    def problem(self) -> str | None:
+        return next((f"reward.terms.{name} raised {failure.text}" for name, failure in self.failures.items()), None)
 
 
 @dataclass(frozen=True)
@@ -40,25 +46,39 @@ class Scorer:
     terms: Sequence[Term]
     judge: Callable[[str, Example], Verdict | bool | None] | None
     workers: int | None = None
+    patience: Patience = field(default_factory=Patience)
 
     def score(self, completion: str, example: Example) -> Score:
         return self.score_all([completion], [example])[0]
 
     def score_all(self, completions: Sequence[str], examples: Sequence[Example]) -> list[Score]:
-        """Equal completions of one example are scored once, and slow terms for several completions at a time."""
-        # Episodes with one answer still differ in their costs.
-        keys = [
-            (text if type(text) is str else id(text), id(row)) for text, row in zip(completions, examples, strict=True)
+        return self.score_batch(Batch(completions, examples))
+
+    def score_batch(self, batch: Batch) -> list[Score]:
+        if not batch.completions:
+            return []
+        # Terms that wait for a service wait together.
+        waiting = [term for term in self.terms if term.slow and not term.ours]
+        found = in_parallel(lambda term: self._results(term, batch), waiting, len(waiting) or 1)
+        waited = {term.name: results for term, results in zip(waiting, found, strict=True)}
+        results = {term.name: waited.get(term.name) or self._results(term, batch) for term in self.terms}
+        verdicts: list[Any] = [None] * len(batch.completions)
+        for job in _each_distinct(self.judge, batch) if self.judge else ():
+            verdict = _blaming("reward.judge", job, batch, job.call)
+            for place in job.places:
+                verdicts[place] = verdict
+        return [
+            self._score({name: found[place] for name, found in results.items()}, verdict)
+            for place, verdict in enumerate(verdicts)
         ]
-        distinct = dict(zip(keys, zip(completions, examples, strict=True), strict=True))
-        slow = [term for term in self.terms if term.slow]
 
-        def slow_results(pair: tuple[str, Example]) -> dict[str, TermResult]:
-            return {term.name: _result(term, *pair) for term in slow}
+    def without_models(self) -> "Scorer":
+        """For trying many made-up completions, which a judge would have to be paid for."""
+        return replace(self, terms=[term for term in self.terms if not (term.batched and term.batched.is_model)])
 
-        ahead = in_parallel(slow_results, list(distinct.values()), self.workers if slow else 1)
-        scores = {key: self._score(*pair, known) for (key, pair), known in zip(distinct.items(), ahead, strict=True)}
-        return [scores[key] for key in keys]
+    def usage(self) -> Counter[str]:
+        """What the terms have asked of their services so far, in this process."""
+        return Counter({f"{t.name}/{name}": n for t in self.terms if t.batched for name, n in t.batched.usage.items()})
 
     def written_answer(self, example: Example) -> str | None:
         """The gold answer as a model would write it, if one of the terms can say."""
@@ -72,15 +92,31 @@ class Scorer:
         writers = (getattr(term.function, method, None) for term in self.terms)
         return next((text for write in writers if write and (text := write(example))), None)
 
-    def _score(self, completion: str, example: Example, known: dict[str, TermResult]) -> Score:
-        results = {t.name: known[t.name] if t.slow else _result(t, completion, example) for t in self.terms}
+    def _results(self, term: Term, batch: Batch) -> list[TermResult | Failure]:
+        where, batched = f"reward.terms.{term.name}", term.batched
+        jobs = batched.jobs(batch) if batched else _each_distinct(term.function, batch)
+        caller = Caller(self.patience, term.slow and not term.ours)
+        usual = _OPEN_COROUTINES if is_async(term.function) else None
+        workers = ((batched and batched.concurrency) or self.workers or usual) if term.slow else 1
+        outcomes = in_parallel(lambda job: _blaming(where, job, batch, lambda: caller(job.call)), jobs, workers)
+        results: list[TermResult | Failure] = [None] * len(batch.completions)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            is_list = batched and not isinstance(outcome, Failure)
+            values = _listed(where, outcome, len(job.places)) if is_list else [outcome] * len(job.places)
+            for place, value in zip(job.places, values, strict=True):
+                results[place] = _checked(where, value, batch.examples[place])
+        return results
+
+    def _score(self, results: dict[str, TermResult | Failure], verdict: Verdict | bool | None) -> Score:
+        if failures := {name: result for name, result in results.items() if isinstance(result, Failure)}:
+            return Score(None, dict.fromkeys(results), Verdict(False), failures)
         values = {name: _reward_of(result) for name, result in results.items()}
         weighted = [term.weight * value for term in self.terms if (value := values[term.name]) is not None]
-        verdict = _call("reward.judge", self.judge, completion, example) if self.judge else None
         if verdict is None:
             verdict = next((result for result in results.values() if isinstance(result, Verdict)), None)
         if verdict is None:
-            verdict = next((value for value in values.values() if value is not None), 0) >= 1
+            deciding = (values[term.name] for term in self.terms if not (term.batched and term.batched.is_model))
+            verdict = next((value for value in deciding if value is not None), 0) >= 1
         if not isinstance(verdict, Verdict):
             verdict = Verdict(bool(verdict))
         return Score(sum(weighted) if weighted else None, values, verdict)
@@ -95,30 +131,57 @@ def in_parallel(function: Callable[[Input], Output], items: list[Input], workers
         return list(pool.map(function, items))
 
 
-def _reward_of(result: TermResult) -> float | None:
+def _each_distinct(function: Callable[[str, Example], object], batch: Batch) -> list[Job]:
+    """Equal completions of one example are scored once. Episodes with one answer still differ in their costs."""
+    jobs: dict[object, Job] = {}
+    for place, (text, row) in enumerate(zip(batch.completions, batch.examples, strict=True)):
+        key = text if type(text) is str else id(text), id(row)
+        jobs.setdefault(key, Job([], functools.partial(function, text, row))).places.append(place)
+    return list(jobs.values())
+
+
+def _reward_of(result: Any) -> float | None:
     return (1.0 if result.correct else float(result.credit)) if isinstance(result, Verdict) else result
 
 
-def _call(where: str, function: Callable[[str, Example], Output], completion: str, example: Example) -> Output:
+def _blaming(where: str, job: Job, batch: Batch, call: Callable[[], Output]) -> Output:
     try:
-        return function(completion, example)
+        return call()
     except (InputError, ServiceError):
         raise
     except Exception as error:
+        first = job.places[0]
+        raise mishandled(where, Failure.of(error), batch.completions[first], batch.examples[first]) from error
+
+
+def mishandled(where: str, failure: Failure, completion: str, example: Example) -> InputError:
+    # The usual errors of a function that was written for TRL's other format.
+    other_form = any(
+        words in failure.text for words in ("string indices", "got 'list'", "'list' object has no attribute")
+    )
+    return InputError(
+        f"{where} raised {failure.text} on the example {example.id} with the completion "
+        f"{completion[:80]!r}. It must handle any text."
+        + " If it was written for TRL, set reward.completions_as=text or messages."
+        * other_form
+    )
+
+
+def _listed(where: str, values: Any, count: int) -> list[Any]:
+    if not hasattr(values, "__len__") or isinstance(values, str | dict) or len(values) != count:
         raise InputError(
-            f"{where} raised {type(error).__name__} ({error}) on the example {example.id} with the completion "
-            f"{completion[:80]!r}. It must handle any text."
-        ) from error
+            f"{where} returned {values!r:.80} for {count} completions. Return a list with a reward for each."
+        )
+    return [as_number(value) for value in values]
 
 
-def _result(term: Term, completion: str, example: Example) -> TermResult:
-    result = _call(f"reward.terms.{term.name}", term.function, completion, example)
-    if result is None:
-        return None
+def _checked(where: str, result: Any, example: Example) -> TermResult | Failure:
+    if result is None or isinstance(result, Failure):
+        return result
     value = result.credit if isinstance(result, Verdict) else result
     if not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(
-            f"reward.terms.{term.name} returned {result!r:.80} for the example {example.id}. "
+            f"{where} returned {result!r:.80} for the example {example.id}. "
             "Return a finite number, or None where the reward does not apply."
         )
     return result if isinstance(result, Verdict) else float(value)

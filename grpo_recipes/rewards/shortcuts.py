@@ -16,7 +16,7 @@ from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.store.results import Constant
 
 DECLINE = "None of my tools fits this request."
-_JUNK = "qwerty }{ lorem <ipsum"
+JUNK = "qwerty }{ lorem <ipsum"
 _CONSTANTS, _OPTIONS = 3, 20
 
 
@@ -33,7 +33,7 @@ def shortcuts(rows: Sequence[Example], golds: Sequence[str | None]) -> dict[str,
     common = [text for text, _ in Counter(filter(None, golds)).most_common(_OPTIONS)]
     return {
         "an empty completion": [""] * len(rows),
-        "junk": [_JUNK] * len(rows),
+        "junk": [JUNK] * len(rows),
         "the request, repeated": [row.messages[-1]["content"] for row in rows],
         "an answer whose values are blank": [_blanked(row, gold) for row, gold in zip(rows, golds, strict=True)],
         "every answer at once": [_every_option(gold, common) for gold in golds],
@@ -42,6 +42,7 @@ def shortcuts(rows: Sequence[Example], golds: Sequence[str | None]) -> dict[str,
 
 def best_constant(scorer: Scorer, rows: Sequence[Example], syntax: Syntax, episodes: bool) -> Constant:
     """The most that one reply to every row achieves. Only the commonest answers can win, so only those are tried."""
+    scorer = scorer.without_models()
     golds = Counter(filter(None, (gold_completion(scorer, row, syntax) for row in rows)))
     repeated = [text for text, count in golds.most_common(_CONSTANTS) if count > 1]
     found = [

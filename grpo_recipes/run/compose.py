@@ -3,11 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from omegaconf import OmegaConf
 
 from grpo_recipes.config.compose import compose_config, group_options, hydra_errors, make_importable
+from grpo_recipes.config.hydra_habits import resolved_settings
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
@@ -31,8 +29,7 @@ def compose_run(
         if value.startswith("[") and key in group_options(config_dir):
             choices[key] = value
     with hydra_errors():
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        settings = resolved_settings(config, overrides, sweep is not None)
     if "origin" in settings:
         raise InputError("origin records how a run was composed, and cannot be set. Leave it out.")
     origin = {

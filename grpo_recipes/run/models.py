@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
 
+from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.data.files.text import find_encoding, open_text
-from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_json, sampled_digest
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import StoredModel
@@ -31,13 +31,14 @@ class ModelSource:
 
         return AutoConfig.from_pretrained(self.base, revision=self.revision, trust_remote_code=trust_remote_code)
 
-    def load_tokenizer(self, run: Run) -> Any:
+    def load_tokenizer(self, run: Settings) -> Any:
+        trusts = bool(run.trainer.get("trust_remote_code"))
         from transformers import AutoTokenizer
 
         in_adapter = self.adapter and (Path(self.adapter) / "tokenizer_config.json").exists()
         name, revision = (self.adapter, None) if in_adapter else (self.base, self.revision)
         try:
-            tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=run.trusts_remote_code)
+            tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=trusts)
         except (OSError, ValueError) as error:
             raise InputError(f"model.id: {name} has no tokenizer that loads ({first_line(error)}).") from error
         if run.model.chat_template:

@@ -1,8 +1,7 @@
 """The one resolved object: checked settings that build the dataset mapper and the rewards."""
 
 import functools
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +10,17 @@ import yaml
 from pydantic import ValidationError, field_validator
 
 from grpo_recipes.config import trainer_rules
-from grpo_recipes.config.schema import Dataset, Settings, Target
-from grpo_recipes.config.targets import bind, bind_scoring
+from grpo_recipes.config.schema import Dataset, Settings
+from grpo_recipes.config.targets import bind
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, refuse, under_key
-from grpo_recipes.core.example import Collection, collect
+from grpo_recipes.core.example import Collection, Example, Item, collect
+from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.core.secrets import secret_problems
-from grpo_recipes.rewards import tool_call
-from grpo_recipes.rewards.scorer import Scorer, Term
+from grpo_recipes.data.loading import read_items
+from grpo_recipes.rewards.scorer import Scorer
+from grpo_recipes.run import reward_terms
+from grpo_recipes.run.models import find_model
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.tools.definitions import tool_definitions
@@ -135,51 +137,44 @@ class Run(Settings):
         # LoRA's adapters and ZeRO-3's master weights stay in float32. Without either, bfloat16 rounds updates away.
         return self.computes_in_bfloat16(device_has_it and bool(self.strategy.lora or self.strategy.deepspeed))
 
+    @property
+    def reward_needs(self) -> RewardNeeds:
+        return reward_terms.needs_of(self.reward)
+
+    def read_items(self, dataset: Dataset) -> Iterator[Item]:
+        schemas = [tool.schema for tool in tool_definitions(self.tools).values()]
+        for item in read_items(dataset, self.reward_needs):
+            if schemas and isinstance(item, Example) and item.tools:
+                raise InputError(
+                    f"tools: the example {item.id} brings tools of its own, which cannot be run. Episodes need rows "
+                    "with a question and its final answer. Use such data, or tools=none."
+                )
+            yield replace(item, tools=schemas) if schemas and isinstance(item, Example) else item
+
     def load_examples(self) -> Collection:
-        return self._with_live_tools(_load(self.dataset))
+        return self._load(self.dataset)
 
     def load_test_examples(self) -> Collection | None:
         with under_key("dataset", "eval.dataset"):
-            return self._with_live_tools(_load(self.eval.dataset)) if self.eval.dataset else None
+            return self._load(self.eval.dataset) if self.eval.dataset else None
 
     def build_scorer(self) -> Scorer:
-        terms = [
-            Term(name, self._bind_reward(term, f"reward.terms.{name}"), term.weight, term.slow)
-            for name, term in self.reward.terms.items()
-        ]
-        judge = self._bind_reward(self.reward.judge, "reward.judge") if self.reward.judge else None
-        return Scorer(terms, judge, self.reward.workers)
+        tokenizer = functools.cache(lambda: find_model(self.model.id, self.model.revision).load_tokenizer(self))
 
-    def _bind_reward(self, section: Target, where: str) -> Callable[..., Any]:
-        """Our rewards for calls follow the run's rules, wherever they are named, unless their section has its own."""
-        function = bind_scoring(section, where)
-        if not section.target.startswith(f"{tool_call.__name__}."):
-            return function
-        rules = {"syntax": self.reward.call_syntax, "strict": self.reward.strict}
-        open_rules = (rules.keys() & inspect.signature(function).parameters.keys()) - section.options.keys()
-        return functools.partial(function, **{name: rules[name] for name in open_rules})
+        def encode(text: str) -> list[int]:
+            return [*tokenizer().encode(str(text), add_special_tokens=False), tokenizer().eos_token_id]
 
-    def _with_live_tools(self, collection: Collection) -> Collection:
-        if not (schemas := [tool.schema for tool in tool_definitions(self.tools).values()]):
-            return collection
-        if row := next((row for row in collection.examples if row.tools), None):
-            raise InputError(
-                f"tools: the example {row.id} brings tools of its own, which cannot be run. Episodes need rows with a "
-                "question and its final answer. Use such data, or tools=none."
-            )
-        return replace(collection, examples=[replace(row, tools=schemas) for row in collection.examples])
+        return reward_terms.build_scorer(self.reward, encode)
+
+    def _load(self, dataset: Dataset) -> Collection:
+        return collect(self.read_items(dataset), dataset.target, dataset.max_bad_share)
 
     def _target_problems(self) -> list[str]:
-        sections: list[tuple[Any, str, int]] = [(self.dataset, "dataset", 0), (self.backend, "backend", 0)]
-        sections += [(term, f"reward.terms.{name}", 2) for name, term in self.reward.terms.items()]
-        sections += [(self.reward.judge, "reward.judge", 2)] if self.reward.judge else []
-        sections += [(self.eval.dataset, "eval.dataset", 0)] if self.eval.dataset else []
-        found = [problem for section in sections for problem in problems_of(bind, *section)]
-        return [*found, *problems_of(tool_definitions, self.tools)]
-
-
-def _load(dataset: Dataset) -> Collection:
-    return collect(bind(dataset, "dataset")(), dataset.target, dataset.max_bad_share)
+        checks: list[tuple[Any, ...]] = [(bind, self.dataset, "dataset"), (bind, self.backend, "backend")]
+        checks += [(reward_terms.check_term, term, f"reward.terms.{name}") for name, term in self.reward.terms.items()]
+        checks += [(bind, self.reward.judge, "reward.judge", 2)] if self.reward.judge else []
+        checks += [(bind, self.eval.dataset, "eval.dataset")] if self.eval.dataset else []
+        return [problem for check in (*checks, (tool_definitions, self.tools)) for problem in problems_of(*check)]
 
 
 def problems_of(step: Callable[..., object], *arguments: Any) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from grpo_recipes.store.files import (
     write_lines,
     write_text,
 )
-from grpo_recipes.store.results import Answer, Evaluation, Metrics, Sample
+from grpo_recipes.store.results import Answer, Evaluation, Metrics, Sample, value_of
 from grpo_recipes.store.state import RunState, StateChanges
 from grpo_recipes.store.steps import StepLog
 
@@ -46,9 +46,9 @@ class Result:
 
     @property
     def objective(self) -> float | None:
-        """The trained model's accuracy on the validation rows, by which a sweep chooses."""
+        """The trained model's result on the validation rows, by which a sweep chooses."""
         validation = self.evaluation and self.evaluation.get("validation")
-        return validation["after"]["accuracy"] if validation else None
+        return value_of(validation["after"]) if validation else None
 
 
 class RunFolder:

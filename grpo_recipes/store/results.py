@@ -19,6 +19,8 @@ class Answer(TypedDict):
     # With eval.samples, whether each sampled completion was correct.
     sampled: NotRequired[list[bool]]
     episode: NotRequired[dict[str, Any]]
+    # Why a reward failed. Such a row is left out of the figures.
+    unscored: NotRequired[str]
 
 
 class Sample(TypedDict):
@@ -31,13 +33,20 @@ class Sample(TypedDict):
 
 
 class Interval(TypedDict):
-    accuracy: float
+    """It has the `mean_reward` in place of the `accuracy` where nothing says what is correct."""
+
+    accuracy: NotRequired[float]
+    mean_reward: NotRequired[float]
     low: float
     high: float
 
 
+def value_of(figure: Interval) -> float:
+    return figure["mean_reward"] if "mean_reward" in figure else figure["accuracy"]
+
+
 class Accuracy(Interval):
-    lenient_accuracy: float
+    lenient_accuracy: NotRequired[float]
     correct: NotRequired[int]
     rewards: NotRequired[dict[str, float]]
     pass_at: NotRequired[dict[str, float]]
@@ -48,6 +57,8 @@ class Gain(TypedDict):
     low: float
     high: float
     p: float
+    # True if it is a difference in mean reward. Then `fixed` and `broken` count the rows that rose and fell.
+    of_reward: NotRequired[bool]
     # A gain that is pooled over seeds has none of these.
     fixed: NotRequired[int]
     broken: NotRequired[int]
@@ -104,3 +115,4 @@ class Evaluation(SplitResult, StageFigures):
     parts: NotRequired[list[Part]]
     constant: NotRequired[Constant]
     served: NotRequired[Served]
+    unscored: NotRequired[int]

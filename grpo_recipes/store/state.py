@@ -31,6 +31,7 @@ class DataSummary(TypedDict):
     overlap: NotRequired[Overlap | None]
     # The training rows' demonstrations, which are no part of `fingerprint`, since GRPO never reads them.
     gold_fingerprint: NotRequired[str]
+    columns_fingerprint: NotRequired[str]
 
 
 class WeightCounts(TypedDict):
@@ -80,6 +81,8 @@ class StateChanges(TypedDict, total=False):
     share_prompts: bool | None
     share_prompts_reason: str
     peak_memory_bytes: int
+    # By TERM/NAME, the calls and tokens of a judge.
+    reward_usage: dict[str, int]
     dollars_per_hour: float | None
     wandb_url: str | None
     # What a backend needs to find its job again. Each has keys of its own.

@@ -39,7 +39,7 @@ def build_trainer(context: StageContext, *features: type[SharingTrainer]) -> Sha
     arguments = grpo_config(run, source, context.state["max_steps"])
     model = _load(context)
     stops, engine = model.generation_config.eos_token_id, engine_of(run)
-    scorer = BatchScorer(context.evaluator.scorer, rows, tokenizer, stops, list(tool_definitions(run.tools)))
+    scorer = BatchScorer(context, stops, list(tool_definitions(run.tools)))
     features += (RefillingTrainer,) if run.batch.refill_rounds or run.batch.revisit_solved < 1 else ()
     features += (EpisodeTrainer,) if run.tools.use else ()
     with engine.starting(model, source.revision):

@@ -33,13 +33,13 @@ class StepCallback(TrainerCallback):
         self._context, self._run, self._status = context, context.run, context.status
         self._before_first_step = before_first_step
         self._history: list[Metrics] = []
-        self._accuracies: list[tuple[float, int]] = []
+        self._held_out: list[tuple[float, int]] = []
         self._save_due = False
         self._last_log, self._baseline_time = 0.0, 0.0
 
     def best_step(self) -> int | None:
         """With eval.keep_best, the latest of the steps that were best on the validation rows."""
-        return max(self._accuracies)[1] if self._accuracies and self._run.eval.keep_best else None
+        return max(self._held_out)[1] if self._held_out and self._run.eval.keep_best else None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # A checkpoint brings its own intervals, and the settings must win.
@@ -99,8 +99,8 @@ class StepCallback(TrainerCallback):
         return {"wall_time": self._last_log - before} | ({"baseline_time": self._baseline_time} if step == 1 else {})
 
     def _remember(self, metrics: Metrics, max_steps: int) -> None:
-        if "eval/accuracy" in metrics:
-            self._accuracies.append((metrics["eval/accuracy"], metrics["step"]))
+        if (held_out := metrics.get("eval/accuracy", metrics.get("eval/reward"))) is not None:
+            self._held_out.append((held_out, metrics["step"]))
         # The guards read only the steps that sampled completions.
         if "signal_rate" in metrics:
             self._history.append(metrics)

@@ -16,7 +16,8 @@ def stop_reason(history: Sequence[Metrics], guards: Guards, masks_truncated: boo
 
 def format_only_warning(history: Sequence[Metrics], max_steps: int) -> str | None:
     def format_only(step: Metrics) -> bool:
-        return (step.get("rewards/format_reward/mean") or 0) >= 0.95 and _without_an_example(step)
+        is_full = (step.get("rewards/format_reward/mean") or 0) >= 0.95
+        return is_full and "full_match_rate" in step and _without_an_example(step)
 
     if len(_stretch(history, format_only)) < min(_FORMAT_ONLY_STEPS, max_steps):
         return None
@@ -54,7 +55,7 @@ def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated
             "trainer.mask_truncated_completions leaves those out. Raise trainer.max_completion_length, set "
             "trainer.mask_truncated_completions=false, or set guards.no_signal.enabled=false."
         )
-    solved = all(step["full_match_rate"] == 1 for step in stretch)
+    solved = all(step.get("full_match_rate") == 1 for step in stretch)
     advice = (
         "Every answer is correct: train on harder rows"
         if solved
@@ -68,7 +69,7 @@ def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated
 
 def _without_an_example(step: Metrics) -> bool:
     """Neither a correct completion nor a gold answer showed the model what is wanted."""
-    return not (step["full_match_rate"] or step.get("guided_rate"))
+    return not (step.get("full_match_rate") or step.get("guided_rate"))
 
 
 def _stretch(history: Sequence[Metrics], holds: Callable[[Metrics], bool]) -> list[Metrics]:

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from grpo_recipes.core import ranks
-from grpo_recipes.core.signals import Interrupted, defer_signals
+from grpo_recipes.core.signals import Interrupted, RewardsDown, defer_signals
 from grpo_recipes.data.families import families
 from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.answerer import ModelAnswerer
 from grpo_recipes.evaluation.evaluator import Answerer
-from grpo_recipes.evaluation.results import accuracy_of
+from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
+from grpo_recipes.store.results import value_of
 from grpo_recipes.store.state import StateChanges
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
@@ -60,6 +61,10 @@ class TrainerStage(Stage):
         except NonFinite as error:
             step = trainer.state.global_step
             callback.guard_reason = f"non-finite {error}; the weights are those of step {step}. {advice}"
+        except RewardsDown:
+            if trainer.state.global_step:
+                trainer.save_checkpoint()  # The step that could not be scored has changed nothing.
+            raise
         except WeightsSpoiled:
             spoiled = f"non-finite gradient at step {trainer.state.global_step}"
             return f"{spoiled}. Its weights were not saved over earlier ones. {advice}"
@@ -105,8 +110,9 @@ def _held_out(trainer: ResumableTrainer, context: StageContext) -> dict[str, flo
     finally:
         trainer.model.train()
         context.status.update(phase=context.training_phase)
-    figures = accuracy_of(answers, families([row.example for row in rows]))
-    return {"eval/accuracy": figures["accuracy"], "eval/low": figures["low"], "eval/high": figures["high"]}
+    figures = figures_of(answers, families([row.example for row in rows]), context.evaluator.by_reward)
+    name = "reward" if context.evaluator.by_reward else "accuracy"
+    return {f"eval/{name}": value_of(figures), "eval/low": figures["low"], "eval/high": figures["high"]}
 
 
 def _go_back_to(step: int | None, trainer: ResumableTrainer, log: StepLog, status: Status) -> int | None:

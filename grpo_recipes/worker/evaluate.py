@@ -14,8 +14,7 @@ from grpo_recipes.store.state import RunState, StoredModel
 from grpo_recipes.store.status import Status
 
 
-def evaluate(run: Run, state: RunState, status: Status) -> None:
-    evaluator = Evaluator(run, run.build_scorer())
+def evaluate(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> None:
     status.update(distributed="ddp" if ranks.world_size() > 1 else "none")
 
     def answers(model: StoredModel, settings: Run, phase: str) -> list[Answer]:

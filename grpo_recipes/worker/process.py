@@ -5,6 +5,7 @@ import gc
 import os
 import resource
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,6 +41,7 @@ def process_group(run: Run, state: RunState) -> Iterator[None]:
 
 
 def work(run: Run) -> None:
+    from grpo_recipes.evaluation.evaluator import Evaluator
     from grpo_recipes.worker.evaluate import evaluate
     from grpo_recipes.worker.train import train
 
@@ -62,10 +64,13 @@ def work(run: Run) -> None:
         status.warn(why_off(run) if why_off and term.weight else None)
     status.update(sandbox=working_kind(run.sandbox.kind) if run.runs_code else None)
     with tracking(run, status):
+        evaluator = Evaluator(run, run.build_scorer())
         try:
-            stopped_by = (train if state["task"] == "train" else evaluate)(run, state, status)
+            stopped_by = (train if state["task"] == "train" else evaluate)(run, state, status, evaluator)
         except Interrupted as interruption:
             stopped_by = f"interrupted by {interruption}"
+        if usage := sum(ranks.gather(evaluator.scorer.usage()), Counter(state.get("reward_usage", {}))):
+            status.update(reward_usage=dict(usage))
         peak = max(ranks.gather(_peak_memory_bytes()))
         status.update(
             status="stopped" if stopped_by else "finished", reason=stopped_by, phase=None, peak_memory_bytes=peak

@@ -125,10 +125,11 @@ def _log_results(tracked: Any, run: Run) -> None:
     figures = {name.replace(".", "/"): value for name, value in flatten(splits).items() if value is not None}
     if samples := read_lines(folder.samples):
         sides = [side for side in ("before", "after") if samples[0][side]]
-        columns = ["id", "split", "prompt", *(f"{side}{part}" for side in sides for part in ("", "_correct"))]
+        outcome = "reward" if "mean_reward" in evaluation.get("after", {}) else "correct"
+        columns = ["id", "split", "prompt", *(f"{side}{part}" for side in sides for part in ("", f"_{outcome}"))]
         rows = [
             [sample["id"], sample["split"], redact(sample["prompt"])]
-            + [cell for side in sides for cell in (redact(_transcript(sample[side])), sample[side]["correct"])]
+            + [cell for side in sides for cell in (redact(_transcript(sample[side])), sample[side][outcome])]
             for sample in samples
         ]
         tracked.log({"completions": wandb.Table(columns=list(columns), data=rows)})
@@ -137,8 +138,8 @@ def _log_results(tracked: Any, run: Run) -> None:
         tracked.log_artifact(str(folder.model), name=f"model-{tracked.id}", type="model")
 
 
-def _correct(part: dict[str, Any]) -> list[int | None]:
-    return [part[side] and part[side]["correct"] for side in ("before", "after")]
+def _correct(part: dict[str, Any]) -> list[float | None]:
+    return [part[side] and part[side].get("correct", part[side].get("mean_reward")) for side in ("before", "after")]
 
 
 def _transcript(answer: dict[str, Any]) -> str:

@@ -25,9 +25,9 @@ from grpo_recipes.training.stage import Stage, build_stages
 _OUTCOME = "outcome.json"
 
 
-def train(run: Run, state: RunState, status: Status) -> str | None:
+def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> str | None:
     """Returns the reason if a stage stopped the run."""
-    folder, stages, evaluator = run.folder, build_stages(run), Evaluator(run, run.build_scorer())
+    folder, stages = run.folder, build_stages(run)
     source, outcomes, reason = ModelSource(**state["model"]), dict[str, Outcome](), None
     for name, stage in stages.items():
         log, is_last = folder.step_log(name), len(outcomes) == len(stages) - 1

@@ -31,7 +31,9 @@ def digest(text):
 
 
 def as_json(items):
-    return json.dumps([{key: value for key, value in vars(item).items() if key != "demonstration"} for item in items])
+    """Without what has been added since: two fields, and the note on the columns."""
+    items = [vars(item) for item in items if not vars(item).get("text", "").startswith("columns: ")]
+    return json.dumps([{key: item[key] for key in item if key not in ("demonstration", "columns")} for item in items])
 
 
 @pytest.mark.parametrize("name", PUBLIC_FILES)

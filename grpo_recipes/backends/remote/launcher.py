@@ -23,6 +23,7 @@ from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.signals import handled_by
+from grpo_recipes.run.reward_terms import judge_keys
 from grpo_recipes.run.run import Run
 
 
@@ -61,7 +62,7 @@ class RemoteBackend(Backend):
 
     def preflight(self, run: Run, disk_bytes: float) -> None:
         refuse(self.setting_problems())
-        self.check_plain_secrets()
+        self.check_plain_secrets(run)
 
     def start(self, run: Run) -> None:
         folder, token = run.folder, secrets.token_hex(3)
@@ -106,9 +107,9 @@ class RemoteBackend(Backend):
         for name in self.secrets.keys() & {*self.env, *self.plain_secrets}:
             yield f"backend.secrets.{name} is also set as a plain variable. Keep one of the two."
 
-    def check_plain_secrets(self) -> None:
+    def check_plain_secrets(self, run: Run) -> None:
         unset = [name for name in self.plain_secrets if not os.environ.get(name)]
         refuse(f"backend.plain_secrets: {name} is not set here. Export it, or take it off the list." for name in unset)
-        for name in ("HF_TOKEN", "WANDB_API_KEY"):
+        for name in ("HF_TOKEN", "WANDB_API_KEY", *judge_keys(run.reward)):
             if os.environ.get(name) and name not in (*self.secrets, *self.plain_secrets):
                 print(f"Note: {name} stays here. If the job needs it, set backend.secrets.{name}.", file=sys.stderr)

@@ -8,17 +8,19 @@ from grpo_recipes.backends.remote.scripts.check_image import Needs
 from grpo_recipes.config.compose import CONF
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.triton import settings_that_need_triton
+from grpo_recipes.run.reward_terms import judge_keys
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
 
-# Reports, exports and requests to a server are made on the launching machine.
-_NOT_FOR_JOBS = ("torch", "matplotlib", "gguf", "openai")
+# Reports and exports are made on the launching machine.
+_NOT_FOR_JOBS = ("torch", "matplotlib", "gguf")
 
 
 def job_requirements(run: Run, more: Iterable[str]) -> str:
     lines = (CONF.parent / "constraints.txt").read_text(encoding="utf-8").splitlines()
     pins = {_name(line): line for line in lines if "==" in line}
     names = [_name(text) for text in importlib.metadata.requires("grpo-recipes") or () if "extra ==" not in text]
+    names = [name for name in names if name != "openai" or judge_keys(run.reward)]
     names += ["huggingface-hub", "tokenizers", "safetensors"]
     names += ["deepspeed"] if run.strategy.deepspeed else []
     # A training container seldom has user namespaces, which bubblewrap needs.

@@ -18,11 +18,15 @@ Cells = dict[str, object]
 
 @dataclass(frozen=True)
 class Row:
-    """`place` tells a person where the row is. One that cannot be parsed has an `error` and no `values`."""
+    """`place` tells a person where the row is. One that cannot be parsed has an `error` and no `values`.
+
+    `spellings` has the names of the `values` as the file writes them.
+    """
 
     place: str
     values: Cells
     error: str | None = None
+    spellings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, place: str, value: object) -> "Row":
@@ -31,7 +35,7 @@ class Row:
         values = {column_name(key): cell for key, cell in value.items()}
         if len(values) < len(value):
             return cls(place, {}, "has two columns whose names differ only in case or spaces")
-        return cls(place, values)
+        return cls(place, values, None, tuple(value))
 
 
 @functools.lru_cache(maxsize=1024)

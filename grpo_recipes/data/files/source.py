@@ -9,15 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.data.files import arrow_rows
+from grpo_recipes.data.files import arrow_rows, sheet_rows
+from grpo_recipes.data.files.folder import DATA_FILE, data_files
 from grpo_recipes.data.files.json_rows import beginning, json_rows
+from grpo_recipes.data.files.records import exchanges
 from grpo_recipes.data.files.row import Row
 from grpo_recipes.data.files.table_rows import table_rows
 from grpo_recipes.data.files.text import find_encoding, open_bytes, open_text, undecodable
 
-_DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.gz)?$", re.IGNORECASE)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_OTHER_KINDS = {b"PK\x03\x04": "a zip file or a workbook", b"\xd0\xcf\x11\xe0": "an Excel workbook"}
+_SKIPPED_NAMED = 5
 
 
 @dataclass
@@ -32,17 +33,19 @@ class Source:
     max_rows: int | None = None
     encoding: str | None = None
     setting: str = "dataset.path"
+    sheet: str | None = None
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def rows(self) -> Iterator[Row]:
         if not (name := self.path or self.hub_id):
             raise InputError(f"{self.setting} is not set. Name a file, a folder or a Hub dataset.")
         location = Path(name).expanduser()
-        may_be_on_hub = _HUB_NAME.fullmatch(name) and not _DATA_FILE.search(name) and not location.parent.exists()
+        may_be_on_hub = _HUB_NAME.fullmatch(name) and not DATA_FILE.search(name) and not location.parent.exists()
         if not self.path or (may_be_on_hub and self.setting == "dataset.path"):
             rows = arrow_rows.hub_rows(name, self.config, self.split, self.max_rows)
         elif location.exists():
-            rows = (row for part in self._parts(location) for row in self._read(part))
+            rows = exchanges(row for part in self._parts(location) for row in self._read(part))
         else:
             raise InputError(f"{self.setting}={name}: no such file or folder. The working folder is {Path.cwd()}.")
         count = 0
@@ -55,15 +58,20 @@ class Source:
     def _parts(self, location: Path) -> list[Path]:
         if not location.is_dir() or arrow_rows.is_saved_dataset(location):
             return [location]
-        found = (file.relative_to(location) for file in location.rglob("*") if _DATA_FILE.search(file.name))
-        files = sorted(location / name for name in found if not any(part[0] == "." for part in name.parts))
-        if self.split:
-            files = [file for file in files if self.split in re.split(r"[\W_]", str(file.relative_to(location)))]
+        files, skipped = (
+            [f for f in found if not self.split or self.split in re.split(r"[\W_]", str(f.relative_to(location)))]
+            for found in data_files(location)
+        )
+        others = ", ".join(str(file.relative_to(location)) for file in skipped[:_SKIPPED_NAMED])
+        others += f" and {len(skipped) - _SKIPPED_NAMED} more" if len(skipped) > _SKIPPED_NAMED else ""
         if not files:
             of_split = f" of the split {self.split}" if self.split else ""
             raise InputError(
-                f"{self.setting}={location}: the folder holds no JSON, CSV, TSV or Parquet file{of_split}."
+                f"{self.setting}={location}: the folder holds no JSON, CSV, TSV, Parquet or Excel file{of_split}."
+                + f" If {others} is one, name it itself." * bool(others)
             )
+        if others:
+            self.warnings.append(f"These files of {location} are not read: {others}. Rename any table to end in .csv.")
         if len(files) > 1:
             self.notes.append(f"{len(files)} files are read as one dataset, from {files[0].name} to {files[-1].name}")
         return files
@@ -86,8 +94,9 @@ class Source:
         if magic == b"PAR1":
             yield from arrow_rows.parquet_rows(file)
             return
-        if magic in _OTHER_KINDS:
-            raise InputError(f"{self.setting}: {file} is {_OTHER_KINDS[magic]}. Unpack it, or save it as CSV.")
+        if magic in sheet_rows.MAGIC:
+            yield from sheet_rows.sheet_rows(file, self.known, self.sheet, self.notes)
+            return
         with open_text(file, self._encoding_of(file)) as text:
             start = beginning(text, 4096)
             opens_rows = re.match(r'\{\s*(["}]|$)|\[\s*([{\[\]]|$)', start)

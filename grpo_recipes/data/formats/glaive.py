@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from grpo_recipes.core.example import Example
+from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.formats import conversation
 from grpo_recipes.data.parsing.columns import CONVERSATIONS, cell_of, system_of
@@ -17,7 +17,7 @@ def matches(row: Cells) -> bool:
     return isinstance(chat := cell_of(row, *CONVERSATIONS), str) and chat.lstrip().startswith("USER:")
 
 
-def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example]:
+def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example | Dropped]:
     _, *parts = _SPEAKER.split(str(cell_of(row, *CONVERSATIONS)).lstrip().replace("<|endoftext|>", ""))
     turns = [{"role": _ROLES[who], "content": text.strip()} for who, text in zip(parts[::2], parts[1::2], strict=True)]
     system = system_of(row).removeprefix("SYSTEM:").strip()

@@ -18,12 +18,12 @@ def matches(row: Cells) -> bool:
 def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example]:
     if not (column := first_of(row, *REQUESTS if has_any(row, *REQUESTS) else CONVERSATIONS)):
         raise BadRow(f"`{next(name for name in REQUESTS if name in row)}` is empty")
-    tools, calls = tools_of(row), calls_of(row)
+    calls = calls_of(row, tools := tools_of(row))
     messages = [Message(role="user", content=as_text(row[column], f"`{column}`"))]
     if first_of(row, "system"):
         messages.insert(0, {"role": "system", "content": system_of(row)})
     # A whole prompt may list the tools in its own text.
     if calls and not tools and column in ("query", "question"):
         raise BadRow("lists no tools; add a `tools` column, or name a file of them with dataset.tools")
-    check_storable([messages, tools, calls])
+    check_storable([messages, calls])
     yield Example(row_id, messages, tools, calls)

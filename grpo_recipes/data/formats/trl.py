@@ -4,11 +4,20 @@ import re
 from collections.abc import Iterator
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import Message
+from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, calls_of, cell_of, has_any, tools_of
-from grpo_recipes.data.parsing.messages import read_messages
-from grpo_recipes.data.parsing.values import BadRow, as_text, check_storable, parsed_list
+from grpo_recipes.data.parsing.columns import (
+    ANSWERS,
+    CONVERSATIONS,
+    REQUESTS,
+    calls_of,
+    cell_of,
+    has_any,
+    system_of,
+    tools_of,
+)
+from grpo_recipes.data.parsing.messages import calls_made, read_messages, read_prompt
+from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed_list
 
 PRIORITY = 50
 _ROLES = ("system", "user", "assistant")
@@ -20,12 +29,16 @@ def matches(row: Cells) -> bool:
 
 
 def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example]:
-    tools, calls, messages = tools_of(row), calls_of(row), _messages(_prompt(row))
+    calls = calls_of(row, tools := tools_of(row))
+    messages = _without_gold(_messages(_prompt(row), tools), calls, tools)
     system = "".join(message["content"] for message in messages if message["role"] == "system")
+    if (given := system_of(row)) not in system:
+        first = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
+        messages.insert(0, {"role": "system", "content": "\n\n".join(filter(None, (given, first)))})
     # A prompt that lists its tools already is used as it is.
     if all(re.search(f"[\"']{re.escape(tool['name'])}[\"']", system) for tool in tools):
         tools = []
-    check_storable([messages, tools, calls])
+    check_storable([messages, calls])
     yield Example(row_id, messages, tools, calls)
 
 
@@ -33,13 +46,29 @@ def _prompt(row: Cells) -> object:
     return row.get("prompt") if has_any(row, *REQUESTS) else cell_of(row, *CONVERSATIONS)
 
 
-def _messages(prompt: object) -> list[Message]:
+def _messages(prompt: object, tools: list[ToolSchema]) -> list[Message]:
     if not (listed := parsed_list(prompt, "`prompt`")):
         raise BadRow("`prompt`: is empty")
     plain = [m for m in listed if isinstance(m, dict) and m.keys() == {"role", "content"} and m["role"] in _ROLES]
-    if len(plain) == len(listed):
-        return [{"role": m["role"], "content": as_text(m["content"], "a message in `prompt`")} for m in plain]
-    messages = read_messages(listed, "`prompt`")
-    if error := next((message["error"] for message in messages if "error" in message), None):
-        raise BadRow(f"`prompt`: {error}")
-    return [*messages]
+    if len(plain) == len(listed) and all(isinstance(message["content"], str) for message in plain):
+        return [{"role": m["role"], "content": m["content"]} for m in plain]
+    return read_prompt(prompt, "`prompt`", tools)
+
+
+def _without_gold(messages: list[Message], gold: list[FunctionCall], tools: list[ToolSchema]) -> list[Message]:
+    """People fill the prompt with a whole logged conversation, and the model would then only have to copy."""
+    for index in reversed(range(len(messages))):
+        (turn, *_), is_last = read_messages([messages[index]], "`prompt`", tools), index == len(messages) - 1
+        if turn["role"] in ("user", "system"):
+            break
+        made = calls_made(turn)
+        if (
+            turn["role"] == "assistant"
+            and (gold or is_last)
+            and len(made) == len(gold)
+            and all(c in made for c in gold)
+        ):
+            return messages[:index] or messages
+    if messages[-1]["role"] == "assistant":
+        raise BadRow("`prompt` ends with a turn of the assistant's that is not the answer; end it before that turn")
+    return messages

@@ -1,9 +1,15 @@
 """The columns that several formats share, and how each is read."""
 
+import re
+from collections.abc import Sequence
+
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.tools import read_tools
-from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, first_of, is_blank, parsed_list
+from grpo_recipes.data.parsing.messages import calls_made, is_message_list, read_prompt, read_text, role_of
+from grpo_recipes.data.parsing.padding import unpad_calls
+from grpo_recipes.data.parsing.text_calls import calls_in_text, may_be_a_call, without_marks
+from grpo_recipes.data.parsing.tools import names_in, read_tools
+from grpo_recipes.data.parsing.values import BadRow, as_call, first_of, parsed_list
 
 REQUESTS = ("prompt", "query", "question")
 ANSWERS = ("answers", "answer", "target_tool_name")
@@ -11,6 +17,9 @@ CONVERSATIONS = ("messages", "conversations", "conversation", "chat")
 TOOLS = ("tools", "available_tools", "functions")
 _OTHERS = ("id", "uuid", "system", "target_arguments", "function", "demonstration")
 SHARED = (*_OTHERS, *REQUESTS, *ANSWERS, *CONVERSATIONS, *TOOLS)
+_CALL_LIKE = re.compile(
+    r"""\s*(?:```\w*\s*)?(?:\[\s*\]|\[?\s*\{.*?["'](?:name|function)["'])|.*?<tool_call""", re.DOTALL
+)
 
 
 def has_any(row: Cells, *names: str) -> bool:
@@ -23,17 +32,62 @@ def cell_of(row: Cells, *names: str) -> object:
 
 
 def system_of(row: Cells) -> str:
-    return "" if is_blank(row.get("system")) else as_text(row["system"], "`system`")
+    return read_text(row["system"], "`system`") if first_of(row, "system") else ""
 
 
 def tools_of(row: Cells) -> list[ToolSchema]:
     return read_tools(cell_of(row, *TOOLS))
 
 
-def calls_of(row: Cells) -> list[FunctionCall]:
+def chat_column(row: Cells) -> str | None:
+    """The column whose messages are the prompt, or the whole conversation."""
+    return "prompt" if is_message_list(dict.get(row, "prompt")) else first_of(row, *CONVERSATIONS)
+
+
+def ends_with_reply(row: Cells) -> bool:
+    cell = dict.get(row, chat_column(row) or "")
+    return is_message_list(cell) and role_of(parsed_list(cell, "the messages")[-1]) in ("assistant", "call")
+
+
+def looks_like_calls(cell: object) -> bool:
+    return cell is not None and bool(_CALL_LIKE.match(str(cell)))
+
+
+def calls_of(row: Cells, tools: Sequence[ToolSchema] = ()) -> list[FunctionCall]:
     if not (column := first_of(row, *ANSWERS)):
         # An empty cell is more often a mistake than a wish for no call.
         raise BadRow("the answer is empty; where no call is right, write [] in `answers`")
-    if column == "target_tool_name":
-        return [as_call({"name": row[column], "arguments": row.get("target_arguments")}, "the target")]
-    return [as_call(call, f"`{column}`") for call in parsed_list(row[column], f"`{column}`")]
+    cell = row[column]
+    calls = [_target(row, tools)] if column == "target_tool_name" else _calls(cell, f"`{column}`", tools)
+    unpad_calls(calls, tools, isinstance(cell, str) and column != "target_tool_name")
+    return calls
+
+
+def _target(row: Cells, tools: Sequence[ToolSchema]) -> FunctionCall:
+    call = as_call({"name": row["target_tool_name"], "arguments": row.get("target_arguments")}, "the target")
+    schema = next((tool["parameters"] for tool in tools if tool["name"] == call["name"]), None) or {}
+    needed = names_in(schema.get("required" if "target_arguments" in row else "properties"))
+    if needed and not first_of(row, "target_arguments"):
+        raise BadRow(
+            f"has no arguments for {call['name']!r}. Write them as JSON, or {{}} for none, in `target_arguments`, or "
+            "set dataset.columns.target_arguments=NAME"
+        )
+    return call
+
+
+def _calls(cell: object, what: str, tools: Sequence[ToolSchema]) -> list[FunctionCall]:
+    """The cell may hold the calls, the assistant's messages, or a reply as the model wrote it."""
+    try:
+        listed = parsed_list(cell, what)
+    except BadRow:
+        if isinstance(cell, str) and (calls := calls_in_text(cell, tools)[1]):
+            return calls
+        if not (isinstance(cell, str) and cell.lstrip().startswith("```")):
+            raise
+        listed = parsed_list(without_marks(cell), what)
+    if not is_message_list(listed):
+        return [as_call(call, what) for call in listed]
+    turn = read_prompt(listed, what, tools)[0]
+    if "tool_calls" not in turn and may_be_a_call(turn["content"], tools):
+        raise BadRow(f"{what} seems to hold a call, in a syntax that is not known")
+    return calls_made(turn)

@@ -2,110 +2,187 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import NotRequired
+from collections.abc import Iterator, Sequence
+from typing import Any, NotRequired
 
 from grpo_recipes.core.example import demonstration_problem
-from grpo_recipes.core.messages import Message, ToolCall
-from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, parsed, parsed_list
-from grpo_recipes.rewards.calls import parse_reply
+from grpo_recipes.core.messages import FunctionCall, Message, ToolCall, ToolSchema
+from grpo_recipes.data.parsing import vendors
+from grpo_recipes.data.parsing.padding import unpad_calls
+from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.text_calls import blocks, calls_in_text
+from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, parsed_list
 
 MAX_MESSAGES = 2000
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "model", "ai"), "assistant"),
     **dict.fromkeys(("function_call", "tool_call", "function-call"), "call"),
     **dict.fromkeys(("tool", "function", "observation", "tool_response", "function_response", "ipython"), "tool"),
 }
+# OpenAI's, ms-swift's and Axolotl's marks for a turn that is not to be learned.
+_LEARNED = ("weight", "loss", "train", "training")
 _MESSAGE_LIST = re.compile(r"""\s*\[\s*\{(?=.*?["'](role|from)["']\s*:)""", re.DOTALL)
-_GLAIVE_CALL = re.compile(r'\s*\{"name": "([^"]+)", "arguments": \'(.*)\'\}\s*', re.DOTALL)
 
 
 class ParsedMessage(Message):
-    """`error` says why an assistant turn's calls cannot be read."""
+    """`error` says why an assistant turn's calls cannot be read. A turn that `is_context` is no gold answer."""
 
     error: NotRequired[str]
+    is_context: NotRequired[bool]
+    call_ids: NotRequired[list[object]]
 
 
-def read_messages(value: object, what: str) -> list[ParsedMessage]:
-    """Assistant messages in a row become one turn."""
+def is_message_list(cell: object) -> bool:
+    if isinstance(cell, list):
+        return bool(cell) and isinstance(cell[0], dict) and not cell[0].keys().isdisjoint(("role", "from"))
+    return isinstance(cell, str) and bool(_MESSAGE_LIST.match(cell))
+
+
+def role_of(message: object) -> str | None:
+    given = message if isinstance(message, dict) else {}
+    return _ROLES.get(str(given.get("role") or given.get("from") or given.get("type")).strip().lower())
+
+
+def read_messages(value: object, what: str, tools: Sequence[ToolSchema] = ()) -> list[ParsedMessage]:
+    """Assistant messages in a row become one turn, and results come in the order of their calls."""
     listed = parsed_list(value, what)
     if len(listed) > MAX_MESSAGES:
         raise BadRow(f"has more than the limit of {MAX_MESSAGES} messages")
     messages: list[ParsedMessage] = []
-    for message in map(_message, listed):
-        if not (messages and message["role"] == messages[-1]["role"] == "assistant"):
+    for message in (message for item in listed for message in _messages(item, tools)):
+        turn = messages[-1] if messages else None
+        if not (turn and message["role"] == turn["role"] == "assistant") or turn["is_context"] != message["is_context"]:
             messages.append(message)
             continue
-        turn = messages[-1]
-        calls = turn.get("tool_calls", []) + message.get("tool_calls", [])
-        text = "\n\n".join(filter(None, (turn["content"], message["content"])))
-        turn |= message | {"content": text}
+        calls, ids = turn.get("tool_calls", []) + message.get("tool_calls", []), turn["call_ids"] + message["call_ids"]
+        turn |= message | {"content": "\n\n".join(filter(None, (turn["content"], message["content"]))), "call_ids": ids}
         if calls:
             turn["tool_calls"] = calls
+    _order_results(messages)
+    unpad_calls((call for message in messages for call in calls_made(message)), tools, isinstance(value, str))
     return messages
+
+
+def read_prompt(value: object, what: str, tools: Sequence[ToolSchema] = ()) -> list[Message]:
+    """For messages that are all needed, so that one which cannot be read spoils the row."""
+    messages = read_messages(value, what, tools)
+    if error := next((message["error"] for message in messages if "error" in message), None):
+        raise BadRow(f"{what}: {error}")
+    return list(map(plain, messages))
 
 
 def read_demonstration(value: object) -> list[Message]:
     """One reply as text, or an episode as a list of messages, which may be JSON in a cell."""
     if value is None:
         return []
-    is_episode = isinstance(value, list) or (isinstance(value, str) and _MESSAGE_LIST.match(value))
-    if not is_episode:
+    if not (isinstance(value, list) or is_message_list(value)):
         return [{"role": "assistant", "content": as_text(value, "`demonstration`").strip()}]
-    messages = read_messages(value, "`demonstration`")
-    if problem := next((m["error"] for m in messages if "error" in m), demonstration_problem(messages)):
+    if problem := demonstration_problem(messages := read_prompt(value, "`demonstration`")):
         raise BadRow(f"`demonstration`: {problem}")
-    return [*messages]
+    return messages
 
 
-def blocks(text: str, tag: str) -> Iterator[str]:
-    for piece in text.split(f"<{tag}>")[1:]:
-        yield piece.partition(f"</{tag}>")[0].strip()
+def read_text(value: object, what: str) -> str:
+    """Text that may come in a vendor's parts."""
+    if isinstance(value, str):
+        return value
+    given = value.get("parts", [value]) if isinstance(value, dict) else value
+    return "\n".join(str(part.value) for part in _parts(given, what) if part.kind == "text")
 
 
-def _message(value: object) -> ParsedMessage:
-    given = value if isinstance(value, dict) else {}
-    name = given.get("role", given.get("from"))
-    if (role := _ROLES.get(str(name).strip().lower())) is None:
-        raise BadRow(f"a message has the unknown role {name!r:.40}")
-    content = next((given[key] for key in ("content", "value") if given.get(key) is not None), "")
-    if role == "tool":
-        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False, default=str)
-        return {"role": role, "content": "\n".join(blocks(text, "tool_response")) or text}
-    if role in ("system", "user"):
-        text = as_text(content, f"a {role} message")
-        # Qwen's and Hermes's logs give results to the user's role.
-        if role == "user" and text.startswith("<tool_response>"):
-            return {"role": "tool", "content": "\n".join(blocks(text, "tool_response"))}
-        return {"role": role, "content": text}
-    text = "" if role == "call" else as_text(content, "an assistant message")
-    try:
-        if role == "call":
-            calls = parsed_list(content, "a call")
-        else:
-            calls = parsed_list(given.get("tool_calls") or given.get("function_call"), "`tool_calls`")
-            text, calls = (text, calls) if calls else _calls_in_text(text)
-        found = [ToolCall(type="function", function=as_call(call, "a call")) for call in calls]
-    except BadRow as error:
-        return {"role": "assistant", "content": text, "error": str(error)}
-    message = ParsedMessage(role="assistant", content=text)
-    return {**message, "tool_calls": found} if found else message
+def as_context(messages: list[object]) -> list[object]:
+    """The same raw messages, marked so that none of them becomes a gold answer."""
+    return [message | {"weight": 0} if isinstance(message, dict) else message for message in messages]
 
 
-def _calls_in_text(text: str) -> tuple[str, list[object]]:
-    thought, closed, reply = text.rpartition("</think>") if text.lstrip().startswith("<think>") else ("", "", text)
-    prose, glaive, call = reply.partition("<functioncall>")
-    if glaive:
-        quoted = _GLAIVE_CALL.fullmatch(call)
-        return prose.strip(), [{"name": quoted[1], "arguments": quoted[2]} if quoted else parsed(call, "a call")]
-    if "<tool_call>" not in reply:
-        return text, []
-    # The reward's parser lets a string hold the tags. The plain split also reads Python's reprs.
-    read = parse_reply(reply)
-    if read.clean:
-        calls: list[object] = [{"name": call.name, "arguments": call.arguments} for call in read.calls]
+def calls_made(message: Message) -> list[FunctionCall]:
+    return [call["function"] for call in message.get("tool_calls", ())]
+
+
+def plain(message: Message) -> Message:
+    bare = Message(role=message["role"], content=message["content"])
+    return bare | {"tool_calls": message["tool_calls"]} if "tool_calls" in message else bare
+
+
+def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMessage]:
+    given: dict[str, Any] = value if isinstance(value, dict) else {}
+    content = next((given[key] for key in ("content", "value", "parts", "refusal") if given.get(key) is not None), "")
+    # An item of the Responses API may be a part without a message around it.
+    if not (given.get("role") or given.get("from")) and (item := _part(given)) and item.kind != "text":
+        role, parts = "tool" if item.kind == "result" else "assistant", [item]
+    elif not (role := role_of(given) or ""):
+        raise BadRow(f"a message has the unknown role {given.get('role', given.get('from', given.get('type')))!r:.40}")
+    elif role == "tool":
+        found = [_part(piece) for piece in content] if isinstance(content, list) else []
+        parts = [part for part in found if part and part.kind == "result"]
+        parts = parts or [Part("result", content, given.get("tool_call_id"))]
     else:
-        calls = [call for block in blocks(reply, "tool_call") for call in parsed_list(block or "?", "a <tool_call>")]
-    return (thought + closed + reply.partition("<tool_call>")[0]).strip(), calls
+        parts = [] if role == "call" else _parts(content, f"{'an' if role == 'assistant' else 'a'} {role} message")
+    for part in parts:
+        if part.kind == "result":
+            yield {"role": "tool", "content": _result(part.value), "call_ids": [part.call_id]}
+    text = "\n".join(texts := [str(part.value) for part in parts if part.kind == "text"])
+    if role in ("assistant", "call"):
+        is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
+        turn = ParsedMessage(role="assistant", content=text, is_context=is_context, call_ids=[])
+        listed = content if role == "call" else given.get("tool_calls") or given.get("function_call")
+        yield _with_calls(turn, listed, parts, given.get("metadata"), tools)
+    # Qwen's and Hermes's logs give results to the user's role.
+    elif role == "user" and text.startswith("<tool_response>"):
+        yield {"role": "tool", "content": _result(text)}
+    elif role != "tool" and (texts or not parts):
+        yield {"role": role, "content": text}
+
+
+def _with_calls(
+    turn: ParsedMessage, listed: object, parts: list[Part], metadata: object, tools: Sequence[ToolSchema]
+) -> ParsedMessage:
+    try:
+        entries, made = parsed_list(listed, "`tool_calls`"), [part for part in parts if part.kind == "call"]
+        calls = [as_call(call, "a call") for call in entries or [part.value for part in made]]
+        ids = [entry.get("id") for entry in entries if isinstance(entry, dict)] or [part.call_id for part in made]
+        if not calls:
+            # GLM-4 keeps the tool's name beside the text.
+            is_named = any(metadata == tool["name"] for tool in tools)
+            turn["content"], calls = calls_in_text(f"{metadata}\n" * is_named + turn["content"], tools)
+    except BadRow as error:
+        return turn | {"error": str(error)}
+    found = [ToolCall(type="function", function=call) for call in calls]
+    return turn | {"tool_calls": found, "call_ids": ids} if found else turn
+
+
+def _part(block: object) -> Part | None:
+    if not isinstance(block, dict):
+        return None
+    return vendors.ask("part", {key: value for key, value in block.items() if value is not None})
+
+
+def _parts(content: object, what: str) -> list[Part]:
+    if not isinstance(content, list):
+        return [Part("text", as_text(content, what))]
+    parts = [Part("text", block) if isinstance(block, str) else _part(block) for block in content]
+    for block, part in zip(content, parts, strict=True):
+        if not part:
+            kind = block.get("type") or ", ".join(map(str, block)) if isinstance(block, dict) else block
+            raise BadRow(f"{what} must be text, calls or results, and has a part of the kind {kind!r:.40}")
+    return list(filter(None, parts))
+
+
+def _result(content: Any) -> str:
+    if isinstance(content, list) and content and all((part := _part(one)) and part.kind == "text" for one in content):
+        content = read_text(content, "a result")
+    text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False, default=str)
+    return "\n".join(blocks(text, "tool_response")) or text
+
+
+def _order_results(messages: list[ParsedMessage]) -> None:
+    """The model is shown no ids, so only the order says which call a result belongs to."""
+    for number, turn in enumerate(messages):
+        if turn["role"] == "assistant" and len(ids := turn["call_ids"]) > 1:
+            results = messages[number + 1 : number + 1 + len(ids)]
+            if all(result["role"] == "tool" and result.get("call_ids", [None])[0] in ids for result in results):
+                messages[number + 1 : number + 1 + len(ids)] = sorted(
+                    results, key=lambda r: ids.index(r["call_ids"][0])
+                )

@@ -3,42 +3,63 @@
 import json
 import re
 
-from grpo_recipes.data.parsing.messages import blocks
+from grpo_recipes.data.parsing.text_calls import blocks
 from grpo_recipes.data.parsing.values import BadRow, parsed_list
 
-# Where the stock instructions of Kimi, Qwen, Hermes and Glaive begin. A person's own text before them is kept.
+# Where the stock instructions of Kimi, Qwen, Hermes and Glaive begin.
 _STOCK_TEXT = re.compile(
     r"<\|im_system\|>tool_declare|^# Tools$|You are a function calling AI model|"
     r"You are a helpful assistant with access to the following functions",
     re.MULTILINE,
 )
+# A stock sentence is known by its subject, which is how tools are listed and how calls are written.
+_STOCK_SENTENCE = re.compile(
+    r"</?(?:tools|tool_call|tool_response|function|parameter|response|think|arg_key|arg_value|IMPORTANT)\b|<\|im_|"
+    r"^# Tools$|\b(?:use|xml|within|in) tags\b|function (?:signatures|calling AI)|call one or more functions|pydantic|"
+    r"assumptions about what values|the available tools|access to the following functions|Use them if required|"
+    r"(?:function|tool) call.*\b(?:json|format|schema)\b|choose to call a function|Required parameters MUST",
+    re.IGNORECASE,
+)
+_SAMPLE = re.compile(r"<(tool_call|IMPORTANT)>\n.*?</\1>|<\|im_system\|>tool_declare.*?(?:<\|im_end\|>|\Z)", re.DOTALL)
 _DECODER = json.JSONDecoder()
 
 
 def split_system(text: str) -> tuple[str, list[object]]:
-    """The message without its tools, and the tools."""
+    """The message without its tools and their stock instructions, and the tools."""
     stock = _STOCK_TEXT.search(text)
     # The instructions mention an empty <tools></tools> before the real one.
-    listing = max(blocks(text, "tools"), key=len, default=text[stock.start() :] if stock else "")
-    tools = _objects(listing)
+    tagged = max(blocks(text, "tools"), key=len, default=None)
+    tools, listing = _objects(text[stock.start() :] if stock and tagged is None else tagged or "")
     if not tools:
         return text, []
-    if stock:
-        return text[: stock.start()].strip(), tools
-    before, _, after = text.partition(listing)
-    return (before.rstrip().removesuffix("<tools>") + after.lstrip().removeprefix("</tools>")).strip(), tools
+    before, _, after = text.partition(tagged or listing)
+    if not stock:
+        return (before.rstrip().removesuffix("<tools>") + after.lstrip().removeprefix("</tools>")).strip(), tools
+    own, rest = before[: stock.start()], without_stock_text(f"{before[stock.start() :]}\n{after}")
+    return "\n\n".join(filter(None, (own.strip(), rest))), tools
 
 
-def _objects(listing: str) -> list[object]:
+def without_stock_text(text: str) -> str:
+    lines = []
+    for line in _SAMPLE.sub("", text).split("\n"):
+        sentences = re.split(r"(?<=[.!?]) +(?=[A-Z])", line)
+        is_schema = line.lstrip().startswith("{") and bool(re.search("[\"']arguments[\"']", line))
+        if (kept := [one for one in sentences if not (is_schema or _STOCK_SENTENCE.search(one))]) or not line:
+            lines.append(" ".join(kept))
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+
+
+def _objects(listing: str) -> tuple[list[object], str]:
+    """The objects, and the stretch of text from the first to the last."""
     try:
-        return [tool for tool in parsed_list(listing, "the tools") if isinstance(tool, dict)]
+        return [tool for tool in parsed_list(listing, "the tools") if isinstance(tool, dict)], listing
     except BadRow:
         pass
-    found, position = [], 0
-    while (position := listing.find("{", position)) >= 0:
+    found, end = [], 0
+    while (position := listing.find("{", end)) >= 0:
         try:
-            value, position = _DECODER.raw_decode(listing, position)
+            value, end = _DECODER.raw_decode(listing, position)
         except (ValueError, RecursionError):
             break
         found.append(value)
-    return found
+    return found, listing[listing.find("{") : end]

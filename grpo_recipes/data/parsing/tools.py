@@ -6,7 +6,9 @@ import re
 from pydantic import JsonValue
 
 from grpo_recipes.core.messages import JsonObject, ToolSchema
-from grpo_recipes.data.parsing.values import BadRow, is_blank, parsed, parsed_list
+from grpo_recipes.data.parsing import vendors
+from grpo_recipes.data.parsing.padding import unpad_schema
+from grpo_recipes.data.parsing.values import BadRow, check_storable, is_blank, parsed, parsed_list
 
 _JSON_TYPES = {
     **dict.fromkeys(("str", "string"), "string"),
@@ -16,10 +18,22 @@ _JSON_TYPES = {
     **dict.fromkeys(("list", "set", "tuple", "array"), "array"),
     **dict.fromkeys(("dict", "object"), "object"),
 }
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
+_OTHER_SCHEMA_KEYS = ("params", "arguments", "args", "args_schema", "schema", "inputs")
+_READ: dict[tuple[str, bool], list[ToolSchema]] = {}
+_REMEMBERED = 20_000
 
 
 def read_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
-    return [_tool(tool) for tool in parsed_list(value, what)]
+    """A tool that many rows list is read and checked once, and they share it."""
+    tools = []
+    for entry in parsed_list(value, what):
+        if (found := _READ.get(key := (repr(entry), isinstance(value, str)))) is None:
+            if len(_READ) >= _REMEMBERED:
+                _READ.clear()
+            found = _READ[key] = _entry(entry if isinstance(value, str) else unpad_schema(entry))
+        tools += found
+    return tools
 
 
 def names_in(part: JsonValue) -> list[JsonValue]:
@@ -27,15 +41,21 @@ def names_in(part: JsonValue) -> list[JsonValue]:
     return list(part) if isinstance(part, dict | list) else []
 
 
+def _entry(entry: object) -> list[ToolSchema]:
+    listed = vendors.ask("tools", entry) if isinstance(entry, dict) else None
+    check_storable(tools := [_tool(tool) for tool in ([entry] if listed is None else listed)])
+    return tools
+
+
 def _tool(tool: object) -> ToolSchema:
     if isinstance(tool, dict) and "function" in tool:
         tool = parsed(tool["function"], "a tool")
     if not isinstance(tool, dict) or not isinstance(tool.get("name"), str):
         raise BadRow("every tool needs a `name`")
-    given = next((tool[key] for key in ("parameters", "input_schema", "inputSchema") if tool.get(key)), None)
+    given = next((tool[key] for key in (*_SCHEMA_KEYS, *_OTHER_SCHEMA_KEYS) if tool.get(key)), None)
     specs = {} if is_blank(given) else parsed(given, "a tool's `parameters`")
     if isinstance(specs, dict) and _is_schema(specs):
-        parameters = _with_json_types(specs) if specs.get("type") == "dict" else specs
+        parameters = _with_json_types(specs) if specs.get("type") in ("dict", "OBJECT") else specs
     elif isinstance(specs, dict) and all(isinstance(spec, dict) for spec in specs.values()):
         parameters = {"type": "object", "properties": {name: _property(spec) for name, spec in specs.items()}}
         if required := [name for name, spec in specs.items() if _is_required(spec)]:
@@ -56,7 +76,7 @@ def _is_schema(specs: JsonObject) -> bool:
 
 
 def _with_json_types(schema: JsonObject) -> JsonObject:
-    """BFCL writes `dict`, `float`, `tuple` and `any`."""
+    """BFCL writes `dict`, `float`, `tuple` and `any`, and Gemini writes capitals."""
     fixed = dict(schema)
     if isinstance(name := schema.get("type"), str):
         fixed = _json_type(name.lower()) | {key: value for key, value in schema.items() if key != "type"}

@@ -3,12 +3,20 @@
 import ast
 import json
 import warnings
+from typing import Any
 
 from grpo_recipes.core.messages import FunctionCall
 from grpo_recipes.data.files.row import MAX_DEPTH, MAX_ROW_CHARACTERS, TOO_DEEP, Cells
 
 # Python's own parser needs about a hundred times a text's size.
 _LONGEST_REPR = 500_000
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "api_name", "action", "method")
+ARGUMENT_KEYS = (
+    *("arguments", "parameters", "args", "input", "params", "kwargs"),
+    *("tool_input", "action_input", "tool_arguments", "tool_args", "function_arguments"),
+)
+_ABOUT_A_CALL = {*_NAME_KEYS, "id", "call_id", "tool_call_id", "type", "index", "status", "jsonrpc", "thought"}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 class BadRow(Exception):
@@ -19,6 +27,14 @@ class BadRow(Exception):
         self.reason = reason
 
 
+class Unwanted(Exception):
+    """A sound row that has nothing to teach. The message is the few words that such rows are counted by."""
+
+
+class WrittenArguments(dict[str, Any]):
+    """Arguments that were stored as text, so that no table can have filled in their nulls."""
+
+
 def is_blank(value: object) -> bool:
     # Data frames write a missing value as NaN.
     return value is None or value != value or (isinstance(value, str) and not value.strip())
@@ -26,7 +42,11 @@ def is_blank(value: object) -> bool:
 
 def first_of(values: Cells, *names: str) -> str | None:
     """The first of these columns that is not blank."""
-    return next((name for name in names if not is_blank(values.get(name))), None)
+    for name in names:
+        # Looking does not count as reading, for a row that notes what is read.
+        if name in values and not is_blank(dict.get(values, name)):
+            return name
+    return None
 
 
 def parsed(value: object, what: str) -> object:
@@ -61,21 +81,23 @@ def as_text(value: object, what: str) -> str:
 
 def as_call(value: object, what: str) -> FunctionCall:
     call = parsed(value, what)
-    if isinstance(call, dict) and "function" in call:
-        call = parsed(call["function"], what)
-    if not (isinstance(call, dict) and isinstance(call.get("name"), str) and call["name"].strip()):
+    if isinstance(call, dict) and isinstance(inner := call.get("function"), dict | str):
+        call = parsed(inner, what) if isinstance(inner, dict) or inner.lstrip().startswith("{") else call
+    if not (isinstance(call, dict) and isinstance(name := call.get(first_of(call, *_NAME_KEYS)), str)):
         raise BadRow(f"{what} must hold calls with a `name` and `arguments`")
-    given = next((call[key] for key in ("arguments", "parameters", "args", "input") if key in call), None)
-    arguments = {} if is_blank(given) else parsed(given, f"the arguments in {what}")
+    given = call.get(first_of(call, *ARGUMENT_KEYS))
+    if given is None and (key := first_of(call, *(key for key in call if key not in _ABOUT_A_CALL))):
+        raise BadRow(f"a call in {what} has `{key}` and no `arguments`; put the tool's arguments under that name")
+    arguments = {} if given is None else parsed(given, f"the arguments in {what}")
     if not isinstance(arguments, dict):
         raise BadRow(f"the arguments in {what} must be an object")
-    return {"name": call["name"].strip(), "arguments": arguments}
+    return {"name": name.strip(), "arguments": WrittenArguments(arguments) if isinstance(given, str) else arguments}
 
 
 def check_storable(value: object) -> None:
     """It must survive JSON and a tokenizer, and stay within the nesting limit."""
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        text = _ENCODER.encode(value)
         text.encode()
     except UnicodeEncodeError:
         raise BadRow("holds half of a surrogate pair, which no tokenizer reads") from None

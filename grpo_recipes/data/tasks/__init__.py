@@ -1,6 +1,6 @@
 """Each module here reads the rows of one task. "Adding a task" in docs/tasks.md says what such a module has."""
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
@@ -20,6 +20,7 @@ class Problem(TypedDict):
     instruction: NotRequired[str | None]
     context: NotRequired[str | None]
     warning: NotRequired[str | None]
+    tools: NotRequired[list[Any]]
     # The reply that a supervised stage teaches, or a whole episode's messages.
     demonstration: NotRequired[object]
 

@@ -13,11 +13,12 @@ COLUMNS, PRIORITY = ("solution",), 10
 _INSTRUCTION = "Solve the problem step by step, and end with the final answer in \\boxed{}."
 # As in GSM8K.
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{1,200}=[^<>\n]{1,50}>>")
+_DOLLARS = re.compile(r"\A\$([^$]+)\$\Z")
 _CALLS = re.compile(r"\s*(\[\s*[{\]]|\{|<tool_call)")
 
 
 def matches(row: Cells) -> bool:
-    return is_text(answer := row.get("answer", row.get("solution"))) and not _CALLS.match(str(answer))
+    return is_text(answer := text.only_value(row.get("answer", row.get("solution")))) and not _CALLS.match(str(answer))
 
 
 def read(row: Cells, folder: Path) -> Problem:
@@ -25,8 +26,8 @@ def read(row: Cells, folder: Path) -> Problem:
     # A worked solution marks its own final answer, as GSM8K's and MATH's do.
     if not (marked := marked_answers(str(problem["answer"]))) and not first_of(row, "answer"):
         raise BadRow("has no `answer`, and its `solution` marks none with \\boxed{} or ####")
-    answer = marked[-1].text if marked else str(problem["answer"])
-    working = cell_of(row, "solution") or (problem["answer"] if marked else None)
+    answer = marked[-1].text if marked else _DOLLARS.sub(r"\1", str(problem["answer"]))
+    working = text.only_value(cell_of(row, "solution")) or (problem["answer"] if marked else None)
     demonstration = _boxed(working, answer) if isinstance(working, str) else None
     return problem | {"answer": answer, "instruction": _INSTRUCTION, "demonstration": demonstration}
 

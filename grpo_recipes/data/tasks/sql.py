@@ -24,8 +24,7 @@ def matches(row: Cells) -> bool:
 
 def read(row: Cells, folder: Path) -> Problem:
     # Spider's `sql` is a parse of its `query`.
-    row = {name: cell for name, cell in row.items() if name != "sql" or isinstance(cell, str)}
-    column = first_of(row, "sql", "query", "answer") or "sql"
+    column = first_of(row, *["sql"] * isinstance(dict.get(row, "sql"), str), "query", "answer") or "sql"
     query = required_text(row, column)
     question = required_text(row, *(name for name in (*QUESTIONS, "sql_prompt") if name != column))
     database = _database(row, folder)
@@ -45,7 +44,7 @@ def read(row: Cells, folder: Path) -> Problem:
 
 def _ddl_column(row: Cells) -> str | None:
     """Published datasets keep their tables' definitions under several names."""
-    found = (name for name in ("schema", "context", "database") if _DDL.match(str(row.get(name))))
+    found = (name for name in ("schema", "context", "database") if _DDL.match(str(dict.get(row, name))))
     return first_of(row, "ddl", "sql_context") or next(found, None)
 
 
@@ -53,7 +52,11 @@ def _database(row: Cells, folder: Path) -> dict[str, str]:
     if column := _ddl_column(row):
         return {"ddl": as_text(row[column], f"`{column}`")}
     text, column = required_text(row, *_DATABASES).strip(), first_of(row, *_DATABASES)
-    places = [folder / "database" / text / f"{text}.sqlite"] if column == "db_id" else [folder / text, Path(text)]
+    places = (
+        [home / text / f"{text}.sqlite" for home in _homes(folder)]
+        if column == "db_id"
+        else [folder / text, Path(text)]
+    )
     try:
         file = next((place for place in places if place.expanduser().is_file()), None)
     except (OSError, RuntimeError):
@@ -61,3 +64,8 @@ def _database(row: Cells, folder: Path) -> dict[str, str]:
     if not file:
         raise BadRow(f"there is no database at {places[0]}", "no database")
     return {"file": str(file.expanduser().resolve())}
+
+
+def _homes(folder: Path) -> list[Path]:
+    """Spider has database/ and test_database/. BIRD has dev_databases/, which some of its archives nest."""
+    return [folder / "database", *sorted(folder.glob("*database*")), *sorted(folder.glob("*/*databases"))]

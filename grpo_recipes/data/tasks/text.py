@@ -15,8 +15,13 @@ _DECIMAL_COMMA = re.compile(r"-?(\d+,\d{1,2}|\d{1,3}([.\s]\d{3})+,\d+)")
 _COMMA_WARNING = "An answer such as 12,5 is read as a list. If it is one number, write it with a point"
 
 
+def only_value(cell: object) -> object:
+    """Benchmarks keep even a single answer in a list."""
+    return cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+
+
 def read(row: Cells, folder: Path) -> Problem:
-    if not is_text(cell := cell_of(row, "answer", "solution")):
+    if not is_text(cell := only_value(cell_of(row, "answer", "solution"))):
         raise BadRow("needs an `answer` that is text or a number")
     question, answer = required_text(row, *QUESTIONS), id_text(cell).strip()
     if _EXPONENT.fullmatch(answer):

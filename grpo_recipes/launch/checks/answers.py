@@ -5,14 +5,17 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.data.families import families
 from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.evaluation.statistics import detectable_gain
+from grpo_recipes.launch.checks.mean_reward import check_mean_reward, tried
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.rewards.shortcuts import as_episode, best_constant, gold_completion, score_texts, shortcuts
+from grpo_recipes.run.reward_terms import measures_reward, missing_columns
 from grpo_recipes.run.run import Run
 
 _SCORED_ROWS, _MEASURED_ROWS, _COSTED_ROWS = 100, 2000, 10
@@ -25,11 +28,16 @@ _NEVER_RIGHT = (*_NO_SENTENCE, "another row's answer")
 
 def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     """A reward that raises, or returns anything but a finite number or None, raises InputError."""
-    rows, scorer = _sample(examples, _SCORED_ROWS), run.build_scorer()
+    refuse(missing_columns(run.reward, examples))
+    rows, scorer, by_reward = _sample(examples, _SCORED_ROWS), run.build_scorer(), measures_reward(run.reward, examples)
+    if by_reward or any(term.batched and term.batched.is_model for term in scorer.terms):
+        yield from check_mean_reward(run, scorer, rows, by_reward)
+    if by_reward or not (scorer := scorer.without_models()).terms:
+        return
 
     def scored(pairs: Iterable[tuple[Example, str | None]]) -> list[tuple[Example, Score]]:
         known = [(row, text) for row, text in pairs if text is not None]
-        scores = score_texts(scorer, [text for _, text in known], [row for row, _ in known], bool(run.tools.use))
+        scores = tried(run, scorer, [text for _, text in known], [row for row, _ in known])
         return [(row, score) for (row, _), score in zip(known, scores, strict=True)]
 
     if unscored := [row.id for row, score in scored((row, "") for row in rows) if score.total is None]:
@@ -87,7 +95,7 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
 
 def check_tests(run: Run, examples: Sequence[Example]) -> list[Finding]:
     """It runs a program for each row, so a plan does it once for a dataset, and not for the rows that a run stored."""
-    scorer = run.build_scorer()
+    scorer = run.build_scorer().without_models()
     wrong = [(row, text) for row in _sample(examples, _MEASURED_ROWS) if (text := scorer.written_wrong_answer(row))]
     scores = score_texts(scorer, [text for _, text in wrong], [row for row, _ in wrong], bool(run.tools.use))
     passed = [row.id for (row, _), score in zip(wrong, scores, strict=True) if score.verdict.correct]
@@ -127,7 +135,7 @@ def _check_signal(
     run: Run, gold: list[tuple[Example, Score]], wrong: list[tuple[Example, Score]], certain: bool
 ) -> Iterator[Finding]:
     scores = [score for _, score in (*gold, *wrong)]
-    idle = [name for name in run.reward.terms if scores and all(score.terms[name] is None for score in scores)]
+    idle = [name for name in (scores[0].terms if scores else ()) if all(score.terms[name] is None for score in scores)]
     if idle:
         yield warning(f"reward.terms.{', '.join(idle)} returned None for every row that was tried, and so is off.")
     best = {id(row): score.total for row, score in gold if score.total is not None}

@@ -17,6 +17,7 @@ from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.engine.sharing.tree import common_length
 from grpo_recipes.launch.checks.workload import SftWork
 from grpo_recipes.rewards.shortcuts import score_texts
+from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.training.gold import TOO_LONG, GoldAnswers
 from grpo_recipes.training.stage import build_stages
@@ -51,8 +52,9 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
     sequences = [gold.row(number).tokens for number in sample]
     # The other gold answers are tried with the rewards.
     shown = [row for number in sample if (row := rows[number].example).demonstration == gold.turns(row)]
+    shown = [] if measures_reward(run.reward, shown) else shown
     replies = [renderer.render_reply(row.demonstration[-1]) for row in shown]
-    scores = score_texts(run.build_scorer(), replies, shown, bool(run.tools.use))
+    scores = score_texts(run.build_scorer().without_models(), replies, shown, bool(run.tools.use))
     return GoldCount(
         usable=len(usable),
         left_out=gold.left_out,
@@ -60,7 +62,7 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
         shared_tokens=min((common_length(sequences[0], tokens) for tokens in sequences), default=0),
         judged_wrong=[row.id for row, score in zip(shown, scores, strict=True) if not score.verdict.correct],
         judged=len(shown),
-        thinks=any("</think>" in reply for reply in replies),
+        thinks=any("</think>" in turn["content"] for number in sample for turn in rows[number].example.demonstration),
     )
 
 

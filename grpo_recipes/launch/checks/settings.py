@@ -53,22 +53,11 @@ def check_combinations(run: Run) -> Iterator[Finding]:
     if lora and "lm_head" in lora.target_modules:
         yield Finding("strategy.lora.target_modules: TRL cannot train an adapter on lm_head. Take it off the list.")
     rate, least = trainer.get("learning_rate", 1e-6), _LEAST_LORA_RATE if lora else _LEAST_FULL_RATE
-    if "sft" not in run.method.stages and (idle := _typed(run, "sft.")):
-        yield warning(f"{idle} has no effect, since this method has no such stage. Add method=sft_grpo.")
-    if "grpo" not in run.method.stages and (idle := _typed(run, "trainer.max_steps", "trainer.learning_rate")):
-        yield warning(
-            f"{idle} has no effect, since this method has no GRPO stage. Set {idle.replace('trainer', 'sft')}."
-        )
     if rate < least and "grpo" in run.method.stages:
         yield warning(
             f"trainer.learning_rate={rate:g} is too small to move the model, so this run only tests the wiring. "
             f"To learn, use {10 * least:g} or more."
         )
-
-
-def _typed(run: Run, *prefixes: str) -> str | None:
-    keys = (text.lstrip("+").partition("=")[0] for text in run.origin.overrides)
-    return next((key for key in keys if key.startswith(prefixes)), None)
 
 
 def _check_evaluation(run: Run) -> Iterator[Finding]:

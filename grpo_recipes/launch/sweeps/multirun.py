@@ -14,7 +14,7 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 
 from grpo_recipes.backends.base import backend_of
-from grpo_recipes.config.compose import CONF, compose_config, hydra_errors, hydra_overrides
+from grpo_recipes.config.compose import CONF, compose_config, hydra_errors, hydra_overrides, primary_name, without_globs
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.launch.execute import launch
@@ -37,8 +37,8 @@ def run_sweep(overrides: list[str], config_dir: str | None, config_name: str) ->
     sweeper = compose_config(first_point(overrides), config_dir, config_name).hydra.sweeper
     given = set(map(key_of, overrides))
     space = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items() if key_of(key) not in given]
-    overrides, adapts = [*space, *overrides], "BasicSweeper" not in sweeper._target_
-    swept, first = swept_values(overrides), compose_run(first_point(overrides), config_dir, config_name)
+    overrides, adapts = without_globs([*space, *overrides], config_dir), "BasicSweeper" not in sweeper._target_
+    swept, first = swept_values(overrides), compose_run(first_point(overrides), config_dir, config_name, sweep="")
     if "output_dir" in swept or (adapts and not swept):
         raise InputError(
             "Sweep over settings other than output_dir, as in 'seed=1,2' or 'trainer.beta=interval(0,0.1)'."
@@ -102,7 +102,9 @@ def _check_search(points: Points, overrides: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         plans = points.plan_all(list(corner_points(overrides)), SweepFolder(Path(scratch)))
     if not all(plan.data.splits["validation"] for plan in plans):
-        raise InputError("A search maximises the validation accuracy. Set eval.size and eval.validation_size above 0.")
+        raise InputError(
+            "A search maximises the result on the validation rows. Set eval.size and eval.validation_size above 0."
+        )
 
 
 def _plan_or_skip(points: Points, overrides: Sequence[str], refused: list[InputError]) -> Plan | None:
@@ -127,7 +129,7 @@ def _multirun(
         application: Any = GlobalHydra.instance().hydra
     with tempfile.TemporaryDirectory() as scratch, hydra_errors():
         arguments.append(f"hydra.sweep.dir='{scratch}'")
-        application.multirun(config_name, run_batch, arguments, with_log_configuration=False)
+        application.multirun(primary_name(config_name, config_dir), run_batch, arguments, with_log_configuration=False)
         for file in Path(scratch).glob("optimization_results.yaml"):
             shutil.copyfile(file, folder / file.name)
 

@@ -18,7 +18,7 @@ def swept_values(overrides: Sequence[str]) -> dict[str, list[str]]:
         if isinstance(value := override.value(), IntervalSweep):
             swept[key_of(text)] = [str(value.start), str(value.end)]
         elif override.is_sweep_override():
-            swept[key_of(text)] = ["*"] if "glob(" in text else list(override.sweep_string_iterator())
+            swept[key_of(text)] = list(override.sweep_string_iterator())
     return swept
 
 
@@ -36,6 +36,6 @@ def corner_points(overrides: Sequence[str]) -> Iterator[list[str]]:
     first = {key: values[0] for key, values in swept.items()}
     for change in [{}, *({key: value} for key, values in swept.items() for value in values[1:])]:
         point = first | change
-        # A glob's options are Hydra's to find, so the group's default stands in.
-        kept = [text for text in overrides if point.get(key_of(text)) != "*"]
-        yield [f"{text.partition('=')[0]}={point[key_of(text)]}" if key_of(text) in point else text for text in kept]
+        yield [
+            f"{text.partition('=')[0]}={point[key_of(text)]}" if key_of(text) in point else text for text in overrides
+        ]

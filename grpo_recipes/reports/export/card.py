@@ -88,7 +88,9 @@ def _evaluation(record: Record) -> list[str]:
         return ["It was not evaluated."]
     sides = {"Before": evaluation["before"], "After": evaluation["after"]}
     rows = [f"| {name} | {wording.accuracy(side)} |" for name, side in sides.items() if side]
-    table = "\n".join(["| Training | Held-out accuracy, with its 95% interval |", "|---|---|", *rows])
+    table = "\n".join(
+        [f"| Training | Held-out {wording.measure(evaluation['after'])}, with its 95% interval |", "|---|---|", *rows]
+    )
     return [wording.conclusion(evaluation), table, *wording.stage_findings(evaluation), *wording.notes(evaluation)]
 
 

@@ -1,0 +1,2 @@
+# For a run whose terms are all named on the command line, as in reward.terms.NAME._target_=MODULE.FUNCTION.
+terms: {}

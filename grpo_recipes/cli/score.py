@@ -1,0 +1,72 @@
+"""The verb `score`: the run's rewards, on completions from a file."""
+
+import json
+import sys
+from typing import Any
+
+from grpo_recipes.cli.command import Command
+from grpo_recipes.config.compose import shipped_models
+from grpo_recipes.core.errors import InputError, refuse
+from grpo_recipes.core.noise import captured_noise
+from grpo_recipes.data.files.row import id_text
+from grpo_recipes.data.files.source import Source
+from grpo_recipes.reports.summary import describe_usage
+from grpo_recipes.rewards.term import Batch
+from grpo_recipes.run.chat_style import settle_style
+from grpo_recipes.run.models import find_model
+from grpo_recipes.run.reward_terms import missing_columns
+from grpo_recipes.run.run import Run
+
+
+def score(command: Command) -> int:
+    path, command = command.take("completions")
+    if not path:
+        raise InputError("score needs completions=FILE: JSON Lines with `id` and `completion`.")
+    run, completions = _with_known_syntax(command.compose()), _read_completions(path)
+    collection, scorer = run.load_examples(), run.build_scorer()
+    refuse(missing_columns(run.reward, collection.examples))
+    examples = {example.id: example for example in collection.examples}
+    dropped = {row.id: f"the row was dropped: {row.reason}" for row in collection.dropped}
+    known = [(row_id, completion) for row_id, completion in completions if row_id in examples]
+    scores = scorer.score_batch(Batch([text for _, text in known], [examples[row_id] for row_id, _ in known], True))
+    results, knows_correct = iter(scores), scorer.judge or scorer.without_models().terms
+    for row_id, _ in completions:
+        line: dict[str, Any] = {"id": row_id, "correct": None, "reward": None, "rewards": {}}
+        if row_id not in examples:
+            line["error"] = dropped.get(row_id, "unknown id: the dataset has no such row")
+        elif (result := next(results)).problem:
+            line["error"] = result.problem
+        else:
+            correct = bool(result.verdict.correct) if knows_correct else None
+            line.update(correct=correct, reward=result.total, rewards=result.terms)
+        print(json.dumps(line))
+    for sentence in describe_usage(scorer.usage()):
+        print(sentence, file=sys.stderr)
+    return int(any(result.failures for result in scores))
+
+
+def _with_known_syntax(run: Run) -> Run:
+    """Only a model that we do not ship is looked up, and scoring goes on without one that cannot be."""
+    if run.reward.call_syntax != "auto" or (run.model.id in shipped_models() and not run.model.chat_template):
+        return run
+    try:
+        with captured_noise():
+            return settle_style(run, find_model(run.model.id, run.model.revision).load_tokenizer(run))
+    except InputError as error:
+        if run.model.chat_template:
+            raise
+        print(
+            f"warning: {error}\nCalls are read in the syntax `hermes`. Set reward.call_syntax for another.",
+            file=sys.stderr,
+        )
+        return run
+
+
+def _read_completions(path: str) -> list[tuple[str, str]]:
+    completions = []
+    for row in Source(path, ("id", "completion"), setting="completions").rows():
+        row_id, completion = row.values.get("id"), row.values.get("completion")
+        if row.error or not isinstance(row_id, str | int | float) or not isinstance(completion, str):
+            raise InputError(f"completions: {row.place}: {row.error or 'needs an `id`, and a `completion` as text'}.")
+        completions.append((id_text(row_id), completion))
+    return completions

@@ -1,0 +1,17 @@
+"""What a run's rewards ask of its rows."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RewardNeeds:
+    """By default the rewards are ours, and need nothing but the answer in the form that their task gives it."""
+
+    # A reward may read any column.
+    columns: bool = False
+    # The columns that a reward is known to read.
+    named: tuple[str, ...] = ()
+    # No reward belongs to one of our tasks.
+    own: bool = False
+    # Beyond that, one was written for another library or is a model, and so expects the prompt as it was written.
+    foreign: bool = False

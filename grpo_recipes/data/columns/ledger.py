@@ -1,0 +1,148 @@
+"""Keeps account of what became of each column, and refuses to lose one that looks like part of the task."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from grpo_recipes.core.errors import refuse
+from grpo_recipes.core.example import Example, Note
+from grpo_recipes.core.reward_needs import RewardNeeds
+from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.text import visible
+from grpo_recipes.data.columns.context import CONTEXT, OPTIONS
+from grpo_recipes.data.columns.tracked import TrackedCells
+from grpo_recipes.data.columns.usual import OTHER_NAMES
+from grpo_recipes.data.files.row import Row, column_name
+from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS
+from grpo_recipes.data.parsing.values import is_blank
+
+_PARTS = {
+    **dict.fromkeys(CONTEXT, "context"),
+    **dict.fromkeys(OPTIONS, "options"),
+    **dict.fromkeys((*REQUESTS, "problem", "sql_prompt"), "the request"),
+    **dict.fromkeys(CONVERSATIONS, "the conversation"),
+    **dict.fromkeys((*ANSWERS, "target_arguments", "solution", "sql", "fields", "example"), "the answer"),
+    **dict.fromkeys(TOOLS, "the tools"),
+    **dict.fromkeys(("id", "uuid"), "the id"),
+    "system": "the system text",
+    "demonstration": "the demonstration",
+}
+# What a column's name suggests that it is, by the mapping that would use it.
+_BY_NAME = {
+    "options": re.compile(r"(^|_)(options?|choices?|candidates)(_|\d|$)"),
+    "context": re.compile(r"(^|_)(context|passage|story|evidence|paragraph|document|history|starter)s?(_|\d|$)"),
+}
+_AN_ANSWER = re.compile(r"answer|label|correct|gold|truth|target|expected|result|call")
+_A_PICTURE = re.compile(r"(^|_)(image|audio|video|figure)s?(_?\d+)?$")
+# These are about the row, or about its solution, however long they are.
+_BESIDE_THE_TASK = re.compile(
+    r"(^|_)(id|ids|index|type|kind|name|title|source|url|link|file|path|categor\w+|topic|domain|subject|level|tags?|"
+    r"date|time\w*|length|len|count|score|notes?|comments?|remarks?|meta\w*|info|licen[cs]e|toks?|tokens|value|"
+    r"rationale|explanations?|reason\w*|thoughts?|thinking|cot|steps|solutions?|equation|formula|program|code|answers?|"
+    r"responses?|outputs?|generations?|completions?|rejected|feedback|assessment|description|orig\w*|tests?)(_|\d|$)"
+)
+_PRIVATE = re.compile(r"header|authori[sz]ation|cookie|api_?key|secret|password|(^|_)token$")
+_SAMPLE, _WORDS_OF_PROSE = 200, 6
+
+
+@dataclass
+class ColumnLedger:
+    """Unless it `refuses`, it only reports. Columns that are `set_aside` were left out on purpose."""
+
+    rewards: RewardNeeds
+    refuses: bool = False
+    set_aside: Collection[str] = ()
+    _shapes: Counter[object] = field(default_factory=Counter)
+    _spellings: dict[str, str] = field(default_factory=dict)
+    _parts: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    _unused: dict[str, list[tuple[str, bool]]] = field(default_factory=lambda: defaultdict(list))
+    _answered: Counter[bool] = field(default_factory=Counter)
+
+    def note(self, row: Row, cells: TrackedCells, example: Example) -> None:
+        """Rows with the same columns that were read in the same way are only sampled."""
+        self._answered[example.answer is not None] += 1
+        self._shapes[shape := (row.spellings, frozenset(cells.read))] += 1
+        if self._shapes[shape] > _SAMPLE:
+            return
+        self._spellings |= zip(row.values, row.spellings, strict=False)
+        parts = self._parts_of(cells)
+        shown = "\n".join(message["content"] for message in example.messages)
+        # A conversation, or a prompt that was made for another trainer, is whole as it is.
+        is_whole = not cells.read.isdisjoint(set(CONVERSATIONS) & cells.keys()) or (
+            self.rewards.foreign and "prompt" in cells
+        )
+        for name, cell in row.values.items():
+            self._parts[name] |= dict.fromkeys(parts.get(name, ()))
+            if name not in parts and not is_blank(cell) and cell not in ([], {}) and not is_whole:
+                self._unused[name].append(
+                    (text := _as_text(cell), text in shown or example.messages[-1]["content"] in text)
+                )
+
+    def for_rewards(self, row: Row, cells: TrackedCells) -> dict[str, Any]:
+        """Every column as the file has it, but for those that hold a conversation or may hold a secret."""
+        chats = {name for name, parts in self._parts_of(cells).items() if "the conversation" in parts}
+        kept = {
+            spelling: cell
+            for (name, cell), spelling in zip(row.values.items(), row.spellings, strict=False)
+            if name not in chats and not _PRIVATE.search(name) and (name != "prompt" or isinstance(cell, str))
+        }
+        return json.loads(redact(json.dumps(kept, default=str)), parse_constant=lambda _: None)
+
+    def conclude(self) -> Iterator[Note]:
+        named = set(map(column_name, self.rewards.named))
+        doubts = [
+            doubt
+            for name, cells in self._unused.items()
+            if self.refuses and name not in (*self.set_aside, *named) and (doubt := self._doubt(name, cells))
+        ]
+        # A reward of the person's own may be what reads it.
+        refuse([] if self.rewards.columns else doubts)
+        yield from (Note(doubt, warns=True) for doubt in doubts)
+        if self._answered[True] and self._answered[False]:
+            yield Note(f"{self._answered[False]} of {self._answered.total()} rows have no answer.", warns=True)
+        by_part = defaultdict(list)
+        for name, parts in self._parts.items():
+            unread = "only for the rewards" if self.rewards.columns and not _PRIVATE.search(name) else "unused"
+            by_part[f"as {' and '.join(parts)}" if parts else unread].append(self._spellings.get(name, name))
+        if by_part:
+            listed = sorted(by_part.items(), key=lambda pair: not pair[0].startswith("as "))
+            yield Note(visible("columns: " + "; ".join(f"{', '.join(names)} {part}" for part, names in listed)))
+
+    def _parts_of(self, cells: TrackedCells) -> dict[str, list[str]]:
+        parts = defaultdict(list)
+        for name in (name for name in cells if name in cells.read):
+            part = (
+                "the request"
+                if name == "text" and not cells.read & cells.keys() & {*REQUESTS, "problem"}
+                else _PARTS.get(name)
+            )
+            for source in cells.sources_of(name):
+                parts[source].append(part or ("the split's groups" if " " in name else "part of the task"))
+        return parts
+
+    def _doubt(self, name: str, cells: list[tuple[str, bool]]) -> str | None:
+        new = [text for text, is_repeated in cells if not is_repeated]
+        if 2 * len(new) < len(cells) or name in OTHER_NAMES:
+            return None
+        spelling = visible(self._spellings.get(name, name))
+        ignore = f"'dataset.ignore_columns=[{name}]' to go on without it"
+        if _A_PICTURE.search(name):
+            return f"dataset: the column {spelling} seems to hold media, and only text is read. Add {ignore}."
+        is_beside = _BESIDE_THE_TASK.search(name)
+        part = next((part for part, pattern in _BY_NAME.items() if pattern.search(name) and not is_beside), None)
+        if not self._answered[True] and not self.rewards.columns and _AN_ANSWER.search(name):
+            part = "answer"
+        is_prose = 2 * sum(len(text.split()) >= _WORDS_OF_PROSE for text in new) >= len(new)
+        if not (part or (is_prose and not is_beside and 2 * len(set(new)) > len(new))):
+            return None
+        return redact(
+            f"dataset: the column {spelling} is not used, and looks like part of the task: {new[0]!r:.80}. Add "
+            f"dataset.columns.{part or 'context'}={name} to use it, or {ignore}."
+        )
+
+
+def _as_text(cell: object) -> str:
+    return cell.strip() if isinstance(cell, str) else str(cell)[:1000]

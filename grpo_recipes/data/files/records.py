@@ -1,0 +1,59 @@
+"""Makes one row of each exchange with a model, where a log has several in a record or one in two records."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from grpo_recipes.data.files.row import Row
+
+_ASKS, _REPLIES = ("body", "params"), ("response", "result", "error")
+
+
+def exchanges(rows: Iterable[Row]) -> Iterator[Row]:
+    """The batch APIs return their replies in a file of their own, and in any order. Their rows come last."""
+    requests, replies = dict[str, Row](), dict[str, Row]()
+    for row in rows:
+        if "resourcespans" in row.values:
+            yield from _spans(row)
+        elif "custom_id" not in row.values or (asks := _has(row, _ASKS)) == _has(row, _REPLIES):
+            yield row
+        elif (side := requests if asks else replies).setdefault(key := str(row.values["custom_id"]), row) is not row:
+            side[key] = Row(row.place, {}, f"repeats the custom_id {key:.80}; read each batch from a folder of its own")
+    for key in requests | replies:
+        if key not in requests:
+            yield Row(replies[key].place, {}, "is a batch's reply without its request; name a folder with both files")
+        elif broken := next((row for row in (requests[key], replies.get(key)) if row and row.error), None):
+            yield broken
+        else:
+            reply = replies[key].values if key in replies else {}
+            yield Row.of(requests[key].place, reply | requests[key].values | {"id": key})
+
+
+def _has(row: Row, names: tuple[str, ...]) -> bool:
+    if not row.values.keys().isdisjoint(("messages", "prompt", "question", "query", "request")):
+        return False
+    return any(isinstance(row.values.get(name), dict) for name in names)
+
+
+def _spans(row: Row) -> Iterator[Row]:
+    """As OpenTelemetry's collector writes them."""
+    export: Any = row.values["resourcespans"]
+    try:
+        spans = [span for resource in export for scope in resource["scopeSpans"] for span in scope.get("spans", ())]
+        found = [{"id": span["spanId"], "attributes": _pairs(span.get("attributes", ()))} for span in spans]
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+        yield Row(row.place, {}, "its `resourceSpans` are not in OpenTelemetry's JSON form")
+    else:
+        yield from (Row.of(f"{row.place}, span {number}", span) for number, span in enumerate(found))
+
+
+def _pairs(pairs: Any) -> dict[str, object]:
+    return {pair["key"]: _value(pair.get("value", {})) for pair in pairs}
+
+
+def _value(typed: Any) -> object:
+    kind, value = next(iter(typed.items()), (None, None))
+    if kind == "kvlistValue":
+        return _pairs(value.get("values", ()))
+    if kind == "arrayValue":
+        return [_value(item) for item in value.get("values", ())]
+    return int(value) if kind == "intValue" else value

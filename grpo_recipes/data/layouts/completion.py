@@ -1,0 +1,47 @@
+"""A prompt with its gold reply in another column, as in TRL's prompt-completion and preference rows."""
+
+from grpo_recipes.data import tasks
+from grpo_recipes.data.discovery import first_match
+from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import (
+    ANSWERS,
+    REQUESTS,
+    TOOLS,
+    chat_column,
+    ends_with_reply,
+    has_any,
+    looks_like_calls,
+)
+from grpo_recipes.data.parsing.messages import as_context, is_message_list, read_prompt
+from grpo_recipes.data.parsing.values import Unwanted, first_of, parsed_list
+from grpo_recipes.rewards.maths import marked_answers
+
+COLUMNS, PRIORITY = ("completion", "chosen", "chosen_response", "response", "output"), 30
+
+
+def matches(row: Cells) -> bool:
+    if not first_of(row, *COLUMNS) or has_any(row, *ANSWERS) or ends_with_reply(row):
+        return False
+    has_prompt = chat_column(row) or has_any(row, *REQUESTS) or is_message_list(row.get("chosen"))
+    return bool(has_prompt) and not first_match(tasks.__name__, row)
+
+
+def rewrite(row: Cells) -> Cells:
+    if "completion" in row and str(row.get("label")).lower() == "false":
+        raise Unwanted("a completion that is labelled as bad")
+    cell = row[column := str(first_of(row, *COLUMNS))]
+    cell = [cell] if isinstance(cell, dict) and "role" in cell else cell
+    is_text = isinstance(cell, str) and not (cell[0] in "[{" and looks_like_calls(cell))
+    if not (is_text or is_message_list(cell)):
+        return {"answer": cell}
+    reply = parsed_list(cell, f"`{column}`") if is_message_list(cell) else [{"role": "assistant", "content": cell}]
+    turns, moved = read_prompt(reply, f"`{column}`"), dict[str, object]()
+    # A preferred reply may repeat its prompt.
+    if asked := next((n + 1 for n in reversed(range(len(turns))) if turns[n]["role"] == "user"), 0):
+        moved, reply = {"prompt": reply[:asked]}, reply[asked:]
+    if not (first_of(row, *TOOLS) or any("tool_calls" in turn for turn in turns[asked:])):
+        text = turns[-1]["content"]
+        return moved | {"solution" if marked_answers(text) else "answer": text}
+    prompt = moved.get("prompt") or row.get(chat_column(row) or first_of(row, *REQUESTS) or "")
+    earlier = parsed_list(prompt, "`prompt`") if is_message_list(prompt) else [{"role": "user", "content": prompt}]
+    return {"messages": [*as_context(earlier), *reply]}

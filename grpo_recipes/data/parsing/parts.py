@@ -1,0 +1,16 @@
+"""The one form into which each vendor's pieces of a message are brought."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Part:
+    """A call's `value` has its name and arguments. A result's is its content, as text, parts or any JSON.
+
+    A part is `hidden` if the model's next turn is not shown it, as with earlier thinking.
+    """
+
+    kind: Literal["text", "call", "result", "hidden"]
+    value: object = None
+    call_id: object = None

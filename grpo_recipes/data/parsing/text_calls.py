@@ -1,0 +1,162 @@
+"""Reads the calls that a logged reply has in its text, in whichever model's syntax."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from grpo_recipes.config.schema import Syntax
+from grpo_recipes.core.messages import FunctionCall, ToolSchema
+from grpo_recipes.data.parsing.values import BadRow, WrittenArguments, as_call, parsed, parsed_list
+from grpo_recipes.rewards.calls import parse_reply
+from grpo_recipes.rewards.declining import tries_a_call
+
+Found = tuple[str, list[object]]
+
+_GLAIVE_CALL = re.compile(r'\s*\{"name": "([^"]+)", "arguments": \'(.*)\'\}\s*', re.DOTALL)
+_SYNTAXES: dict[Syntax, re.Pattern[str]] = {
+    "qwen3_coder": re.compile(r"<tool_call>\s*<function="),
+    "glm47": re.compile(r"<tool_call>[\w.-]+\s*(<arg_key>|</tool_call>)"),
+    "mistral": re.compile(r"\[TOOL_CALLS\]"),
+    "gpt_oss": re.compile(r"to=functions\."),
+    "gemma4": re.compile(r"<\|tool_call>"),
+    "functiongemma": re.compile(r"<start_function_call>"),
+    "llama": re.compile(r"<function=|<\|python_tag\|>\s*\{"),
+}
+_MARK = r"<[|｜][^<>\s]{1,40}[|｜]>|</?(?i:tool_?calls?|function_?calls?)>|```\w{0,12}"
+_WRAPPERS = re.compile(_MARK)
+_BODY = re.compile(rf"(?:^|{_MARK})[ \t]*+(?=[\[{{]|[\w.-]++\()", re.MULTILINE)
+_BODIES_TRIED, _LONGEST_PYTHON = 4, 100_000
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def calls_in_text(text: str, tools: Sequence[ToolSchema]) -> tuple[str, list[FunctionCall]]:
+    """The words before the calls, and the calls. Calls without marks are known by the names of the `tools`."""
+    thought, closed, reply = text.rpartition("</think>") if text.lstrip().startswith("<think>") else ("", "", text)
+    names = [tool["name"] for tool in tools]
+    found = _glaive(reply) or _marked(reply, tools) or _hermes(reply)
+    if not found and (named := [name for name in names if name in reply]):
+        found = _unmarked(reply, named) or _after_names(reply, named)
+    if not found:
+        return text, []
+    calls = [as_call(call, "a call") for call in found[1]]
+    written = [FunctionCall(name=call["name"], arguments=WrittenArguments(call["arguments"])) for call in calls]
+    return (thought + closed + found[0]).strip(), written
+
+
+def may_be_a_call(text: str, tools: Sequence[ToolSchema]) -> bool:
+    reply, names = text.rpartition("</think>")[2].strip(), {tool["name"] for tool in tools}
+    return bool(names) and (tries_a_call(reply, names) or reply.partition("\n")[0] in names)
+
+
+def blocks(text: str, tag: str) -> Iterator[str]:
+    for piece in text.split(f"<{tag}>")[1:]:
+        yield piece.partition(f"</{tag}>")[0].strip()
+
+
+def without_marks(text: str) -> str:
+    return _WRAPPERS.sub("", text).strip()
+
+
+def _glaive(reply: str) -> Found | None:
+    prose, marked, call = reply.partition("<functioncall>")
+    quoted = _GLAIVE_CALL.fullmatch(call)
+    return (prose, [{"name": quoted[1], "arguments": quoted[2]} if quoted else call]) if marked else None
+
+
+def _marked(reply: str, tools: Sequence[ToolSchema]) -> Found | None:
+    syntax = next((name for name, mark in _SYNTAXES.items() if mark.search(reply)), None)
+    if not syntax or parse_reply(reply).delivered:
+        return None
+    # Each call that could be read is now a list in tags, and each other one a broken tag.
+    read = parse_reply(reply, syntax, tools)
+    if not read.tagged or read.text.count("<tool_call") > read.text.count("<tool_call>[{"):
+        raise BadRow(f"a call in the syntax {syntax} cannot be read")
+    return read.text.partition("<tool_call>")[0], [
+        {"name": call.name, "arguments": call.arguments} for call in read.calls
+    ]
+
+
+def _hermes(reply: str) -> Found | None:
+    if "<tool_call>" not in reply:
+        return None
+    # The JSON decides where a block ends, since a string may hold the tags. The plain split reads Python's reprs too.
+    prose, *pieces = re.split(r"(?:^|(?<=</tool_call>)|(?<=\n))\s*<tool_call>", reply)
+    whole = [_json_values(piece.rpartition("</tool_call>")[0]) for piece in pieces]
+    if all(whole) and "<tool_call>" not in prose:
+        return prose, [call for values in whole for call in values]
+    calls = []
+    for block in blocks(reply, "tool_call"):
+        calls += _json_values(block) or _python_calls(block, []) or parsed_list(block or "?", "a <tool_call>")
+    return reply.partition("<tool_call>")[0], calls
+
+
+def _unmarked(reply: str, names: list[str]) -> Found | None:
+    """JSON or Python that runs to the end of the reply."""
+    for start, _ in zip(_BODY.finditer(reply), range(_BODIES_TRIED), strict=False):
+        body = without_marks(reply[start.start() :])
+        calls = _json_values(body) or _python_calls(body, names)
+        if calls and all(map(_is_call, calls)) and any(as_call(call, "a call")["name"] in names for call in calls):
+            return without_marks(reply[: start.start()]), calls
+    return None
+
+
+def _after_names(reply: str, names: list[str]) -> Found | None:
+    """A tool's name and then the JSON of its arguments, as GLM-4, DeepSeek, Kimi and ReAct write them."""
+    name = "|".join(map(re.escape, names))
+    before, between = r"^Action: ?|(?<=>)(?:functions\.)?|^", rf"(?::\d+)?(?:\s|{_MARK}|Action Input:){{1,12}}(?=\{{)"
+    if not (headers := list(re.finditer(rf"(?:{before})({name}){between}", reply, re.MULTILINE))):
+        return None
+    try:
+        calls = [{"name": header[1], "arguments": _DECODER.raw_decode(reply, header.end())[0]} for header in headers]
+    except (ValueError, RecursionError):
+        raise BadRow(f"the arguments after {headers[0][1]!r} are not valid JSON") from None
+    return re.split("<[|｜]", reply[: headers[0].start()])[0], [*calls]
+
+
+def _is_call(value: object) -> bool:
+    try:
+        return bool(as_call(value, "a call"))
+    except BadRow:
+        return False
+
+
+def _json_values(text: str) -> list[object]:
+    """One value after another, with lists unpacked. It is empty unless the whole text is such."""
+    values, position, gap = list[object](), 0, re.compile(r"[\s;,]*")
+    try:
+        while (position := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            value, position = _DECODER.raw_decode(text, position)
+            value = value.get("tool_calls", value) if isinstance(value, dict) else value
+            values += value if isinstance(value, list) else [value]
+    except (ValueError, RecursionError):
+        return []
+    return values
+
+
+def _python_calls(text: str, names: list[str]) -> list[object]:
+    """ToolACE's names hold spaces, so each name is replaced while Python reads the text."""
+    stand_ins = {f"tool{number}_": name for number, name in enumerate(sorted(names, key=len, reverse=True))}
+    for stand_in, name in stand_ins.items():
+        text = text if name.replace(".", "").isidentifier() else text.replace(f"{name}(", f"{stand_in}(")
+    try:
+        statements = ast.parse(text).body if len(text) < _LONGEST_PYTHON else []
+        values = [statement.value for statement in statements if isinstance(statement, ast.Expr)]
+        nodes = [node for value in values for node in getattr(value, "elts", [value])]
+        calls = [node for node in nodes if isinstance(node, ast.Call) and not node.args]
+        if len(calls) < len(nodes) or len(values) < len(statements):
+            return []
+        return [
+            {
+                "name": stand_ins.get(name := ast.unparse(call.func), name),
+                "arguments": {str(given.arg): _literal(given.value) for given in call.keywords},
+            }
+            for call in calls
+        ]
+    except (SyntaxError, ValueError, RecursionError, MemoryError, BadRow):
+        return []
+
+
+def _literal(node: ast.expr) -> object:
+    """In a list, so that a string is not taken for JSON. JSON's own words, such as true, are read too."""
+    return parsed(f"[{ast.unparse(node)}]", "an argument")[0]  # type: ignore[index]

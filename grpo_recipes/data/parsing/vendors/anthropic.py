@@ -1,0 +1,20 @@
+"""Anthropic's Messages API. Its requests have the keys of OpenAI's."""
+
+from typing import Any
+
+from grpo_recipes.data.parsing.parts import Part
+
+
+def part(block: dict[str, Any]) -> Part | None:
+    match block.get("type"):
+        case "tool_use":
+            return Part("call", {"name": block.get("name"), "arguments": block.get("input")}, block.get("id"))
+        case "tool_result":
+            return Part("result", block.get("content", ""), block.get("tool_use_id"))
+        case "thinking" | "redacted_thinking":
+            return Part("hidden")
+    return None
+
+
+def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
+    return ([body], body.get("stop_reason")) if body.get("role") == "assistant" else None

@@ -1,0 +1,48 @@
+"""Google's Gemini API and its tuning files. Its SDKs write the same keys with underscores."""
+
+from typing import Any
+
+from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.values import parsed_list
+
+
+def part(block: dict[str, Any]) -> Part | None:
+    match block:
+        case {"functionCall": dict(call)} | {"function_call": dict(call)}:
+            return Part("call", {"name": call.get("name"), "arguments": call.get("args")}, call.get("id"))
+        case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
+            return Part("result", result.get("response", ""), result.get("id"))
+        case {"thought": True}:
+            return Part("hidden")
+    return None
+
+
+def tools(entry: dict[str, Any]) -> list[object] | None:
+    listed = entry.get("functionDeclarations") or entry.get("function_declarations")
+    return parsed_list(listed, "`functionDeclarations`") if listed else None
+
+
+def request(body: dict[str, Any]) -> dict[str, object] | None:
+    if not _is_conversation(body.get("contents")):
+        return None
+    settings = body | config if isinstance(config := body.get("config"), dict) else body
+    system = (
+        settings.get("systeminstruction") or settings.get("system_instruction") or settings.get("systemInstruction")
+    )
+    # A single turn needs no role.
+    turns = [
+        {"role": "user"} | turn if isinstance(turn, dict) else turn
+        for turn in parsed_list(body["contents"], "`contents`")
+    ]
+    return {"messages": turns, "tools": settings.get("tools"), "system": system}
+
+
+def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
+    match body:
+        case {"candidates": [{"content": dict(turn)} as first, *_]}:
+            return [{"role": "model"} | turn], first.get("finishReason") or first.get("finish_reason")
+    return None
+
+
+def _is_conversation(cell: object) -> bool:
+    return isinstance(cell, list | dict) or (isinstance(cell, str) and cell.startswith("[") and "parts" in cell)

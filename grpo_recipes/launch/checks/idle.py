@@ -1,0 +1,80 @@
+"""Warns of settings that a person has given, and that this run will not use."""
+
+from collections.abc import Iterator
+
+from grpo_recipes.config.compose import keys_in_own_files
+from grpo_recipes.config.schema import Settings
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.rewards.foreign import TrlReward
+from grpo_recipes.run.run import Run
+from grpo_recipes.store.state import Task
+
+_GRPO_ALONE = (
+    *(
+        f"trainer.{name}"
+        for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup", "beta")
+    ),
+    *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
+    *("trainer.save_steps", "guards.", "batch.refill_rounds", "batch.revisit_solved"),
+)
+_TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
+_FOR_A_SERVER = ("eval.concurrency", "eval.retries", "eval.timeout_seconds", "eval.request")
+_FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
+_FOR_TOOLS = ("tools.max_turn", "tools.max_calls_per_turn", "tools.max_output_chars")
+
+
+def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools: bool) -> Iterator[Finding]:
+    stages, terms = run.method.stages, run.build_scorer().terms
+    # For each group of settings: whether it is idle, and why.
+    rules: list[tuple[tuple[str, ...], object, str]] = [
+        (_TRAINING, task == "eval", "`eval` trains nothing"),
+        (("sft.",), "sft" not in stages, "this method has no such stage. Add method=sft_grpo"),
+        (_GRPO_ALONE, "grpo" not in stages, "this method has no GRPO stage. The supervised stage's settings are sft.*"),
+        (
+            ("strategy.lora.",),
+            continues_adapter,
+            "the earlier adapter is trained further as it is. To get a new one, export the model first",
+        ),
+        (("strategy.reference_8bit",), not run.has_8bit_reference, "it needs strategy=full and trainer.beta above 0"),
+        (("trainer.vllm_",), engine_of(run).uses_trained_model, "vLLM does not generate. Add rollout=vllm"),
+        (("trainer.ds3_gather",), not run.strategy.deepspeed, "this strategy has no ZeRO-3"),
+        (("trainer.ref_model_",), not run.trainer.get("sync_ref_model"), "trainer.sync_ref_model is off"),
+        (("batch.max_tokens",), run.share_prompts is False and "sft" not in stages, "prompts are not shared"),
+        (("augment.distractor_tools",), not run.augment.distractors, "augment.distractors is 0"),
+        (_FOR_A_SERVER, not run.eval.endpoint, "no server is evaluated (eval.endpoint)"),
+        (("eval.samples", "eval.batch_size"), run.eval.size == 0, "eval.size=0 skips evaluation"),
+        (_FOR_TOOLS, not run.tools.use, "the run has no live tools (tools=)"),
+        (_FOR_CALLS, not has_tools, "no row has tools"),
+        (("sandbox.",), not run.runs_code, "no reward or tool runs code"),
+        (("reward.workers",), not any(term.slow for term in terms), "no term is slow"),
+        (("reward.timeout_seconds",), all(t.ours or not t.slow for t in terms), "no term of your own has slow=true"),
+        (
+            ("reward.completions_as",),
+            not any(isinstance(t.function, TrlReward) for t in terms),
+            "no term is in TRL's form",
+        ),
+        (
+            ("wandb.project", "wandb.entity", "wandb.tags", "wandb.group", "wandb.name", "wandb.log_model"),
+            run.wandb.mode == "disabled",
+            "W&B is disabled",
+        ),
+        (("backend.max_parallel",), not run.origin.sweep, "this is no sweep (-m)"),
+    ]
+    reasons: dict[str, list[str]] = {}
+    for key in _given(run):
+        if reason := next((why for keys, is_idle, why in rules if is_idle and key.startswith(keys)), None):
+            reasons.setdefault(reason, []).append(key)
+    for reason, keys in reasons.items():
+        yield warning(f"{', '.join(keys)} {'have' if len(keys) > 1 else 'has'} no effect, since {reason}.")
+
+
+def _given(run: Settings) -> list[str]:
+    origin = run.origin
+    overrides = [text for text in origin.overrides if "=" in text and not text.startswith("~")]
+    try:
+        own = keys_in_own_files(overrides, origin.config_dir, origin.config_name)
+    except InputError:  # A stored run needs its first files no more.
+        own = set()
+    return list(dict.fromkeys([*(text.lstrip("+").partition("=")[0] for text in overrides), *sorted(own)]))

@@ -1,0 +1,78 @@
+"""A reward term, in the two shapes to which every form of reward is brought."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.verdict import Verdict
+
+TermResult = float | Verdict | None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Completions that are scored together. With `compares`, those of one example are a group that may be ranked.
+
+    `training` has what TRL's trainer passes to a reward: `completion_ids`, `trainer_state` and its two loggers.
+    """
+
+    completions: Sequence[str]
+    examples: Sequence[Example]
+    compares: bool = False
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call, which gives a result for each of the batch's `places`. It may be awaitable, and may be repeated."""
+
+    places: list[int]
+    call: Callable[[], Any]
+
+
+class BatchReward:
+    """A reward that decides by itself how a batch is divided into calls."""
+
+    # How many of its calls may be open at one time, if it waits for a service.
+    concurrency: int | None = None
+    # A model's score is dear to get, and says nothing about what is correct.
+    is_model = False
+    # All of a group's completions must reach one process.
+    needs_groups = False
+
+    def __init__(self) -> None:
+        self.usage = Counter[str]()
+
+    def jobs(self, batch: Batch) -> list[Job]:
+        raise NotImplementedError
+
+    def load(self) -> None:
+        """A worker calls this before it builds a trainer."""
+
+    def try_here(self) -> bool:
+        """Whether a check before the launch may call it. If not, it raises InputError for what it can find wrong."""
+        return True
+
+
+@dataclass(frozen=True)
+class Term:
+    """`function` takes a completion and its example, or is a `BatchReward`. One of `ours` keeps its own limits."""
+
+    name: str
+    function: Any
+    weight: float
+    slow: bool = False
+    ours: bool = False
+
+    @property
+    def batched(self) -> BatchReward | None:
+        return self.function if isinstance(self.function, BatchReward) else None
+
+
+def same_example(batch: Batch) -> list[list[int]]:
+    groups: dict[int, list[int]] = {}
+    for place, example in enumerate(batch.examples):
+        groups.setdefault(id(example), []).append(place)
+    return list(groups.values())
