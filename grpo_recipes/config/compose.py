@@ -51,7 +51,7 @@ def compose_config(
 
 def primary_name(config_name: str, config_dir: str | os.PathLike[str] | None) -> str:
     with hydra_errors():
-        return primary_config(config_name, config_dir and Path(config_dir), CONF)
+        return primary_config(config_name, Path(config_dir) if config_dir else None, CONF)
 
 
 def keys_in_own_files(overrides: Sequence[str], config_dir: str | None, config_name: str) -> set[str]:

@@ -82,7 +82,7 @@ class Caller:
         return tenacity.Retrying(
             stop=tenacity.stop_after_attempt(self._patience.retries + 1),
             retry=tenacity.retry_if_exception(self._may_pass),
-            wait=lambda state: max(back_off(state), _asked_wait(state.outcome and state.outcome.exception())),
+            wait=lambda state: max(back_off(state), _asked_wait(state)),
             reraise=True,
         )(attempt)
 
@@ -115,7 +115,8 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, BadReply) or any(_PASSING.search(kind.__name__) for kind in type(error).__mro__)
 
 
-def _asked_wait(error: BaseException | None) -> float:
+def _asked_wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
     headers = getattr(getattr(error, "response", None), "headers", None) or {}
     asked = str(headers.get("retry-after"))
     return min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else 0

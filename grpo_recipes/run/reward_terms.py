@@ -76,10 +76,11 @@ def missing_columns(reward: Reward, examples: Sequence[Example]) -> Iterator[str
 def _term(name: str, section: RewardTerm, reward: Reward, encode: foreign.Encoder) -> Term:
     where = f"reward.terms.{name}"
     target = locate(section.target, where)
+    options: dict[str, Any] = {}
     if _is_factory(target, section):
-        function, options = _made_by(bind(section, where), where), {}
+        function = _made_by(bind(section, where), where)
     elif inspect.isclass(target) or foreign.form_of(target) == "ours":
-        function, options = _following_rules(section, where, reward), {}
+        function = _following_rules(section, where, reward)
     else:
         function, options = bind(section, where, complete=False), section.options
     if isinstance(function, BatchReward):

@@ -66,7 +66,9 @@ class BatchScorer:
 
     def _by_whole_groups(self, numbers: list[int], completions: list[str], training: dict[str, Any]) -> list[Score]:
         """A group may lie on several ranks. The first that has a part of it scores all of it."""
-        everyone = ranks.gather(list(zip(numbers, completions, training["completion_ids"], strict=True)))
+        everyone: list[list[Any]] = ranks.gather(
+            list(zip(numbers, completions, training["completion_ids"], strict=True))
+        )
         owner = {row: rank for rank, theirs in reversed(list(enumerate(everyone))) for row, _, _ in theirs}
         mine = {
             (rank, place): item

@@ -15,6 +15,7 @@ from trl.trainer.utils import RepeatSampler
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.signals import RewardsDown
 from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.base import Engine
 from grpo_recipes.engine.episodes import EpisodeRunner, Sampled, Turn
@@ -57,7 +58,7 @@ class RecipeTrainer(ResumableTrainer, GRPOTrainer):
         with self._timed("step"):
             model.train()
             # This generates when TRL's schedule says so.
-            micro_batch = self._prepare_inputs(inputs)
+            micro_batch = self._sampled_or_undone(inputs)
             self._step += 1
             loss = self._update(model, micro_batch)
         if self.accelerator.sync_gradients:
@@ -81,6 +82,15 @@ class RecipeTrainer(ResumableTrainer, GRPOTrainer):
         return (
             generation_batch if isinstance(generation_batch, _MicroBatch) else super()._prepare_inputs(generation_batch)
         )
+
+    def _sampled_or_undone(self, inputs: Prompts) -> Batch:
+        """A step that cannot be scored is taken again after a resume, so its tokens must not be counted."""
+        tokens = self.state.num_input_tokens_seen
+        try:
+            return self._prepare_inputs(inputs)
+        except RewardsDown:
+            self.state.num_input_tokens_seen = tokens
+            raise
 
     def _update(self, model: nn.Module, micro_batch: Batch) -> Tensor:
         return self._train_on(model, micro_batch, self.accelerator.sync_gradients)

@@ -12,6 +12,11 @@ from grpo_recipes.config.trl_fields import checked_sft_fields, checked_trainer_f
 
 GROUPS = group_options()
 CORE = ("model", "dataset", "reward", "strategy", "backend", "tools", "rollout")
+REQUIRED = {
+    "llm_judge": ["reward.terms.llm_judge={endpoint:'http://127.0.0.1/v1',model:m,rubric:r}"],
+    "reward_model": ["reward.terms.reward_model.model=m"],
+    "none": ["reward.terms.own._target_=grpo_recipes.rewards.maths.Math"],
+}
 
 
 def problems(*overrides, **options):
@@ -28,7 +33,7 @@ def test_every_pair_of_group_choices_composes(first):
     largest = max(len(GROUPS[group]) for group in CORE)
     for start, stride in itertools.product(range(first, size, largest), range(size)):
         choices = {g: GROUPS[g][(start + n * stride) % size % len(GROUPS[g])] for n, g in enumerate(CORE)}
-        run = compose(*(f"{group}={choice}" for group, choice in choices.items()))
+        run = compose(*(f"{group}={choice}" for group, choice in choices.items()), *REQUIRED.get(choices["reward"], ()))
         assert run.origin.choices == choices | {"method": "grpo"}
         assert (run.strategy.lora is not None) == ("lora" in choices["strategy"])
         assert (run.strategy.deepspeed is not None) == ("zero3" in choices["strategy"])

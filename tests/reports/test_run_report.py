@@ -4,8 +4,8 @@ import shlex
 import pytest
 
 from grpo_recipes.reports.charts import rolling_mean
-from grpo_recipes.store.files import read_lines, write_lines
 from grpo_recipes.run.chat_style import settle_style
+from grpo_recipes.store.files import read_lines, write_lines
 from tests.support import models, runs
 
 MARKUP = "</pre><script>alert(1)</script><img src=x.png>"

@@ -2,53 +2,16 @@
 
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.store.folder import RunFolder
 from tests.support import runs
+from tests.support.chat_server import serving
 
 KEY = "sk-a-key-for-the-tests"
 TOOL = {"name": "f", "description": "Takes a number.", "parameters": {"properties": {"n": {"type": "integer"}}}}
-
-
-class Server(ThreadingHTTPServer):
-    """`answer` takes a request, and returns a message or a status."""
-
-    models = ("small",)
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.requests, self.keys, self.answer = [], set(), right
-        self.setting = f"eval.endpoint=http://127.0.0.1:{self.server_port}/v1"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send(200, {"object": "list", "data": [{"id": name, "object": "model"} for name in self.server.models]})
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
-        self.server.keys.add(key := self.headers["Authorization"])
-        if isinstance(message := self.server.answer(request), int):
-            return self.send(message, {"error": {"message": f"No, {key}"}})
-        choices = (
-            [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **message}}] if message else []
-        )
-        self.send(200, {"choices": choices, "usage": {"completion_tokens": 3}})
-
-    def send(self, status, body):
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After-Ms", "1")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
 
 
 def calls(name, *arguments):
@@ -69,10 +32,8 @@ def right(request):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with Server() as started:
-        threading.Thread(target=started.serve_forever, args=[0.01], daemon=True).start()
+    with serving(right) as started:
         yield started
-        started.shutdown()
 
 
 @pytest.fixture

@@ -35,14 +35,14 @@ _BY_NAME = {
     "options": re.compile(r"(^|_)(options?|choices?|candidates)(_|\d|$)"),
     "context": re.compile(r"(^|_)(context|passage|story|evidence|paragraph|document|history|starter)s?(_|\d|$)"),
 }
-_AN_ANSWER = re.compile(r"answer|label|correct|gold|truth|target|expected|result|call")
+_AN_ANSWER = re.compile(r"answer|label|correct|gold|truth|target|expected|result|call|api|tool|function")
 _A_PICTURE = re.compile(r"(^|_)(image|audio|video|figure)s?(_?\d+)?$")
 # These are about the row, or about its solution, however long they are.
 _BESIDE_THE_TASK = re.compile(
     r"(^|_)(id|ids|index|type|kind|name|title|source|url|link|file|path|categor\w+|topic|domain|subject|level|tags?|"
     r"date|time\w*|length|len|count|score|notes?|comments?|remarks?|meta\w*|info|licen[cs]e|toks?|tokens|value|"
-    r"rationale|explanations?|reason\w*|thoughts?|thinking|cot|steps|solutions?|equation|formula|program|code|answers?|"
-    r"responses?|outputs?|generations?|completions?|rejected|feedback|assessment|description|orig\w*|tests?)(_|\d|$)"
+    r"rationale|explanations?|reason\w*|thoughts?|thinking|cot|steps|solutions?|equation|formula|program|code|sql|"
+    r"answers?|responses?|outputs?|generations?|completions?|rejected|feedback|assessment|orig\w*|tests?)(_|\d|$)"
 )
 _PRIVATE = re.compile(r"header|authori[sz]ation|cookie|api_?key|secret|password|(^|_)token$")
 _SAMPLE, _WORDS_OF_PROSE = 200, 6
@@ -134,7 +134,10 @@ class ColumnLedger:
         is_beside = _BESIDE_THE_TASK.search(name)
         part = next((part for part, pattern in _BY_NAME.items() if pattern.search(name) and not is_beside), None)
         if not self._answered[True] and not self.rewards.columns and _AN_ANSWER.search(name):
-            part = "answer"
+            return (
+                f"dataset: it has no answers, and its columns are {visible(', '.join(self._parts))}. Map them, as in "
+                f"dataset.columns.answer={name}, or add {ignore}."
+            )
         is_prose = 2 * sum(len(text.split()) >= _WORDS_OF_PROSE for text in new) >= len(new)
         if not (part or (is_prose and not is_beside and 2 * len(set(new)) > len(new))):
             return None

@@ -51,7 +51,9 @@ def _pairs(pairs: Any) -> dict[str, object]:
 
 
 def _value(typed: Any) -> object:
-    kind, value = next(iter(typed.items()), (None, None))
+    if not typed:
+        return None
+    kind, value = next(iter(typed.items()))
     if kind == "kvlistValue":
         return _pairs(value.get("values", ()))
     if kind == "arrayValue":

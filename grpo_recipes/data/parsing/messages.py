@@ -92,7 +92,7 @@ def read_text(value: object, what: str) -> str:
     return "\n".join(str(part.value) for part in _parts(given, what) if part.kind == "text")
 
 
-def as_context(messages: list[object]) -> list[object]:
+def as_context(messages: Sequence[object]) -> list[object]:
     """The same raw messages, marked so that none of them becomes a gold answer."""
     return [message | {"weight": 0} if isinstance(message, dict) else message for message in messages]
 

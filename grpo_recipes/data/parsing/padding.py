@@ -8,7 +8,7 @@ from grpo_recipes.data.parsing.values import WrittenArguments
 
 
 def unpad_calls(calls: Iterable[FunctionCall], tools: Sequence[ToolSchema], stored_as_text: bool) -> None:
-    """A null goes if its tool has no such parameter. In a cell of objects, it also goes if the type forbids it."""
+    """A null goes if its tool has no such parameter, and in a cell of objects also if an optional one forbids it."""
     for call in calls:
         arguments = call["arguments"]
         if "None" in repr(arguments) and not isinstance(arguments, WrittenArguments):
@@ -33,7 +33,8 @@ def _unpadded(value: Any, schema: Any, stored_as_text: bool) -> Any:
     nulls = {key for key, item in value.items() if item is None}
     padding = nulls - specs.keys()
     if padding or not stored_as_text:
-        padding |= {key for key in nulls & specs.keys() if _forbids_null(specs[key])}
+        optional = specs.keys() - set(map(str, schema.get("required") or ()))
+        padding |= {key for key in nulls & optional if _forbids_null(specs[key])}
     return {key: _unpadded(item, specs.get(key), stored_as_text) for key, item in value.items() if key not in padding}
 
 

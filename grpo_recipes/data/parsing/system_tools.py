@@ -16,7 +16,7 @@ _STOCK_TEXT = re.compile(
 _STOCK_SENTENCE = re.compile(
     r"</?(?:tools|tool_call|tool_response|function|parameter|response|think|arg_key|arg_value|IMPORTANT)\b|<\|im_|"
     r"^# Tools$|\b(?:use|xml|within|in) tags\b|function (?:signatures|calling AI)|call one or more functions|pydantic|"
-    r"assumptions about what values|the available tools|access to the following functions|Use them if required|"
+    r"assumptions about what values|the available tools|access to the following functions|^Use them\b|"
     r"(?:function|tool) call.*\b(?:json|format|schema)\b|choose to call a function|Required parameters MUST",
     re.IGNORECASE,
 )
