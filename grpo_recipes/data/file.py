@@ -85,7 +85,7 @@ def load(
     def arranged(row: TrackedCells) -> TrackedCells:
         group = groups.apply(row) if split_column else None
         row = mapping.apply(row.moved(ignored, {}) if ignored else row)
-        row = in_usual_columns(row) if interprets else row
+        row = in_usual_columns(row, not needs.foreign) if interprets else row
         if group:
             row[_GROUP], row.sources[_GROUP] = group[_GROUP], group.sources[_GROUP]
         return row

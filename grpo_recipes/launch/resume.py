@@ -8,6 +8,7 @@ from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.plan import Plan
+from grpo_recipes.rewards import llm_judge
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.folder import RunFolder
@@ -35,6 +36,7 @@ _MAY_CHANGE = (
     *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
     *("sft.max_steps", "sft.num_train_epochs", "sft.save_", "sft.activation_checkpointing"),
 )
+_REACHING_A_JUDGE = ("endpoint", "key_variable", "concurrency", "timeout_seconds")
 # These say where a remote run's checkpoints are.
 _PLACE = tuple(
     f"backend.{name}" for name in ("_target_", "region", "bucket", "prefix", "context", "namespace", "claim")
@@ -111,7 +113,9 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key)
     }
-    yield from (sentence for key, sentence in changed.items() if key in _PLACE or not key.startswith(_MAY_CHANGE))
+    judges = [name for name, term in plan.run.reward.terms.items() if term.target.startswith(llm_judge.__name__)]
+    may_change = (*_MAY_CHANGE, *(f"reward.terms.{name}.{key}" for name in judges for key in _REACHING_A_JUDGE))
+    yield from (sentence for key, sentence in changed.items() if key in _PLACE or not key.startswith(may_change))
     if state["model"]["fingerprint"] != plan.model.fingerprint:
         commit = state["model"]["revision"]
         moved = f"its weights have changed; set model.revision={commit}" if commit else "its files have changed"

@@ -111,6 +111,7 @@ LOGS = {
         {"chosen": [USER, CALLING], "rejected": [USER, {"role": "assistant", "content": "No."}], "tools": [TOOL]}
     ],
     "table": [{"input": REQUEST, "tools": [TOOL], "Tool name": "ship", "params": ARGS}],
+    "messages as query": [{"query": [USER], "tools": [TOOL], "answers": [CALL]}],
     "message as answer": [CHAT | {"ground_truth": CALLING}],
     "whole log as prompt": [
         {"prompt": [USER, CALLING, {"role": "tool", "content": "ok"}, {"role": "assistant", "content": "Sent."}]}

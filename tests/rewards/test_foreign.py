@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,12 @@ def test_verls_function_gets_its_rows_own_values(score):
     row = {"data_source": "words", "prompt": ASKED, "reward_model": {"ground_truth": {"word": "yes"}}}
     lines = score(row | {"extra_info": {"worth": 1}}, ["yes", "no"], *terms("compute_score"))
     assert [(line["reward"], line["correct"]) for line in lines] == [(1, True), (0, False)]
+
+
+def test_verls_function_keeps_the_prompt_that_it_was_written_for():
+    path = Path(__file__).parents[1] / "data/cases/toolrl-rows.jsonl"
+    examples = runs.compose("dataset=file", f"dataset.path={path}", *terms("compute_score")).load_examples().examples
+    assert [row.messages for row in examples] == [json.loads(line)["prompt"] for line in path.read_text().splitlines()]
 
 
 @pytest.mark.slow

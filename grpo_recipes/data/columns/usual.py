@@ -3,7 +3,8 @@
 from grpo_recipes.data import layouts
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.discovery import columns_in, modules_in
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, TOOLS, ends_with_reply, has_any
+from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, ends_with_reply, has_any
+from grpo_recipes.data.parsing.messages import is_message_list
 from grpo_recipes.data.parsing.values import ARGUMENT_KEYS, first_of
 
 _GOLD = (
@@ -24,14 +25,17 @@ OTHER_NAMES = frozenset(name for _, names in _OTHER_NAMES.values() for name in n
 LAYOUT_COLUMNS = frozenset(columns_in(layouts.__name__))
 
 
-def in_usual_columns(row: TrackedCells) -> TrackedCells:
+def in_usual_columns(row: TrackedCells, may_reword: bool) -> TrackedCells:
     """What a person has mapped stays as it is."""
     mapped = set(row.sources)
+    if "prompt" not in row and is_message_list(dict.get(row, asked := first_of(row, *REQUESTS) or "")):
+        row = row.moved([asked], {"prompt": row[asked]})
     for usual, (present, names) in _OTHER_NAMES.items() if not OTHER_NAMES.isdisjoint(row) else ():
         if (name := first_of(row, *names)) and not has_any(row, *present) and _fits(usual, row):
             row = row.moved([name], {usual: row[name]})
     for layout in modules_in(layouts.__name__).values() if not LAYOUT_COLUMNS.isdisjoint(row) else ():
-        if has_any(row, *layout.COLUMNS) and layout.matches(dict(row)):
+        is_allowed = may_reword or not getattr(layout, "REWORDS", False)
+        if is_allowed and has_any(row, *layout.COLUMNS) and layout.matches(dict(row)):
             row.read.clear()
             cells = {name: cell for name, cell in layout.rewrite(row).items() if name not in mapped}
             row = row.moved(row.read - mapped, cells)

@@ -5,7 +5,7 @@ import re
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import cell_of
 
-COLUMNS, PRIORITY = ("instruction",), 50
+COLUMNS, PRIORITY, REWORDS = ("instruction",), 50, True
 _SECTION = re.compile(r"\[BEGIN OF ([A-Z ]+)\](.*?)\[END OF \1\]", re.DOTALL)
 
 

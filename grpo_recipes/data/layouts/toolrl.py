@@ -7,7 +7,7 @@ from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import TOOLS, has_any
 from grpo_recipes.data.parsing.system_tools import without_stock_text
 
-COLUMNS, PRIORITY = ("data_source",), 60
+COLUMNS, PRIORITY, REWORDS = ("data_source",), 60, True
 _TOOL = re.compile(r"^\d+\. Name: (.+)\nDescription: ((?s:.*?))\nParameters: (.*)\n?", re.MULTILINE)
 # These teach a form of calls that no server reads.
 _OWN_FORMAT = re.compile(r"\*\*(?:Available Tools\*\*|(?:Steps for Each Turn|Output Format)\*\*(?s:.*))")
