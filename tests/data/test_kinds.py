@@ -95,6 +95,7 @@ SPAN = {
     "gen_ai.tool.definitions": [TOOL],
 }
 SPANS = [{"spanId": "a", "attributes": otlp(SPAN)["kvlistValue"]["values"]}, {"spanId": "b"}]
+LANGCHAIN_CALL = {"content": "", "tool_calls": [], "additional_kwargs": {"function_call": CALL}}
 LOGS = {
     "anthropic pair": [{"request": CLAUDE, "response": USE}],
     "anthropic batch": [{"custom_id": "a", "result": {"message": USE}}, {"custom_id": "a", "params": CLAUDE}],
@@ -110,6 +111,13 @@ LOGS = {
     "preference": [
         {"chosen": [USER, CALLING], "rejected": [USER, {"role": "assistant", "content": "No."}], "tools": [TOOL]}
     ],
+    "openai preference": [{"input": CHAT, "preferred_output": [CALLING], "non_preferred_output": []}],
+    "langchain": [
+        CHAT | {"messages": [{"type": "human", "data": {"content": REQUEST}}, {"type": "ai", "data": LANGCHAIN_CALL}]}
+    ],
+    "other keys": [
+        CHAT | {"messages": [{"role": "user", "text": REQUEST}, {"role": "ai", "content": "", "toolCalls": [CALL]}]}
+    ],
     "table": [{"input": REQUEST, "tools": [TOOL], "Tool name": "ship", "params": ARGS}],
     "messages as query": [{"query": [USER], "tools": [TOOL], "answers": [CALL]}],
     "message as answer": [CHAT | {"ground_truth": CALLING}],
@@ -124,6 +132,18 @@ LOGS = {
 def test_every_log_gives_the_same_example(load, name):
     (example,) = load(LOGS[name]).examples
     assert (example.messages, example.tools, example.answer) == ([USER], [TOOL], [CALL])
+
+
+def test_a_message_whose_text_is_under_an_unknown_key_is_not_taken_for_empty(load):
+    with pytest.raises(InputError, match="has `utterance` and no `content`"):
+        load([CHAT | {"messages": [{"role": "user", "utterance": REQUEST}, CALLING]}])
+
+
+def test_a_story_beside_a_conversation_is_not_lost(load):
+    rows = [CHAT | {"messages": [USER, CALLING], "documents": STORY.format(1), "context": {"trace": STORY}}]
+    with pytest.raises(InputError, match=r"dataset\.columns\.system=documents"):
+        load(rows)
+    assert load(rows, "dataset.columns.system=documents").examples[0].messages[0]["content"] == STORY.format(1)
 
 
 def test_only_a_whole_response_is_gold(load):

@@ -59,6 +59,7 @@ class ColumnLedger:
     _spellings: dict[str, str] = field(default_factory=dict)
     _parts: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     _unused: dict[str, list[tuple[str, bool]]] = field(default_factory=lambda: defaultdict(list))
+    _beside_conversations: set[str] = field(default_factory=set)
     _answered: Counter[bool] = field(default_factory=Counter)
 
     def note(self, row: Row, cells: TrackedCells, example: Example) -> None:
@@ -70,16 +71,21 @@ class ColumnLedger:
         self._spellings |= zip(row.values, row.spellings, strict=False)
         parts = self._parts_of(cells)
         shown = "\n".join(message["content"] for message in example.messages)
-        # A conversation, or a prompt that was made for another trainer, is whole as it is.
-        is_whole = not cells.read.isdisjoint(set(CONVERSATIONS) & cells.keys()) or (
-            self.rewards.foreign and "prompt" in cells
-        )
+        is_conversation = not cells.read.isdisjoint(set(CONVERSATIONS) & cells.keys())
+        # A prompt that was made for another trainer is whole as it is.
+        is_whole = self.rewards.foreign and "prompt" in cells
         for name, cell in row.values.items():
             self._parts[name] |= dict.fromkeys(parts.get(name, ()))
-            if name not in parts and not is_blank(cell) and cell not in ([], {}) and not is_whole:
-                self._unused[name].append(
-                    (text := _as_text(cell), text in shown or example.messages[-1]["content"] in text)
-                )
+            if name in parts or is_blank(cell) or cell in ([], {}) or is_whole:
+                continue
+            text = _as_text(cell)
+            # Logs have much else beside a conversation, and an object named `context` is usually about the request.
+            if is_conversation and (
+                isinstance(cell, dict) or not (_BY_NAME["context"].search(name) and _is_prose(text))
+            ):
+                continue
+            self._beside_conversations |= {name} if is_conversation else set()
+            self._unused[name].append((text, text in shown or example.messages[-1]["content"] in text))
 
     def for_rewards(self, row: Row, cells: TrackedCells) -> dict[str, Any]:
         """Every column as the file has it, but for those that hold a conversation or may hold a secret."""
@@ -138,13 +144,18 @@ class ColumnLedger:
                 f"dataset: it has no answers, and its columns are {visible(', '.join(self._parts))}. Map them, as in "
                 f"dataset.columns.answer={name}, or add {ignore}."
             )
-        is_prose = 2 * sum(len(text.split()) >= _WORDS_OF_PROSE for text in new) >= len(new)
+        is_prose = 2 * sum(map(_is_prose, new)) >= len(new)
+        part = "system" if part and name in self._beside_conversations else part
         if not (part or (is_prose and not is_beside and 2 * len(set(new)) > len(new))):
             return None
         return redact(
             f"dataset: the column {spelling} is not used, and looks like part of the task: {new[0]!r:.80}. Add "
             f"dataset.columns.{part or 'context'}={name} to use it, or {ignore}."
         )
+
+
+def _is_prose(text: str) -> bool:
+    return len(text.split()) >= _WORDS_OF_PROSE
 
 
 def _as_text(cell: object) -> str:

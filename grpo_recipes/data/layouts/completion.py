@@ -16,7 +16,7 @@ from grpo_recipes.data.parsing.messages import as_context, is_message_list, read
 from grpo_recipes.data.parsing.values import Unwanted, first_of, parsed_list
 from grpo_recipes.rewards.maths import marked_answers
 
-COLUMNS, PRIORITY = ("completion", "chosen", "chosen_response", "response", "output"), 30
+COLUMNS, PRIORITY = ("completion", "chosen", "chosen_response", "preferred_output", "response", "output"), 30
 
 
 def matches(row: Cells) -> bool:

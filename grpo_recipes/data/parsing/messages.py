@@ -23,6 +23,9 @@ _ROLES = {
 }
 # OpenAI's, ms-swift's and Axolotl's marks for a turn that is not to be learned.
 _LEARNED = ("weight", "loss", "train", "training")
+_CONTENT = ("content", "value", "parts", "refusal", "text")
+_CALLS = ("tool_calls", "function_call", "toolCalls", "tool_call", "function_calls", "functionCall")
+_ABOUT_A_MESSAGE = ("role", "from", "type", "id", "name", "tool_call_id", "reasoning_content", *_LEARNED)
 _MESSAGE_LIST = re.compile(r"""\s*\[\s*\{(?=.*?["'](role|from)["']\s*:)""", re.DOTALL)
 
 
@@ -108,12 +111,17 @@ def plain(message: Message) -> Message:
 
 def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMessage]:
     given: dict[str, Any] = value if isinstance(value, dict) else {}
-    content = next((given[key] for key in ("content", "value", "parts", "refusal") if given.get(key) is not None), "")
+    # LangChain wraps a message, and keeps the vendor's own fields apart.
+    for wrapper in ("data", "additional_kwargs"):
+        given = inner | given if isinstance(inner := given.get(wrapper), dict) else given
+    content = next((given[key] for key in _CONTENT if given.get(key) is not None), "")
     # An item of the Responses API may be a part without a message around it.
     if not (given.get("role") or given.get("from")) and (item := _part(given)) and item.kind != "text":
         role, parts = "tool" if item.kind == "result" else "assistant", [item]
     elif not (role := role_of(given) or ""):
         raise BadRow(f"a message has the unknown role {given.get('role', given.get('from', given.get('type')))!r:.40}")
+    elif given.keys().isdisjoint((*_CONTENT, *_CALLS)) and (other := sorted(given.keys() - set(_ABOUT_A_MESSAGE))):
+        raise BadRow(f"a message has `{other[0]}` and no `content`; put its text under that name")
     elif role == "tool":
         found = [_part(piece) for piece in content] if isinstance(content, list) else []
         parts = [part for part in found if part and part.kind == "result"]
@@ -127,7 +135,7 @@ def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMess
     if role in ("assistant", "call"):
         is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
         turn = ParsedMessage(role="assistant", content=text, is_context=is_context, call_ids=[])
-        listed = content if role == "call" else given.get("tool_calls") or given.get("function_call")
+        listed = content if role == "call" else next(filter(None, map(given.get, _CALLS)), None)
         yield _with_calls(turn, listed, parts, given.get("metadata"), tools)
     # Qwen's and Hermes's logs give results to the user's role.
     elif role == "user" and text.startswith("<tool_response>"):
