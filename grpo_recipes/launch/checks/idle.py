@@ -31,6 +31,7 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
     rules: list[tuple[tuple[str, ...], object, str]] = [
         (_TRAINING, task == "eval", "`eval` trains nothing"),
         (("sft.",), "sft" not in stages, "this method has no such stage. Add method=sft_grpo"),
+        (("trainer.max_steps",), "grpo" not in stages, "this method has no GRPO stage. Set sft.max_steps"),
         (_GRPO_ALONE, "grpo" not in stages, "this method has no GRPO stage. The supervised stage's settings are sft.*"),
         (
             ("strategy.lora.",),
