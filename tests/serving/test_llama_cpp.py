@@ -1,4 +1,4 @@
-"""Exports behind a real llama-server."""
+"""Exports behind a real llama-server, and behind Ollama."""
 
 import json
 import shlex
@@ -15,7 +15,7 @@ from grpo_recipes.evaluation.endpoint import for_server
 from grpo_recipes.reports.export.gguf_file import obstacle, write_gguf
 from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.run.chat_style import settle_style
-from tests.support import families, models, runs, sandbox
+from tests.support import families, models, ollama, runs, sandbox
 from tests.support.llama_server import post, serving
 
 pytestmark = pytest.mark.slow
@@ -118,6 +118,19 @@ def test_the_cards_command_serves_proper_tool_calls(caller, cli, tmp_path, quant
     assert (call.function.name, json.loads(call.function.arguments)) == ("calculator", {"expression": "6*7"})
     assert not reply.choices[0].message.content
     assert "the same verdict as the run's own answers on all 4 held-out rows" in printed
+
+
+def test_ollama_has_the_training_prompt_and_delivers_the_call(caller, cli, tmp_path):
+    cli("export", caller.path, tmp_path / "small", "format=gguf")
+    row = caller.read_split("test")[0]
+    asked = {"messages": row.example.messages, "tools": as_functions(row.example.tools)}
+    request = {"model": "small", "stream": False, **asked}
+    create = command_in_card(tmp_path / "small", "ollama create")
+    shown, reply = ollama.chat(tmp_path / "small", create, [request | {"_debug_render_only": True}, request])
+    assert shown["_debug_info"]["rendered_template"] == row.prompt
+    (call,) = reply["message"]["tool_calls"]
+    assert (call["function"]["name"], call["function"]["arguments"]) == ("calculator", {"expression": "6*7"})
+    assert not reply["message"]["content"]
 
 
 def test_another_model_goes_to_the_persons_converter(finished, cli, tmp_path):

@@ -127,7 +127,6 @@ def _frames(renderer: PromptRenderer) -> dict[tuple[str, str], str]:
 
 
 def _calls(renderer: PromptRenderer) -> str:
-    """Ollama's parser looks for the first plain text after `if .ToolCalls`, so that is not quoted."""
     family, (opening, closing) = renderer.family, renderer.family.around_calls
     if not family.is_portable:
         raise LookupError("Ollama's general parser reads only JSON")
@@ -135,7 +134,9 @@ def _calls(renderer: PromptRenderer) -> str:
     call = before + "{{ json .Function.Name }}" + between + _ARGUMENTS + after
     separator = "{{ if $i }}" + _text(family.between_calls) + "{{ end }}"
     each = "{{ range $i, $call := .ToolCalls }}" + separator + call + "{{ end }}"
-    return '{{ if .ToolCalls }}{{ if .Content }}{{ "\\n" }}{{ end }}' + opening + each + closing + "{{ end }}"
+    # Ollama's parser learns what opens a call from the text that directly follows the first `if .ToolCalls`.
+    hint = "{{ if false }}{{ if .ToolCalls }}" + opening + before + "{{ end }}{{ end }}"
+    return hint + '{{ if .ToolCalls }}{{ if .Content }}{{ "\\n" }}{{ end }}' + opening + each + closing + "{{ end }}"
 
 
 def _around(text: str, marks: Sequence[str]) -> list[str]:
