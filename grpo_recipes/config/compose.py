@@ -116,7 +116,7 @@ def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str]
             key = text.partition("=")[0]
             problems.append(
                 f"Cannot read the override for {key!r}. Write KEY=VALUE, and quote a value that holds commas, "
-                f"brackets or other signs: \"{key}='VALUE'\"."
+                f"brackets, accents or other signs: \"{key}='VALUE'\"."
             )
             continue
         key = override.key_or_group
