@@ -38,16 +38,20 @@ def inspect(kind: str, schema: str) -> dict[str, str | None]:
 
 
 def count_errors(kind: str, schema: str, text: str) -> int | None:
-    """None for text that cannot be read at all."""
+    """None for text that cannot be read at all.
+
+    A document of the wrong kind has only that one error, since nothing in it is looked at. It must not pass for nearly right.
+    """
     validator = _xsd(schema) if kind == "xsd" else _json_schema(schema)
     try:
         if kind == "xsd":
             document = xmlschema.XMLResource(io.StringIO(text), **_CLOSED)
             # The library also knows the elements of XSD itself.
-            errors = validator.iter_errors(document, use_location_hints=False) if _is_own(document.root.tag) else [None]
-        else:
-            errors = validator.iter_errors(json.loads(text))
-        return len(list(itertools.islice(errors, _MOST_ERRORS)))
+            if not (_is_own(document.root.tag) and document.root.tag in validator.maps.elements):
+                return _MOST_ERRORS
+            return len(list(itertools.islice(validator.iter_errors(document, use_location_hints=False), _MOST_ERRORS)))
+        errors = list(itertools.islice(validator.iter_errors(json.loads(text)), _MOST_ERRORS))
+        return _MOST_ERRORS if any(error.validator == "type" and not error.path for error in errors) else len(errors)
     except (MemoryError, RecursionError):
         raise
     except Exception:
