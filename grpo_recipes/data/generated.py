@@ -71,17 +71,6 @@ def _schema(chance: random.Random, new: bool) -> Cells:
     return {"prompt": request.format(facts), "schema": booking, "example": json.dumps(values)}
 
 
-def _invention(chance: random.Random, new: bool) -> Cells:
-    """Many replies are valid and the row has none, so there is nothing for a supervised stage to learn."""
-    words, lowest = NEW_VALUES if new else VALUES, chance.randint(*((40, 70) if new else (2, 30)))
-    choices = {name: {"enum": chance.sample(words[name], 2)} for name in chance.sample(["city", "dish", "contact"], 2)}
-    number = {chance.choice(["guests", "nights"]): {"type": "integer", "minimum": lowest, "maximum": lowest + 5}}
-    properties = choices | number
-    booking = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-    request = "Invent booking number {}." if new else "Make up the details of booking {}."
-    return {"prompt": request.format(chance.randrange(100, 1_000_000)), "schema": booking}
-
-
 def _calculation(chance: random.Random, new: bool) -> Cells:
     first, second = (
         chance.randint(*ends) for ends in (((1000, 1199), (20, 119)) if new else ((1200, 9800), (120, 980)))
@@ -101,12 +90,11 @@ _ROWS = {
     "extraction": (extraction, _extraction),
     "schema": (schema, _schema),
     "calculation": (text, _calculation),
-    "invention": (schema, _invention),
 }
 
 
 def generate(
-    task: Literal["extraction", "schema", "calculation", "invention"],
+    task: Literal["extraction", "schema", "calculation"],
     rows: Annotated[int, Field(ge=1, le=100_000)] = 1000,
     hold_out: Share = 0,
 ) -> Iterator[Item]:
