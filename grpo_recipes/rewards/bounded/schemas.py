@@ -40,7 +40,7 @@ def inspect(kind: str, schema: str) -> dict[str, str | None]:
 def count_errors(kind: str, schema: str, text: str) -> int | None:
     """None for text that cannot be read at all.
 
-    A document of the wrong kind has only that one error, since nothing in it is looked at. It must not pass for nearly right.
+    A document of the wrong kind has only that one error, and must not pass for nearly right.
     """
     validator = _xsd(schema) if kind == "xsd" else _json_schema(schema)
     try:
