@@ -1,6 +1,7 @@
 """A real Ollama. It runs in a network of its own, so that it cannot reach its makers' services."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -12,12 +13,11 @@ def chat(folder, create, requests):
     """Runs the command `create` in the folder, and returns the answer to each request."""
     sandbox.program("ollama")
     apart = ["--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc", "--die-with-parent"]
-    settings = {"HOME": folder, "OLLAMA_NO_CLOUD": "1", "OLLAMA_HOST": "127.0.0.1:11434"}
-    apart += [word for name, value in settings.items() for word in ("--setenv", name, value)]
     done = subprocess.run(
         [sandbox.program("bwrap"), *apart, sys.executable, "-m", __name__],
         input=json.dumps([str(folder), create, requests]),
         cwd=sandbox.ROOT,
+        env=os.environ | {"HOME": str(folder), "OLLAMA_NO_CLOUD": "1", "OLLAMA_HOST": "127.0.0.1:11434"},
         capture_output=True,
         text=True,
         check=False,

@@ -134,7 +134,7 @@ def _calls(renderer: PromptRenderer) -> str:
     call = before + "{{ json .Function.Name }}" + between + _ARGUMENTS + after
     separator = "{{ if $i }}" + _text(family.between_calls) + "{{ end }}"
     each = "{{ range $i, $call := .ToolCalls }}" + separator + call + "{{ end }}"
-    # Ollama's parser learns what opens a call from the text that directly follows the first `if .ToolCalls`.
+    # Ollama's parser learns what opens a call from the unquoted text that directly follows the first `if .ToolCalls`.
     hint = "{{ if false }}{{ if .ToolCalls }}" + opening + before + "{{ end }}{{ end }}"
     return hint + '{{ if .ToolCalls }}{{ if .Content }}{{ "\\n" }}{{ end }}' + opening + each + closing + "{{ end }}"
 

@@ -25,7 +25,7 @@ def inspect(kind: str, schema: str) -> dict[str, str | None]:
     """An `error` if the schema cannot be used, or else an `empty` value that it accepts."""
     try:
         if kind == "xsd":
-            empties = [tostring(Element(name), "unicode") for name in _xsd(schema).maps.elements if _is_own(name)]
+            empties = [tostring(Element(name), "unicode") for name in _roots(schema)]
         else:
             resource = DRAFT202012.detect(contents := _json_schema(schema).schema).create_resource(contents)
             _resolve_references(REGISTRY.resolver_with_root(resource), resource)
@@ -46,8 +46,7 @@ def count_errors(kind: str, schema: str, text: str) -> int | None:
     try:
         if kind == "xsd":
             document = xmlschema.XMLResource(io.StringIO(text), **_CLOSED)
-            # The library also knows the elements of XSD itself.
-            if not (_is_own(document.root.tag) and document.root.tag in validator.maps.elements):
+            if document.root.tag not in _roots(schema):
                 return _MOST_ERRORS
             return len(list(itertools.islice(validator.iter_errors(document, use_location_hints=False), _MOST_ERRORS)))
         errors = list(itertools.islice(validator.iter_errors(json.loads(text)), _MOST_ERRORS))
@@ -58,8 +57,9 @@ def count_errors(kind: str, schema: str, text: str) -> int | None:
         return None
 
 
-def _is_own(name: str) -> bool:
-    return not name.startswith("{http://www.w3.org/2001/XMLSchema}")
+def _roots(schema: str) -> list[str]:
+    """The library also lists the elements of XSD itself."""
+    return [name for name in _xsd(schema).maps.elements if not name.startswith("{http://www.w3.org/2001/XMLSchema}")]
 
 
 @functools.lru_cache(maxsize=32)
