@@ -215,8 +215,12 @@ class Replay:
         self._end()
 
     def finish(self, status="Completed", exit_status=0):
-        for node in self.nodes:
-            assert node.wait() == exit_status, node.output[-6000:]
+        try:
+            for node in self.nodes:
+                assert node.wait() == exit_status, node.output[-6000:]
+        except BaseException:
+            self._aws.end("Failed")  # Or a command that follows the job would wait for ever.
+            raise
         self._end()
         for name, folder in {"model.tar.gz": "model", "output.tar.gz": "output/data"}.items():
             packed = self.disks["algo-1"].parent / name

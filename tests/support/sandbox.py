@@ -33,7 +33,9 @@ class Container:
     forks_torchrun = False
 
     def __init__(self, command, environment, mounts, hostname, user=None):
-        hidden = ["/tmp", "/opt", "/mnt", ROOT, *filter(Path.is_dir, [ROOT.parent / "shared", Path.home() / ".cache"])]
+        # bwrap cannot mount on a symbolic link.
+        data = [folder.resolve() for folder in (ROOT.parent / "shared", Path.home() / ".cache") if folder.is_dir()]
+        hidden = ["/tmp", "/opt", "/mnt", ROOT, *data]
         image = {path: path for path in (sys.base_prefix, sys.prefix)} | {"/opt/guard": ROOT / "tests/support/guard"}
         image |= {Path(program("bwrap")).parents[1]: Path(program("bwrap")).parents[1]}
         arguments = ["--ro-bind", "/", "/", "--dev", "/dev", "--unshare-pid", "--as-pid-1", "--proc", "/proc"]
