@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,24 +11,27 @@ from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.store.state import Overlap
 
 _ALIKE = 0.8
+_SAMPLED_ROWS = 10_000
 
 
 def measure_overlap(test: Sequence[Example], train: Sequence[Example]) -> Overlap:
-    answers = {_answer(row) for row in train}
+    answers = [_answer(row) for row in test if row.answer]
+    trained = set(answers).intersection(map(_answer, train))
     return {
-        "near_copies": _near_copies(list(map(_words, test)), set(map(_words, train))),
-        "same_answers": sum(_answer(row) in answers for row in test if row.answer),
+        "near_copies": _near_copies(list(map(_words, test)), train),
+        "same_answers": sum(answer in trained for answer in answers),
     }
 
 
-def _near_copies(tested: list[frozenset[str]], trained: set[frozenset[str]]) -> int:
-    """A near-copy must have one of a row's rarest words, so only such pairs are compared."""
-    counts, by_rare_word = Counter(word for words in trained for word in words), defaultdict(set)
+def _near_copies(tested: list[frozenset[str]], train: Sequence[Example]) -> int:
+    """A near-copy must have one of any fifth of a row's words. Rare ones leave the fewest pairs to compare."""
+    sample = random.Random(0).sample(train, min(len(train), _SAMPLED_ROWS))
+    counts, by_rare_word = Counter(word for row in sample for word in _words(row)), defaultdict(set)
     for words in tested:
         for word in sorted(words, key=lambda word: (counts[word], word))[: math.ceil((1 - _ALIKE) * len(words)) + 1]:
             by_rare_word[word].add(words)
     copied: set[frozenset[str]] = set()
-    for theirs in trained:
+    for theirs in map(_words, train):
         candidates = {words for word in theirs for words in by_rare_word.get(word, ())} - copied
         copied |= {words for words in candidates if len(words & theirs) >= _ALIKE * len(words | theirs)}
     return sum(words in copied for words in tested)

@@ -1,3 +1,4 @@
+import random
 import re
 
 import pytest
@@ -124,3 +125,14 @@ def test_the_overlap_counts_near_copies_and_answers():
     train = examples(["Please book a quiet table for two in Rome on Friday night"])
     test = examples(["please, book a quiet table for two in Rome on Friday", "Book a table in Rome"])
     assert measure_overlap(test, train) == {"near_copies": 1, "same_answers": 0}
+
+
+@pytest.mark.parametrize("sampled", [0, 5, 1000])
+def test_near_copies_are_those_of_comparing_every_pair_whatever_the_sample_of_words(monkeypatch, sampled):
+    monkeypatch.setattr("grpo_recipes.data.overlap._SAMPLED_ROWS", sampled)
+    chance = random.Random(0)
+    drawn = [set(chance.sample("abcdefghijklmnopqr", chance.randint(1, 14))) for _ in range(400)]
+    test, train = drawn[:100], drawn[100:]
+    expected = sum(any(5 * len(ours & theirs) >= 4 * len(ours | theirs) for theirs in train) for ours in test)
+    rows = [examples([" ".join(sorted(words)) for words in side]) for side in (test, train)]
+    assert 0 < measure_overlap(*rows)["near_copies"] == expected < len(test)
