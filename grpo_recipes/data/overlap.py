@@ -24,7 +24,7 @@ def measure_overlap(test: Sequence[Example], train: Sequence[Example]) -> Overla
 
 
 def _near_copies(tested: list[frozenset[str]], train: Sequence[Example]) -> int:
-    """A near-copy must have one of any fifth of a row's words. Rare ones leave the fewest pairs to compare."""
+    """A near-copy lacks at most a fifth of a row's words, so only rows with one of its rarest are compared."""
     sample = random.Random(0).sample(train, min(len(train), _SAMPLED_ROWS))
     counts, by_rare_word = Counter(word for row in sample for word in _words(row)), defaultdict(set)
     for words in tested:
