@@ -2,17 +2,20 @@
 
 import dataclasses
 import json
+import operator
 import random
 from collections.abc import Iterator
 from pathlib import Path
 
 from grpo_recipes import Example
 from grpo_recipes.data import builtin, xlam
+from grpo_recipes.data.chat_forms import calling
 
 _CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+_OPERATIONS = {"+": ("add", operator.add), "-": ("subtract", operator.sub), "*": ("multiply by", operator.mul)}
 # The published shape of HuggingFaceTB/SmolLM3-3B.
 _SMOLLM3 = {
     "vocab_size": 128256,
@@ -24,15 +27,17 @@ _SMOLLM3 = {
 }
 
 
-def examples(path: str | None, rows: int, tool_factor: int, essay: bool) -> Iterator[Example]:
-    """A seeded sample of xLAM rows, or generated ones of about their length.
+def examples(
+    path: str | None, rows: int, seed: int, supervised: bool, tool_factor: int, essay: bool
+) -> Iterator[Example]:
+    """A random sample of xLAM rows, or generated ones of about their length. The supervised steps get other rows.
 
     `tool_factor` makes the prompts that many times as long with other rows' tools. `essay` asks for long answers.
     """
     source = xlam.load(path=path) if path else builtin.generate(rows=500, distractors=8)
     pool = [row for row in source if isinstance(row, Example)]
-    chance = random.Random(0)
-    for row in chance.sample(pool, rows):
+    chance = random.Random(seed)
+    for row in chance.sample(pool[supervised::2], rows):
         if essay:
             request = f"Write a very long, detailed story about this: {row.messages[0]['content'][:80]}"
             yield dataclasses.replace(row, messages=[{"role": "user", "content": request}], tools=[])
@@ -42,6 +47,23 @@ def examples(path: str | None, rows: int, tool_factor: int, essay: bool) -> Iter
         while tool_factor > 1 and len(json.dumps(tools)) < tool_factor * (mean_characters + 300):
             tools.append(chance.choice(chance.choice(pool).tools))
         yield dataclasses.replace(row, tools=tools)
+
+
+def episodes(rows: int, seed: int, supervised: bool) -> Iterator[Example]:
+    """Each takes five replies: four calls of the calculator, which build on each other, and the answer."""
+    chance = random.Random(f"{seed}:{supervised}")
+    for number in range(rows):
+        value = chance.randint(10, 99)
+        steps, turns = [f"Start with {value}."], []
+        for order in ("First", "Second", "Third", "Last"):
+            sign, operand = chance.choice(list(_OPERATIONS)), chance.randint(2, 40)
+            words, operation = _OPERATIONS[sign]
+            steps.append(f"{order}, {words} {operand}.")
+            turns.append(calling([{"name": "calculator", "arguments": {"expression": f"{value} {sign} {operand}"}}]))
+            turns.append({"role": "tool", "content": str(value := operation(value, operand))})
+        request = [{"role": "user", "content": " ".join([*steps, "Use the calculator for each step."])}]
+        turns.append({"role": "assistant", "content": f"The answer is {value}."})
+        yield Example(f"{supervised}-{number}", request, answer=str(value), demonstration=turns)
 
 
 def write_random_model(folder: Path, layers: int) -> None:

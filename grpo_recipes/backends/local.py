@@ -27,11 +27,12 @@ from grpo_recipes.reports.progress import Progress
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.lock import held_locks
 
-# Tensors in glibc's heap fragment it to twice their size. Mapped on their own in huge pages, they cost no more time.
+# Memory that goes back to the system must be cleared again for the next tensor, which took 40% of an update's time.
+# So glibc's heap keeps it, in huge pages. Only large tensors, which would fragment the heap, are mapped on their own.
 _CPU_ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(2 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    "THP_MEM_ALLOC_ENABLE": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 _DEVICES = Path("/dev")
 

@@ -185,6 +185,13 @@ class Batch(Section):
     )
 
 
+class Decoding(Section):
+    draft_tokens: Annotated[Count, Field(le=64)] = Field(
+        11, description="The most guessed tokens that one pass checks for a row. They never change what is sampled."
+    )
+    compile: bool = Field(False, description="Compile the passes that sample for training, with CUDA graphs on a GPU.")
+
+
 class Evaluation(Section):
     size: Count | None = Field(None, description="Test rows; 0 skips evaluation; null is a fifth, at most 256.")
     validation_size: Count | None = Field(
@@ -268,6 +275,7 @@ class Settings(Section):
     augment: Augment = Augment()
     prompt: Prompt = Prompt()
     batch: Batch = Batch()
+    decoding: Decoding = Decoding()
     eval: Evaluation = Evaluation()
     tools: Tools = Tools()
     sandbox: Sandbox = Sandbox()

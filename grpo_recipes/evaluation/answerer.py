@@ -11,9 +11,9 @@ from trl import GRPOConfig
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.data.prompts import decode_completion, encode_prompts
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.decoding.generate import Generator
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
 from grpo_recipes.engine.loading import mixed_precision
-from grpo_recipes.engine.sharing.generate import generate, needs_own_loop
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.run.run import Run
@@ -48,11 +48,13 @@ class ModelAnswerer:
 
     def _answer(self, rows: Sequence[RenderedExample], options: dict[str, Any]) -> list[Completion]:
         options = options | {"eos_token_id": self._stops, "pad_token_id": self._tokenizer.pad_token_id}
+        # It is given no gold answer to draft from.
+        generator = Generator(self._limit, self._run.decoding.draft_tokens, remembers=bool(self._episodes))
 
         def reply(contexts: list[list[int]], room: int) -> list[list[int]]:
             config = GenerationConfig(**options | {"max_new_tokens": room, "disable_compile": True})
             with mixed_precision(self._run):
-                return generate(self._model, contexts, config, None if needs_own_loop(config) else self._limit)
+                return generator.generate(self._model, contexts, config)
 
         def turn(contexts: list[list[int]], room: int) -> Turn:
             return Turn.measure(lambda: (reply(contexts, room), None, None))

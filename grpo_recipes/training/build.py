@@ -22,9 +22,11 @@ from grpo_recipes.tools.definitions import tool_definitions
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.gold import GoldAnswers
 from grpo_recipes.training.gold_trainer import GoldTrainer
+from grpo_recipes.training.reference import ReferenceStart
 from grpo_recipes.training.refill import RefillingTrainer
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.rewards import BatchScorer
+from grpo_recipes.training.rollouts import Rollouts
 from grpo_recipes.training.sft_trainer import SharingSftTrainer
 from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
 
@@ -52,6 +54,8 @@ def build_trainer(context: StageContext, *features: type[SharingTrainer]) -> Sha
             peft_config=loading.lora_config(run, source),
         )
     trainer.engine, trainer.scorer, trainer.budget = engine, scorer, run.batch
+    trainer.rollouts = Rollouts(run, trainer.args.device, GoldAnswers(run, rows, tokenizer, context.evaluator.scorer))
+    trainer.reference_start = ReferenceStart([row.prompt for row in rows], tokenizer)
     if isinstance(trainer, EpisodeTrainer):
         trainer.use_tools(EpisodeRunner(run, tokenizer, stops), rows)
     _finish(trainer, run)

@@ -17,6 +17,7 @@ from grpo_recipes.engine.sharing.log_probs import IGNORED
 from grpo_recipes.engine.sharing.tree import Tokens
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.replies import THINKING
+from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.shortcuts import gold_completion
 from grpo_recipes.run.run import Run
 
@@ -40,8 +41,8 @@ class GoldRow:
 class GoldAnswers:
     """Rows are tokenized when they are used, since a run may see only a few of many."""
 
-    def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> None:
-        self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, run.build_scorer()
+    def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any, scorer: Scorer | None = None) -> None:
+        self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, scorer or run.build_scorer()
         self._renderer = PromptRenderer(tokenizer, run, "")
         self._ends, self._stops = end_tokens(run, tokenizer), stop_tokens(run, tokenizer, None)
 
@@ -82,6 +83,10 @@ class GoldAnswers:
     def row(self, number: int) -> GoldRow:
         prompt, (tokens, labels) = self._encode(self._rows[number].prompt), self._completion(number)
         return GoldRow(np.array([*prompt, *tokens], np.int64), np.array([IGNORED] * len(prompt) + labels, np.int64))
+
+    def expected(self, number: int) -> tuple[list[int], list[int]] | None:
+        """The prompt and what should follow it, if the row has a gold answer."""
+        return None if self.obstacle(number) else (self._encode(self._rows[number].prompt), self._completion(number)[0])
 
     def _completion(self, number: int) -> tuple[list[int], list[int]]:
         tokens, labels, results = list[int](), list[int](), list[Message]()

@@ -50,6 +50,8 @@ class GuidedTrainer(GoldTrainer, SharingTrainer):
         batch, failed = super()._generate_and_score_completions(inputs), self._failed()
         rows = [row for row in failed if row is not None]
         self._gold_rows = [self.gold.row(row) for row in rows[ranks.rank() :: ranks.world_size()]]
+        if self._gold_rows:
+            self._held = None  # Their passes come first, and need the memory.
         places = range(ranks.rank() * len(inputs), (ranks.rank() + 1) * len(inputs))
         kept = torch.tensor(
             [failed[place // self.num_generations] is None for place in places], device=self.args.device

@@ -8,9 +8,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import GenerationConfig
 
+from grpo_recipes.engine.decoding.generate import Generator
 from grpo_recipes.engine.sharing import cpu_products
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
-from grpo_recipes.engine.sharing.generate import generate
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from tests.support.models import make_model
 
@@ -57,7 +57,7 @@ def test_other_threads_later_code_and_narrow_models_keep_torchs_product(products
 def test_decoding_pays_for_the_mode_only_where_some_weights_are_not_packed(products, dora):
     model = get_peft_model(make_model("llama", **WIDE), LoraConfig(target_modules="all-linear", use_dora=dora))
     config = GenerationConfig(max_new_tokens=2, pad_token_id=0, eos_token_id=0)
-    generate(model, [[5] * 256], config, MicroBatchLimit(1024))
+    Generator(MicroBatchLimit(1024)).generate(model, [[5] * 257], config)
     assert bool(products) == bool(products[True]) == dora
 
 

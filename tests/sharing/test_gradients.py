@@ -1,6 +1,8 @@
 import pytest
+import torch
 
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.training.trainer import SharingTrainer
 from tests.support import forking, gradients
 from tests.support.gradients import assert_same_training
 from tests.support.models import FAMILIES
@@ -26,6 +28,10 @@ def test_loss_and_gradients_match_stock_trl(tiny_models, family, lora, loss_type
         {"activation_checkpointing": True, "activation_checkpointing_kwargs": {"use_reentrant": True}},
         {"mask_truncated_completions": True, "beta": 0.1, "loss_type": "grpo"},
         {"limit": MicroBatchLimit(1)},
+        # The held prompts then serve several micro-batches, or only some of the prompts are held.
+        {"limit": MicroBatchLimit(56), "beta": 0.1, "lora": True},
+        {"limit": MicroBatchLimit(36), "beta": 0.1},
+        {"disable_dropout": False},
         {"limit": MicroBatchLimit(1024, rows=3), "loss_type": "dr_grpo"},
         {"scale_rewards": "batch"},
         {"importance_sampling_level": "sequence", "loss_type": "luspo"},
@@ -48,7 +54,7 @@ def test_losses_that_depend_on_the_cut_keep_trls_micro_batches(tiny_model, monke
 
 
 def computed_tokens(model, **settings):
-    logs, _ = gradients.train(gradients.Shared, model, **settings)
+    logs, _ = gradients.train(gradients.Shared, model, **{"disable_dropout": False} | settings)
     return logs[0]["computed_tokens"]
 
 
@@ -57,11 +63,30 @@ def test_each_prompt_is_computed_once_and_rows_without_signal_not_at_all(tiny_mo
     everything = computed_tokens(tiny_model)
     assert everything <= sum(prompt_tokens) + 3 * gradients.GROUP * 8
     assert computed_tokens(tiny_model, silent=(2,)) <= everything - prompt_tokens[2] + 5
-    assert computed_tokens(tiny_model, silent=(2,), beta=0.1) == computed_tokens(tiny_model, beta=0.1) >= 2 * everything
+    assert (
+        computed_tokens(tiny_model, silent=(2,), beta=0.1) == computed_tokens(tiny_model, beta=0.1) > 1.9 * everything
+    )
+
+
+def test_the_reference_reads_the_common_text_only_in_the_first_step(tiny_model):
+    for lora in (False, True):
+        logs, _ = gradients.train(gradients.Shared, tiny_model, beta=0.1, lora=lora)
+        assert logs[0]["computed_tokens"] - logs[1]["computed_tokens"] == len("system a b c user".split())
+
+
+def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model):
+    """Without `disable_dropout`, the two passes over a prompt would differ, so both are made."""
+    once, twice = (
+        gradients.train(SharingTrainer, tiny_model, disable_dropout=held, max_steps=1) for held in (True, False)
+    )
+    prompts = [prompt.split() for prompt in gradients.prompts(3)]
+    nodes = len({tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt))})
+    assert twice[0][0]["computed_tokens"] - once[0][0]["computed_tokens"] == nodes
+    torch.testing.assert_close(once[1], twice[1], rtol=0, atol=1e-5)
 
 
 def test_a_step_without_any_signal_has_zero_gradients_and_no_entropy(tiny_model):
-    logs, steps = gradients.train(gradients.Shared, tiny_model, silent=(0, 1, 2))
+    logs, steps = gradients.train(gradients.Shared, tiny_model, silent=(0, 1, 2), disable_dropout=False)
     assert (logs[0]["computed_tokens"], logs[0]["grad_norm"], logs[0]["entropy"]) == (1, 0, None)
     assert not any(gradient.any() for gradient in steps[0].values())
 

@@ -24,6 +24,8 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.engine.decoder import Decoder
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.training.reference import ReferenceStart
+from grpo_recipes.training.rollouts import Rollouts
 from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
 from grpo_recipes.worker.process import join_ranks
 from tests.support import runs, warm_up
@@ -81,9 +83,6 @@ def episodes(shares):
             )
             return super().train()
 
-        def _generate_and_score_completions(self, inputs):
-            return super()._generate_and_score_completions([item | {"row": item["number"]} for item in inputs])
-
         def _complete(self, contexts, *_, **__):
             replies = ([CALL, 0], [6, CALL, 0], [CALL, CALL, 0], [6, 2, 0])
             return (
@@ -139,6 +138,7 @@ def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), r
         "max_grad_norm": 0.0,
         "shuffle_dataset": False,
         "activation_checkpointing": False,
+        "disable_dropout": True,
         "deepspeed": copy.deepcopy(deepspeed) if zero3 else None,
     }
     with tempfile.TemporaryDirectory() as scratch:
@@ -149,7 +149,7 @@ def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), r
             model=AutoModelForCausalLM.from_pretrained(model_path),
             args=arguments,
             processing_class=AutoTokenizer.from_pretrained(model_path),
-            train_dataset=Dataset.from_dict({"prompt": prompts(rows), "number": range(rows)}),
+            train_dataset=Dataset.from_dict({"prompt": prompts(rows), "number": range(rows), "row": range(rows)}),
             reward_funcs=reward,
             # A random B gives A a gradient, and the policy a distance from the reference.
             peft_config=LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False) if lora else None,
@@ -157,6 +157,8 @@ def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), r
         )
         trainer.micro_batch_limit = limit or MicroBatchLimit(1024)
         trainer.engine = Decoder(runs.compose())
+        trainer.rollouts = Rollouts(runs.compose(), arguments.device, None)
+        trainer.reference_start = ReferenceStart(prompts(rows), trainer.processing_class)
         trainer.train()
     return trainer.state.log_history[:STEPS], weights.gradients()
 

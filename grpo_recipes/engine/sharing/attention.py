@@ -4,7 +4,7 @@ One dense mask over the tree would cost the square of all its tokens. Here it is
 sees only its own ancestors, so attention costs about what the longest rows would cost alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Protocol
 
@@ -12,17 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
 from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
+from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
+from grpo_recipes.engine.sharing.linears import lean_adapters, replaced_forwards
 from grpo_recipes.engine.sharing.tree import Branch, Tokens, Tree
 
 _IMPLEMENTATION = "shared_prompts"
 # Short branches are joined up to this many tokens: fewer calls, against more pairs that are masked out.
 _BLOCK_TOKENS = 256
-_MASK_ALIGNMENT = 16
+MASK_ALIGNMENT = 16
 # cuDNN's kernel builds a plan for each new shape, and no two trees have the same shape.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -52,15 +54,30 @@ AttentionInterface.register(_IMPLEMENTATION, _attention)
 
 
 @contextmanager
-def layout_attention(model: PreTrainedModel, onednn: bool = True) -> Iterator[None]:
-    """Inside, the model takes `prompt_layout=`. Activation checkpointing needs the backward pass inside too."""
-    products = onednn_products(model) if onednn else nullcontext()
-    with replaced(model.config, "_attn_implementation", _IMPLEMENTATION), sdpa_kernel(_KERNELS), products:
+def layout_attention(model: PreTrainedModel, lean: bool = True) -> Iterator[None]:
+    """Inside, the model takes `prompt_layout=`. Activation checkpointing needs the backward pass inside too.
+
+    With `lean`, its matrix products and its adapters take the quicker ways that we know.
+    """
+    with (
+        replaced(model.config, "_attn_implementation", _IMPLEMENTATION),
+        sdpa_kernel(_KERNELS),
+        onednn_products(model) if lean else nullcontext(),
+        replaced_forwards(lean_adapters(model) if lean else {}),
+    ):
         yield
 
 
 class TreeLayout:
-    def __init__(self, tree: Tree, device: torch.device) -> None:
+    """`known` is what the tree was built on. `keep` is given each layer's keys and values, of all nodes."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        device: torch.device,
+        known: Known = NOTHING_KNOWN,
+        keep: Callable[[int, Tensor, Tensor], None] | None = None,
+    ) -> None:
         self.inputs = {
             "input_ids": torch.from_numpy(tree.tokens)[None].to(device),
             "position_ids": torch.from_numpy(tree.positions)[None].to(device),
@@ -68,23 +85,35 @@ class TreeLayout:
         }
         self.layers_seen: set[int] = set()
         self._blocks = list(_blocks(tree.branches, device))
+        self._known, self._keep = known, keep
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self.layers_seen.add(layer)
+        if self._known.nodes:
+            known_key, known_value = self._known.states[layer]
+            key, value = torch.cat([known_key, key], dim=2), torch.cat([known_value, value], dim=2)
+        if self._keep:
+            self._keep(layer, key, value)
+        # Split, not sliced: the gradient of each slice would be filled up to the size of all queries.
+        queries = query.split([block.tokens for block in self._blocks], dim=2)
         # Joined along the tokens of [batch, tokens, heads, size], the order in which the model wants them.
-        outputs = [block.attend(query, key, value, scale).transpose(1, 2) for block in self._blocks]
+        outputs = [
+            block.attend(own, key, value, scale).transpose(1, 2)
+            for block, own in zip(self._blocks, queries, strict=True)
+        ]
         return (torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]).transpose(1, 2)
 
 
 class _CausalBlock:
-    """A branch longer than its ancestry. Repeating the ancestors' queries costs less than a mask would."""
+    """A branch longer than its ancestry. Idle queries for the ancestors cost less than a mask would."""
 
     def __init__(self, branch: Branch, device: torch.device) -> None:
-        self._skip = len(branch.ancestors)
+        self.tokens, self._skip = branch.stop - branch.start, len(branch.ancestors)
         self._nodes = _selector(np.concatenate([branch.ancestors, np.arange(branch.start, branch.stop)]), device)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        query, key, value = (_select(states, self._nodes) for states in (query, key, value))
+        query = pad(query, (0, 0, self._skip, 0)) if self._skip else query
+        key, value = _select(key, self._nodes), _select(value, self._nodes)
         if value.is_cuda and value.dtype == torch.float32:
             # CUDA's only float32 kernel with linear memory needs as many key heads as query heads.
             key, value = (states.repeat_interleave(query.size(1) // key.size(1), 1) for states in (key, value))
@@ -104,13 +133,12 @@ class _MaskedBlock:
             low, high = branch.start - start, branch.stop - start
             visible[low:high, np.searchsorted(nodes, branch.ancestors)] = True
             visible[low:high, first_own + low : first_own + high] = np.tri(high - low, dtype=bool)
-        self._queries = slice(start, stop)
+        self.tokens = stop - start
         self._nodes = _selector(nodes, device)
         self._visible = torch.from_numpy(visible).to(device)
         self._masks: dict[tuple[int, torch.dtype], Tensor] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        query = query[:, :, self._queries]
         _, heads, tokens, size = query.shape
         repeats = heads // key.size(1)
         # Query heads that share a key head become more rows, so keys and values are not copied for each.
@@ -127,7 +155,7 @@ class _MaskedBlock:
         """Additive and aligned, or the kernel would make and keep a converted copy in every layer."""
         if (repeats, dtype) not in self._masks:
             rows, columns = self._visible.shape
-            padded = -(-columns // _MASK_ALIGNMENT) * _MASK_ALIGNMENT
+            padded = -(-columns // MASK_ALIGNMENT) * MASK_ALIGNMENT
             mask = torch.zeros(repeats * rows, padded, dtype=dtype, device=self._visible.device)[:, :columns]
             self._masks[repeats, dtype] = mask.masked_fill_(~self._visible.repeat(repeats, 1), -torch.inf)[None, None]
         return self._masks[repeats, dtype]

@@ -1,17 +1,22 @@
 """Regroups an optimizer step's rows into micro-batches that keep each group together."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE
 from grpo_recipes.core import ranks
+from grpo_recipes.engine.sharing.held_prompts import HeldPrompts
+from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.log_probs import Rows
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_batches
 from grpo_recipes.run.run import Run
 
 _SMALLEST_DEFAULT_TOKENS = 1024
+# The backward pass goes through all held prompts. If fewer of their tokens are needed, computing those again is quicker.
+_LEAST_USE_OF_HELD = 0.6
 
 
 def micro_batch_limit(run: Run, longest_prompt_tokens: int) -> MicroBatchLimit:
@@ -20,12 +25,17 @@ def micro_batch_limit(run: Run, longest_prompt_tokens: int) -> MicroBatchLimit:
     return MicroBatchLimit(run.batch.max_tokens or max(stock, _SMALLEST_DEFAULT_TOKENS), run.batch.per_device)
 
 
-def aligned_micro_batches(rows: Rows, wanted: Sequence[int], limit: MicroBatchLimit) -> list[tuple[list[int], int]]:
+def cut_rows(rows: Rows, wanted: Sequence[int], limit: MicroBatchLimit, known: Known) -> list[list[int]]:
+    """Each micro-batch's row numbers."""
+    wanted, inputs = [row for row in wanted if len(rows.completions[row])], rows.inputs()
+    prompts = [rows.prompts[row] for row in wanted]
+    lengths = [len(known.path(prompt[:-1])) for prompt in prompts]
+    cut = cut_into_micro_batches(prompts, [inputs[row] for row in wanted], limit, lengths)
+    return [[wanted[index] for index in indices] for indices in cut]
+
+
+def aligned(mine: list[list[int]]) -> list[tuple[list[int], int]]:
     """Each micro-batch's row numbers and height. Counts and heights are alike on all ranks, or collectives hang."""
-    wanted = [row for row in wanted if len(rows.completions[row])]
-    inputs = rows.inputs()
-    cut = cut_into_micro_batches([rows.prompts[row] for row in wanted], [inputs[row] for row in wanted], limit)
-    mine = [[wanted[index] for index in indices] for indices in cut]
     everyone = ranks.gather([len(members) for members in mine])
     # Even with no signal at all there is a micro-batch: the optimizer must see zero gradients, not missing ones.
     count = max(1, *map(len, everyone))
@@ -39,13 +49,27 @@ def take_rows(values: Tensor, members: Sequence[int], height: int) -> Tensor:
 
 
 def training_micro_batches(
-    batch: dict[str, Tensor], limit: MicroBatchLimit, skip_without_signal: bool
-) -> Iterator[dict[str, Tensor]]:
+    batch: dict[str, Tensor], limit: MicroBatchLimit, skip_without_signal: bool, held: HeldPrompts | None
+) -> list[tuple[dict[str, Tensor], HeldPrompts | None]]:
+    """Those that build on the held prompts come first, so that these are freed before the others need the memory."""
     rows = Rows.unpad(
         torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1),
         torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),
         batch["completion_ids"].size(1),
     )
     wanted = [row for row, advantage in enumerate(batch["advantages"].tolist()) if advantage or not skip_without_signal]
-    for members, height in aligned_micro_batches(rows, wanted, limit):
-        yield {key: take_rows(value, members, height) if value.dim() else value for key, value in batch.items()}
+    first, served = list[list[int]](), [row for row in wanted if held and held.holds(rows.prompts[row])]
+    if (
+        held
+        and held.share_used([rows.prompts[row] for row in served if len(rows.completions[row])]) >= _LEAST_USE_OF_HELD
+    ):
+        rest = dataclasses.replace(limit, tokens=limit.tokens - held.detached.nodes)
+        first = cut_rows(rows, served, rest, held.detached)
+        wanted = [row for row in wanted if row not in served]
+    return [
+        (
+            {key: take_rows(value, members, height) if value.dim() else value for key, value in batch.items()},
+            held if number < len(first) else None,
+        )
+        for number, (members, height) in enumerate(aligned(first + cut_rows(rows, wanted, limit, NOTHING_KNOWN)))
+    ]

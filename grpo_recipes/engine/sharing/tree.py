@@ -35,20 +35,26 @@ def common_length(first: Tokens, second: Tokens) -> int:
     return int(differences[0]) if len(differences) else length
 
 
-def build_tree(sequences: Sequence[Tokens]) -> Tree:
-    """In sorted order, a sequence shares the most with the one before it."""
+def build_tree(sequences: Sequence[Tokens], known_paths: Sequence[Tokens] = (), known_nodes: int = 0) -> Tree:
+    """In sorted order, a sequence shares the most with the one before it.
+
+    Each sequence may begin with a path in an earlier tree of `known_nodes`. The new tree's nodes are numbered after those.
+    """
     previous = path = np.empty(0, np.int64)
     tokens, positions, branches, paths = [previous], [previous], [], [previous] * len(sequences)
-    size = 0
+    size = known_nodes
     for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes()):
         sequence = sequences[index]
-        shared = common_length(previous, sequence)
-        added = len(sequence) - shared
+        start = path[: common_length(previous, sequence)]
+        # A sequence takes no known node beyond its own known path, since the outputs there may be wanted.
+        if known_paths and (len(start) <= len(given := known_paths[index]) or start[len(given)] < known_nodes):
+            start = given
+        added = len(sequence) - len(start)
         if added:
-            branches.append(Branch(path[:shared], size, size + added))
-            tokens.append(sequence[shared:])
-            positions.append(np.arange(shared, len(sequence)))
-        paths[index] = path = np.concatenate([path[:shared], np.arange(size, size + added)])
+            branches.append(Branch(start, size, size + added))
+            tokens.append(sequence[len(start) :])
+            positions.append(np.arange(len(start), len(sequence)))
+        paths[index] = path = np.concatenate([start, np.arange(size, size + added)])
         previous, size = sequence, size + added
     return Tree(np.concatenate(tokens), np.concatenate(positions), branches, paths)
 
@@ -60,17 +66,21 @@ class MicroBatchLimit:
 
 
 def cut_into_micro_batches(
-    prompts: Sequence[Tokens], sequences: Sequence[Tokens], limit: MicroBatchLimit
+    prompts: Sequence[Tokens], sequences: Sequence[Tokens], limit: MicroBatchLimit, known: Sequence[int] = ()
 ) -> list[list[int]]:
-    """Row numbers for each micro-batch. Rows with one prompt stay together, unless they alone exceed the limit."""
+    """Row numbers for each micro-batch. Rows with one prompt stay together, unless they alone exceed the limit.
+
+    `known` has the length of each row's beginning that need not be computed.
+    """
+    known = known or [0] * len(sequences)
     order = sorted(range(len(prompts)), key=lambda row: (prompts[row].tobytes(), sequences[row].tobytes()))
     micro_batches: list[list[int]] = []
     size = 0
 
     def added(rows: Sequence[int]) -> int:
         """The new nodes, were these rows to join the last micro-batch."""
-        chain = [micro_batches[-1][-1], *rows]
-        return sum(len(sequences[b]) - common_length(sequences[a], sequences[b]) for a, b in itertools.pairwise(chain))
+        pairs = itertools.pairwise([micro_batches[-1][-1], *rows])
+        return sum(len(sequences[b]) - max(common_length(sequences[a], sequences[b]), known[b]) for a, b in pairs)
 
     def fits(rows: Sequence[int]) -> bool:
         if not micro_batches or (limit.rows and len(micro_batches[-1]) + len(rows) > limit.rows):
@@ -84,6 +94,6 @@ def cut_into_micro_batches(
                 size += added([row])
                 micro_batches[-1].append(row)
             else:
-                size = len(sequences[row])
+                size = len(sequences[row]) - known[row]
                 micro_batches.append([row])
     return micro_batches

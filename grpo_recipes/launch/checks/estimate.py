@@ -7,9 +7,9 @@ from typing import Any
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
-from grpo_recipes.engine.sharing.packed_weights import LARGEST_COPY_BYTES
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 

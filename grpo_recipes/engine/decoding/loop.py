@@ -1,0 +1,100 @@
+"""The decoding loop. A pass reads each row's last token and a draft, and keeps what the row would have drawn anyway."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from grpo_recipes.engine.decoding.completions import Completions, Group, Sizes, arrange
+from grpo_recipes.engine.decoding.drafts import Drafts, Expected
+from grpo_recipes.engine.decoding.nodes import choose_nodes
+from grpo_recipes.engine.decoding.passes import ExactPasses
+from grpo_recipes.engine.decoding.sampling import Sampler
+from grpo_recipes.engine.sharing.attention import TreeLayout
+from grpo_recipes.engine.sharing.known import Known
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_batches
+
+
+class Loop:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        prompts: Sequence[Sequence[int]],
+        room: int,
+        depth: int,
+        stops: Sequence[int],
+        expected: Expected,
+        passes: ExactPasses,
+    ) -> None:
+        self._model, self._passes, device = model, passes, model.device
+        self._groups = groups = arrange(prompts, room)
+        width, longest = max(len(group.rows) for group in groups), max(map(len, prompts))
+        self._sizes = sizes = passes.sizes(Sizes(len(groups), width, longest - 1, room, depth))
+        groups += [Group(groups[0].prompt[:1], [])] * (sizes.groups - len(groups))
+        self.cache = passes.cache(groups, sizes, device)
+        self._completions = Completions(groups, sizes, room, stops, device)
+        self._drafts = Drafts(groups, expected, device) if depth > 1 else None
+
+    def read_prompts(self, known: Known, limit: MicroBatchLimit) -> None:
+        """Fills the cache, and computes only what is not known. The first pass reads each prompt's last token."""
+        device = self._model.device
+        # A prompt of one token has nothing to store, but the cache takes its shape from the first states it is given.
+        prompts = [np.array(group.prompt[: max(len(group.prompt) - 1, 1)], np.int64) for group in self._groups]
+        lengths = [len(known.path(prompt)) for prompt in prompts]
+        for groups in cut_into_micro_batches(prompts, prompts, MicroBatchLimit(limit.tokens), lengths):
+            tree = known.extended([prompts[group] for group in groups], [lengths[group] for group in groups])
+            paths = [
+                torch.from_numpy(path[: len(self._groups[group].prompt) - 1]).to(device)
+                for group, path in zip(groups, tree.paths, strict=True)
+            ]
+            store = functools.partial(self.cache.store_prompts, groups, paths)
+            if tree.branches:
+                layout = TreeLayout(tree, device, known, store)
+                self._model.forward(**layout.inputs, prompt_layout=layout, logits_to_keep=1)
+            for layer, (key, value) in () if tree.branches else known.states.items():
+                store(layer, key, value)
+
+    def run(self, sampler: Sampler) -> dict[int, list[int]]:
+        """Each row's completion, by the row's number."""
+        completions, passes, sizes = self._completions, self._passes, self._sizes
+        written, longest = dict[int, list[int]](), 0
+        while True:
+            self.cache.prepare(
+                longest + passes.between_looks * sizes.depth if passes.adapts else sizes.room + sizes.depth
+            )
+            for _ in range(passes.between_looks):
+                self._one_pass(sampler)
+            lengths = (completions.length * completions.live).amax(1)
+            sound, *lengths = torch.cat([sampler.sound[None], lengths]).tolist()
+            if not sound:
+                raise RuntimeError("the model gave non-finite probabilities while sampling")
+            live, longest = [group for group, length in enumerate(lengths) if length], max(lengths)
+            if not live or (passes.adapts and len(live) < len(lengths)):
+                written |= completions.written([group for group, length in enumerate(lengths) if not length])
+                if not live:
+                    return written
+                order = torch.tensor(self.cache.keep(live), device=self._model.device)
+                for part in filter(None, (completions, self._drafts)):
+                    part.keep(order)
+
+    def _one_pass(self, sampler: Sampler) -> None:
+        completions, drafts, fixed_shape = self._completions, self._drafts, self._passes.fixed_shape
+        tails = completions.tails()
+        inputs, chances = tails[..., -1:], torch.ones(1, device=tails.device)
+        if drafts:
+            draft, chances = drafts.propose(completions, tails)
+            inputs = torch.cat([inputs, completions.of_leader(draft)[..., :-1]], dim=-1)
+        nodes = choose_nodes(completions, completions.worth(inputs, chances), fixed_shape)
+        time = completions.length[nodes.group, nodes.member] + nodes.depth
+        layout = self.cache.layout(completions, nodes, time, fixed_shape)
+        # A node that only fills the shape may belong to a row that is full, and must stay within the model's positions.
+        positions = (completions.prompt_length[nodes.group] - 1 + time) * completions.live[nodes.group, nodes.member]
+        tokens = inputs[nodes.group, nodes.member, nodes.depth]
+        logits = self._passes.logits(self._model, tokens[None], positions[None], layout)
+        drawn = sampler.draw(completions, nodes, inputs, time, logits[0].float())
+        taken = completions.accept(inputs, nodes.computed, drawn)
+        sampler.after_pass(completions)
+        if drafts:
+            drafts.learn(drawn, taken)

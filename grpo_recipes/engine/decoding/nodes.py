@@ -1,0 +1,50 @@
+"""Chooses the tokens that one pass computes. They are called nodes, as in a prefix tree."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from grpo_recipes.engine.decoding.completions import Completions
+
+# More nodes than this make a pass slower on a GPU too, and their logits large.
+_MOST_NODES = 256
+# On a CPU, reading the weights and calling the layers once takes as long as computing about so many more nodes.
+_PASS_IN_NODES = 24
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The nodes in a row, which is how the linear layers read them, and in a grid by group, as attention does."""
+
+    # For each node: its place in the grid, and its row's group and member. `depth` is 0 for a row's last token.
+    column: Tensor
+    group: Tensor
+    member: Tensor
+    depth: Tensor
+    # [groups, columns]: the node in each place.
+    grid: Tensor
+    # [groups, width, depth]: the node that has each row's output, and whether there is one.
+    of_row: Tensor
+    computed: Tensor
+
+
+def choose_nodes(completions: Completions, worth: Tensor, fixed_shape: bool) -> Nodes:
+    """With `fixed_shape`, the grid is filled with the likeliest tokens. Otherwise it has only those that pay."""
+    groups, width, depth = worth.shape
+    columns = min(max(_MOST_NODES // groups, width), width * depth)
+    worth, least = worth.flatten(1), 0.0
+    if not fixed_shape:
+        # A node that is used saves itself later, and its row's share of a pass.
+        leaders = int((worth == 1).sum())
+        least = leaders / (leaders + _PASS_IN_NODES)
+        columns = min(columns, int((worth > least).sum(1).max()))
+    best, cell = worth.topk(columns)
+    used = best > least
+    places = torch.arange(groups * columns, device=worth.device) if fixed_shape else used.flatten().nonzero()[:, 0]
+    grid = torch.zeros_like(cell).put_(places, torch.arange(len(places), device=worth.device))
+    of_row = cell.new_full(worth.shape, -1).scatter_(1, cell, torch.where(used, grid, -1)).view(groups, width, depth)
+    of_row, chosen = completions.of_leader(of_row), (cell * used).take(places)
+    return Nodes(
+        places % columns, places // columns, chosen // depth, chosen % depth, grid, of_row.clamp(min=0), of_row >= 0
+    )

@@ -1,0 +1,117 @@
+"""Draws tokens. The random number for each row and position is fixed before the first pass.
+
+A token is therefore decided by that number and the text before it, however many passes it took to get there.
+"""
+
+import torch
+import transformers
+from torch import Tensor
+from transformers import LogitsProcessorList, StoppingCriteriaList
+
+from grpo_recipes.engine.decoding.completions import CONTEXT, UNKNOWN, Completions
+from grpo_recipes.engine.decoding.nodes import Nodes
+
+_NEED_NO_TEXT = (
+    transformers.TemperatureLogitsWarper,
+    transformers.TopKLogitsWarper,
+    transformers.TopPLogitsWarper,
+    transformers.TopHLogitsWarper,
+    transformers.MinPLogitsWarper,
+    transformers.TypicalLogitsWarper,
+    transformers.EpsilonLogitsWarper,
+    transformers.EtaLogitsWarper,
+    transformers.SuppressTokensLogitsProcessor,
+    transformers.InfNanRemoveLogitsProcessor,
+    transformers.LogitNormalization,
+)
+# It asks only which tokens have occurred.
+_PENALTY = transformers.RepetitionPenaltyLogitsProcessor
+_USUAL_ENDS = (transformers.MaxLengthCriteria, transformers.EosTokenCriteria)
+
+
+def allows_drafts(processors: LogitsProcessorList, stopping: StoppingCriteriaList) -> bool:
+    """Other settings count positions or keep state by row, and need all rows to advance one token at a time."""
+    known = all(type(processor) in (*_NEED_NO_TEXT, _PENALTY) for processor in processors)
+    return known and all(type(criterion) in _USUAL_ENDS for criterion in stopping)
+
+
+class Sampler:
+    """`prompts` are padded on the left. `uniforms` is [positions, rows], or None for greedy decoding."""
+
+    def __init__(self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None) -> None:
+        self._prompts, self._processors, self._uniforms = prompts, processors, uniforms
+        self.sound = torch.ones((), dtype=torch.bool, device=prompts.device)
+
+    def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
+        """[groups, width, depth]: what each row draws after each of its inputs."""
+        raise NotImplementedError
+
+    def after_pass(self, completions: Completions) -> None:
+        pass
+
+    def _invert(self, scores: Tensor, uniforms: Tensor) -> Tensor:
+        """The tokens at which the cumulative probabilities pass the uniform numbers."""
+        cumulative = scores.softmax(-1).cumsum(-1, dtype=torch.float64)
+        totals = cumulative[:, -1:]
+        self.sound = self.sound & (totals > 0).all()
+        return torch.searchsorted(cumulative, uniforms * totals, right=True).clamp(max=scores.size(1) - 1)
+
+
+class SamplerByNode(Sampler):
+    """Applies the processors once for each node, whichever rows and position it stands for."""
+
+    def __init__(self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None) -> None:
+        super().__init__(prompts, LogitsProcessorList(processors), uniforms)
+        self._needs_text = False
+        for place, processor in enumerate(processors):
+            if type(processor) is _PENALTY:
+                # It knows each row's padding, and is now given nodes. So the padding is hidden from it instead.
+                padding = torch.arange(prompts.size(1), device=prompts.device) < processor.prompt_ignore_length[:, None]
+                self._prompts, self._needs_text = prompts.masked_fill(padding, UNKNOWN), True
+                self._processors[place] = _PENALTY(processor.penalty)
+
+    def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
+        rows = completions.number.clamp(max=completions.rows - 1)[nodes.group]
+        text = self._seen(completions, nodes, inputs, rows) if self._needs_text else rows[:, :0]
+        scores = self._processors(text, logits)
+        if self._uniforms is None:
+            return scores.argmax(-1)[nodes.of_row]
+        uniforms = self._uniforms[time.clamp(max=len(self._uniforms) - 1)[:, None], rows]
+        return self._invert(scores, uniforms)[nodes.of_row, completions.members[:, None]]
+
+    def _seen(self, completions: Completions, nodes: Nodes, inputs: Tensor, rows: Tensor) -> Tensor:
+        """The tokens up to each node. All other places repeat the prompt's last."""
+        prompts = self._prompts[rows[:, 0]]
+        draft = inputs[nodes.group, nodes.member].masked_fill(completions.depths > nodes.depth[:, None], UNKNOWN)
+        text = torch.cat([prompts, completions.text[nodes.group, nodes.member, CONTEXT:], draft], dim=1)
+        return torch.where(text == UNKNOWN, prompts[:, -1:], text)
+
+
+class SamplerInStep(Sampler):
+    """Shows the processors and the stopping criteria every row, finished or not, as transformers' own loop does."""
+
+    def __init__(
+        self,
+        prompts: Tensor,
+        processors: LogitsProcessorList,
+        uniforms: Tensor | None,
+        stopping: StoppingCriteriaList,
+        padding: int,
+    ) -> None:
+        super().__init__(prompts, processors, uniforms)
+        self._text, self._stopping, self._padding = prompts, stopping, padding
+
+    def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
+        source = completions.number.new_full((completions.rows + 1,), -1)
+        source = source.put_(completions.number, torch.where(nodes.computed, nodes.of_row, -1))[:-1]
+        scores = self._processors(self._text, logits[source])
+        if self._uniforms is None:
+            tokens = scores.argmax(-1)
+        else:
+            position = min(self._text.size(1) - self._prompts.size(1), len(self._uniforms) - 1)
+            tokens = self._invert(scores.masked_fill(source[:, None] < 0, 0), self._uniforms[position, :, None])[:, 0]
+        self._text = torch.cat([self._text, tokens.masked_fill(source < 0, self._padding)[:, None]], dim=1)
+        return tokens[completions.number.clamp(max=completions.rows - 1), None]
+
+    def after_pass(self, completions: Completions) -> None:
+        completions.end(self._stopping(self._text, None)[completions.number.clamp(max=completions.rows - 1)])

@@ -1,0 +1,87 @@
+"""What makes a decoder slow on a GPU can be counted on a CPU: kernels, waits for the device, and compilations."""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from grpo_recipes.engine.decoding.passes import CompiledPasses, QueuedPasses
+from tests.support.decoding import computed, config, ours, stock, uneven_prompts, with_lora
+from tests.support.models import make_model
+
+PROMPTS = uneven_prompts(2, repeats=8)
+
+
+class Kernels(TorchDispatchMode):
+    """Counts the operations that write to memory, so no views. In inference mode, composite ones count once."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        def storages(values):
+            return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(values) if torch.is_tensor(leaf)}
+
+        result = func(*args, **kwargs or {})
+        self.count += func._schema.is_mutable or bool(storages(result) - storages((args, kwargs)))
+        return result
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls that need a tensor's values on the host, or copy the host's to the device."""
+
+    NAMES = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__", "tensor", "as_tensor"}
+    NAMES |= {"nonzero", "masked_select", "unique", "repeat_interleave", "multinomial", "equal"}
+    count = 0
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        indices = tree_leaves(args[1]) if func.__name__ in ("__getitem__", "__setitem__") else []
+        self.count += func.__name__ in self.NAMES or any(
+            getattr(index, "dtype", None) == torch.bool for index in indices
+        )
+        return func(*args, **kwargs or {})
+
+
+def for_each_pass(counter, generate, model, **options):
+    """The difference between a short and a long completion leaves out what is done once."""
+    totals, passes = [], computed(model)
+    for room in (12, 20):
+        passes.clear()
+        with torch.inference_mode(), counter() as counted:
+            generate(model, PROMPTS, config(do_sample=True, max_new_tokens=room, eos_token_id=99, top_k=0), **options)
+        totals.append((counted.count, len(passes)))
+    return (totals[1][0] - totals[0][0]) / (totals[1][1] - totals[0][1])
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_pass_with_drafts_takes_fewer_kernels_than_one_token_of_generate(monkeypatch, lora):
+    monkeypatch.setattr("grpo_recipes.engine.decoding.lean_layers._packing_pays", lambda model: False)  # As on a GPU.
+    model = make_model("llama", num_hidden_layers=30)
+    model = (with_lora(model) if lora else model).eval()
+    mine, theirs = for_each_pass(Kernels, ours, model, passes=QueuedPasses()), for_each_pass(Kernels, stock, model)
+    print(mine, theirs)
+    assert mine < 0.9 * theirs
+
+
+def test_the_host_waits_once_in_four_passes():
+    model = with_lora(make_model("llama")).eval()
+    assert for_each_pass(Waits, stock, model) >= 1
+    assert for_each_pass(Waits, ours, model, passes=QueuedPasses()) == 1 / 4
+
+
+@pytest.mark.slow
+def test_one_graph_serves_other_prompts_other_lengths_and_new_weights():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    model, passes = with_lora(make_model("smollm3")).eval(), CompiledPasses(backend=backend, fullgraph=True)
+    computed(model)
+    for prompts, room in ((uneven_prompts(4, repeats=4), 30), (uneven_prompts(3, repeats=3)[2:], 20), ([[7, 8]], 14)):
+        sampling = config(do_sample=True, max_new_tokens=room)
+        assert ours(model, prompts, sampling, passes=passes) == ours(model, prompts, sampling)
+        for weight in model.parameters():
+            weight.data.mul_(1.1)
+    assert len(graphs) == 1
