@@ -54,7 +54,7 @@ class PlainSft(Stage):
             per_device_train_batch_size=(per_device := min(DEFAULT_PER_DEVICE, step := sft_batch(run, 1).rows)),
             gradient_accumulation_steps=step // per_device,
             activation_checkpointing=run.trainer.get("activation_checkpointing", True),
-            bf16=run.computes_in_bfloat16(loading.device_has_bfloat16()),
+            bf16=run.computes_in_bfloat16(loading.bfloat16_device()),
             max_length=None,
             save_strategy="no",
             report_to="none",

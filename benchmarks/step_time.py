@@ -6,7 +6,6 @@ import io
 import statistics
 import sys
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,8 +52,8 @@ _TIMES = {"generate": "generation_time", "score": "scoring_time", "update": "upd
 _COLUMNS = ("prompt", "answer", "turns", *(f"{name} s" for name in _TIMES), "tokens", "peak GB", "estimate", "ratio")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options, failures = _arguments(arguments), 0
+def main() -> int:
+    options, failures = _arguments(), 0
     print(f"{'workload':<17}{'path':<17}", *(f"{name:>10}" for name in _COLUMNS), sep="", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         model = []
@@ -79,7 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 2 if failures else 0
 
 
-def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+def _arguments() -> argparse.Namespace:
     others = "`scripts/benchmark methods` compares the methods, and `scripts/benchmark gpu` tries a GPU."
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__, epilog=others)
     source = parser.add_mutually_exclusive_group()
@@ -88,12 +87,13 @@ def _arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--layers", type=int, default=36, help="layers of the random model (default: all 36)")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--paths", nargs="+", choices=PATHS, default=["false", "auto"], help="false is stock TRL")
+    parser.add_argument("--prompts", type=int, help="prompts in a step (default: the workload's)")
     parser.add_argument("--steps", type=int, default=3, help="steps that are averaged (default: 3)")
     parser.add_argument("--warmup", type=int, default=0, help="steps before those; use 1 on a GPU")
     parser.add_argument("--seed", type=int, default=0, help="draws the rows")
     parser.add_argument("--models", type=Path, help="a folder that keeps the supervised models for the next time")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides, such as strategy=zero3")
-    return parser.parse_args(arguments)
+    return parser.parse_args()
 
 
 def _task(workload: Workload, rows: int, supervised: bool, options: argparse.Namespace) -> list[str]:
@@ -117,10 +117,10 @@ def _task(workload: Workload, rows: int, supervised: bool, options: argparse.Nam
 
 
 def _timed(workload: Workload, options: argparse.Namespace) -> list[str]:
-    steps = options.warmup + options.steps
+    steps, prompts = options.warmup + options.steps, options.prompts or workload.prompts
     return [
-        *_task(workload, steps * workload.prompts, False, options),
-        *(f"batch.prompts_per_step={workload.prompts}", f"trainer.num_generations={workload.group}"),
+        *_task(workload, steps * prompts, False, options),
+        *(f"batch.prompts_per_step={prompts}", f"trainer.num_generations={workload.group}"),
         *(f"trainer.max_steps={steps}", "trainer.beta=0.1", "guards.collapse.enabled=false"),
     ]
 

@@ -20,7 +20,7 @@ from pydantic import Field
 from grpo_recipes.core.cuda import gpu_required
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB, Hardware
-from grpo_recipes.core.host import import_path, usable_cores
+from grpo_recipes.core.host import cpu_has_bfloat16, import_path, usable_cores
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.signals import handled_by
 from grpo_recipes.reports.progress import Progress
@@ -56,7 +56,7 @@ class Local:
         disk_gb = _room_for(run.folder.path) / GB
         if not gpus:
             memory_gb, cores = _host_memory() / processes / GB, usable_cores() / processes
-            return Hardware(processes, 1, None, memory_gb, disk_gb, cores=cores)
+            return Hardware(processes, 1, None, memory_gb, disk_gb, cores=cores, cpu_has_bfloat16=cpu_has_bfloat16())
         gpu = torch.cuda.get_device_properties(0)
         return Hardware(processes, 1, gpu.name, gpu.total_memory / GB, disk_gb, compute_capability=gpu.major)
 

@@ -53,8 +53,8 @@ class Target(Section):
 class Model(Section):
     id: Text = Field(description="A Hub name, a model or adapter folder, or an earlier run's folder.")
     revision: Text | None = Field(None, description="A Hub branch, tag or commit.")
-    dtype: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="`auto` computes in bfloat16 on GPUs that have it, else in float32."
+    dtype: Literal["auto", "fastest", "float32", "bfloat16"] = Field(
+        "auto", description="`auto` computes in bfloat16 on GPUs that have it, and `fastest` also on such CPUs."
     )
     quantization: Literal["none", "8bit", "4bit"] = Field("none", description="Load the weights with bitsandbytes.")
     attention: Text = Field("sdpa", description="The `attn_implementation` of transformers.")
@@ -149,7 +149,9 @@ class Lora(Section):
 
 class Strategy(Section):
     lora: Lora | None = Field(None, description="Train an adapter; null trains every weight.")
-    deepspeed: dict[str, Any] | None = Field(None, description="A DeepSpeed ZeRO-3 config; null uses DDP.")
+    deepspeed: dict[str, Any] | None = Field(
+        None, description="A DeepSpeed config for ZeRO-2 or ZeRO-3; null uses DDP."
+    )
     reference_8bit: bool = Field(False, description="With `strategy=full`, load the reference model in 8 bits.")
 
 
@@ -177,7 +179,7 @@ class Batch(Section):
         None, description="Caps the completions in a micro-batch. With null: 2, or no cap when sharing."
     )
     max_tokens: Positive | None = Field(
-        None, description="Caps the tokens in a shared micro-batch. With null: what stock TRL would hold."
+        None, description="Caps the tokens in a shared micro-batch. With null: by the GPU's memory."
     )
     refill_rounds: Count = Field(0, description="How often a step may draw new prompts for its groups without signal.")
     revisit_solved: Annotated[Share, Field(gt=0)] = Field(

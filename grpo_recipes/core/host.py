@@ -10,6 +10,13 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cpu_has_bfloat16() -> bool:
+    """Without such instructions, bfloat16 is slower than float32."""
+    import torch
+
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
 def import_path() -> str:
     """As PYTHONPATH, it lets a child import what this process can, from any working folder."""
     return os.pathsep.join(os.path.abspath(entry) for entry in sys.path)

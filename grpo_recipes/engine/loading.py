@@ -8,22 +8,26 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedMod
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from grpo_recipes.core import ranks
+from grpo_recipes.core.hardware import Bfloat16Device
+from grpo_recipes.core.host import cpu_has_bfloat16
 from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 
 
-def device_has_bfloat16() -> bool:
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+def bfloat16_device() -> Bfloat16Device:
+    if torch.cuda.is_available():
+        return "gpu" if torch.cuda.is_bf16_supported(including_emulation=False) else None
+    return "cpu" if cpu_has_bfloat16() else None
 
 
 def choose_dtype(run: Run) -> torch.dtype:
-    return torch.bfloat16 if run.in_bfloat16(device_has_bfloat16()) else torch.float32
+    return torch.bfloat16 if run.in_bfloat16(bfloat16_device()) else torch.float32
 
 
 def mixed_precision(run: Run) -> torch.autocast:
     """For float32 weights that compute in bfloat16. Around a whole generation, it casts each weight only once."""
-    mixed = run.computes_in_bfloat16(device_has_bfloat16()) and choose_dtype(run) == torch.float32
+    mixed = run.computes_in_bfloat16(bfloat16_device()) and choose_dtype(run) == torch.float32
     return torch.autocast("cuda" if torch.cuda.is_available() else "cpu", torch.bfloat16, enabled=mixed)
 
 

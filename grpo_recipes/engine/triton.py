@@ -11,5 +11,6 @@ def settings_that_need_triton(run: Run) -> list[str]:
         "trainer.use_liger_kernel": run.trainer.get("use_liger_kernel"),
         "trainer.model_init_kwargs.use_kernels": (run.trainer.get("model_init_kwargs") or {}).get("use_kernels"),
         "trainer.torch_compile": run.compiles_model,
+        "decoding.compile": run.decoding.compile,
     }
     return [setting for setting, is_set in chosen.items() if is_set]

@@ -144,7 +144,7 @@ def _training(plan: Plan) -> dict[str, str]:
     weights = "all weights"
     if lora:
         weights = "the earlier adapter, continued" if plan.model.adapter else f"LoRA r {lora.r}, alpha {lora.alpha}"
-    lines = {"Strategy": f"{weights}{', ZeRO-3' if run.strategy.deepspeed else ''}"}
+    lines = {"Strategy": f"{weights}" + (f", ZeRO-{run.zero_stage}" if run.zero_stage else "")}
     if (sft := plan.work.sft) and plan.gold:
         lines["SFT"] = (
             f"{sft.steps} steps of {sft.rows} rows, {sft.steps / (plan.gold.usable // sft.rows):.2g} epochs; "

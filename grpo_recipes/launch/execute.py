@@ -150,6 +150,7 @@ def _initial_state(plan: Plan, start: Start) -> RunState:
         "max_steps": plan.steps,
         "baseline": plan.baseline.to_state() if plan.baseline else None,
         "estimated_memory_bytes": round(plan.estimate.peak),
+        "micro_batch_tokens": plan.work.micro_batch_tokens,
         "dollars_per_hour": plan.hardware.dollars_per_hour,
         "processes": plan.hardware.world_size,
         "planned_gpu": plan.hardware.gpu,

@@ -18,7 +18,7 @@ from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings
 from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
-from grpo_recipes.launch.checks.estimate import Estimate, estimate
+from grpo_recipes.launch.checks.estimate import Estimate, estimate, with_larger_micro_batches
 from grpo_recipes.launch.checks.gold import GoldCount, check_derived_rows, check_gold, count_gold, sft_work
 from grpo_recipes.launch.checks.idle import check_idle_settings
 from grpo_recipes.launch.checks.resources import check_resources
@@ -115,6 +115,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     held_out = test_rows, len(data.splits["validation"])
     work = attempt(Workload, shape, hardware, data.prompt_tokens, *held_out, bool(sharing and sharing.enabled), steps)
     work = work and replace(work, sft=attempt(sft_work, run, gold, hardware))
+    work = attempt(with_larger_micro_batches, run, work if batch else None) or work
     needs = attempt(estimate, run, work if batch or not trains else None)
     check(check_resources, run, work, needs)
     found.refuse()

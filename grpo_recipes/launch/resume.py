@@ -29,6 +29,7 @@ _MAY_CHANGE = (
         "batch.per_device",
         "batch.max_tokens",
         "eval.batch_size",
+        "decoding.",
     ),
     *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers"),
     *("dataset.", "prompt.", "eval.size", "eval.validation_size", "eval.every_steps", "model.id", "model.revision"),

@@ -15,6 +15,7 @@ from grpo_recipes.config.targets import bind
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, refuse, under_key
 from grpo_recipes.core.example import Collection, Example, Item, collect
+from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.core.secrets import secret_problems
 from grpo_recipes.data.loading import read_items
@@ -129,13 +130,22 @@ class Run(Settings):
         paged = "paged" in str(self.trainer.get("optim", ""))
         return self.model.quantization != "none" or self.has_8bit_reference or self.has_8bit_optimizer or paged
 
-    def computes_in_bfloat16(self, device_has_it: bool) -> bool:
-        return self.model.dtype == "bfloat16" or (self.model.dtype == "auto" and device_has_it)
+    def computes_in_bfloat16(self, device: Bfloat16Device) -> bool:
+        return {"bfloat16": True, "fastest": bool(device), "auto": device == "gpu"}.get(self.model.dtype, False)
 
-    def in_bfloat16(self, device_has_it: bool) -> bool:
+    def in_bfloat16(self, device: Bfloat16Device) -> bool:
         """Whether the weights are in it too."""
-        # LoRA's adapters and ZeRO-3's master weights stay in float32. Without either, bfloat16 rounds updates away.
-        return self.computes_in_bfloat16(device_has_it and bool(self.strategy.lora or self.strategy.deepspeed))
+        # LoRA's adapters and DeepSpeed's master weights stay in float32. Without either, bfloat16 rounds updates away.
+        return self.computes_in_bfloat16(device if self.strategy.lora or self.strategy.deepspeed else None)
+
+    @property
+    def zero_stage(self) -> object:
+        """None without DeepSpeed."""
+        return ((self.strategy.deepspeed or {}).get("zero_optimization") or {}).get("stage")
+
+    @property
+    def shards_weights(self) -> bool:
+        return self.zero_stage == 3
 
     @property
     def reward_needs(self) -> RewardNeeds:

@@ -75,11 +75,13 @@ class StateChanges(TypedDict, total=False):
     planned_gpu: str | None
     device: str
     dtype: str
-    distributed: Literal["none", "ddp", "zero3"] | None
+    distributed: Literal["none", "ddp", "zero2", "zero3"] | None
     weights: WeightCounts
     sandbox: str | None
     share_prompts: bool | None
     share_prompts_reason: str
+    # For a shared micro-batch, where the plan has sized it from a GPU's memory.
+    micro_batch_tokens: int | None
     peak_memory_bytes: int
     # By TERM/NAME, the calls and tokens of a judge.
     reward_usage: dict[str, int]

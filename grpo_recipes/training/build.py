@@ -123,7 +123,7 @@ def _arguments(run: Run, given: dict[str, Any], log: StepLog, batch: BatchLayout
         "per_device_train_batch_size": batch.per_device,
         "gradient_accumulation_steps": batch.accumulation,
         "use_cpu": on_cpu,
-        "bf16": run.computes_in_bfloat16(loading.device_has_bfloat16()),
+        "bf16": run.computes_in_bfloat16(loading.bfloat16_device()),
         "deepspeed": copy.deepcopy(run.strategy.deepspeed),
         # worker/tracking.py logs to W&B, and transformers would log everything a second time.
         "report_to": [name for name in run.reporters if name != "wandb"] or "none",

@@ -1,4 +1,4 @@
-"""The text that all prompts begin with goes through the reference model once in a run, since that model never changes."""
+"""The text that all prompts begin with goes through the reference model only once, since that model never changes."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +19,8 @@ class ReferenceStart:
     """It has a pass of its own and depends on no step's rows, so a resumed run computes the very same numbers."""
 
     def __init__(self, prompts: Sequence[str], tokenizer: Any) -> None:
-        (self._tokens,) = encode_prompts(tokenizer, [os.path.commonprefix(list(prompts))])
+        common = os.path.commonprefix(list(prompts))  # noqa: RUF071
+        (self._tokens,) = encode_prompts(tokenizer, [common])
         self._known: Known | None = None
 
     def known(self, trainer: GRPOTrainer, model: nn.Module, unwrapped: PreTrainedModel) -> Known:

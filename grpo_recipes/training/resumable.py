@@ -37,7 +37,8 @@ class ResumableTrainer(Trainer):
     @property
     def generation_limit(self) -> MicroBatchLimit | None:
         """Weights that stay sharded need all ranks to decode in step, which only transformers' loop does."""
-        return None if self.is_deepspeed_enabled and not self.gathers_for_generation else self.micro_batch_limit
+        is_sharded = self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3
+        return None if is_sharded and not self.gathers_for_generation else self.micro_batch_limit
 
     def transformers_model(self, model: nn.Module) -> PreTrainedModel:
         unwrapped = self.accelerator.unwrap_model(model)

@@ -211,7 +211,7 @@ class SharingTrainer(RecipeTrainer):
         return bool(self.generation_limit) and not (other_engine or needs_own_loop(self.generation_config))
 
     def _hold(self, prompts: list[str]) -> HeldPrompts | None:
-        """Activation checkpointing asks not to keep activations, and DeepSpeed must see each backward pass's forward."""
+        """Activation checkpointing asks not to keep activations, and DeepSpeed must see every forward pass."""
         model = self.transformers_model(self.model)
         keeps = not (model.is_activation_checkpointing or self.is_deepspeed_enabled) and self.args.disable_dropout
         if not (self.micro_batch_limit and keeps and self._loss_ignores_the_cut()):

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 from grpo_recipes.core import ranks
 from grpo_recipes.core.signals import Interrupted, RewardsDown, defer_signals
@@ -128,8 +129,9 @@ def _how_it_runs(trainer: ResumableTrainer) -> StateChanges:
     """Read off the live model, not off the settings."""
     weights = list(trainer.model.parameters())
     sharded = all(hasattr(weight, "ds_tensor") for weight in weights)
+    replicated: Literal["ddp", "none"] = "ddp" if ranks.world_size() > 1 else "none"
     return {
-        "distributed": "zero3" if sharded else "ddp" if ranks.world_size() > 1 else "none",
+        "distributed": "zero3" if sharded else "zero2" if trainer.is_deepspeed_enabled else replicated,
         "dtype": str(trainer.model.dtype).removeprefix("torch."),
         "weights": {
             "total": sum(getattr(weight, "ds_numel", weight.numel()) for weight in weights),

@@ -32,8 +32,8 @@ def process_group(run: Run, state: RunState) -> Iterator[None]:
         with gpu_required("an image that has one, and check that the job gets a GPU for each process"):
             # A kernel must run, since torch also lists a GPU that it has no code for.
             torch.ones(1, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}").add(1).item()
-    zero3 = state["task"] == "train" and run.strategy.deepspeed is not None
-    join_ranks(zero3, datetime.timedelta(seconds=run.trainer.get("ddp_timeout", 1800)))
+    uses_deepspeed = state["task"] == "train" and run.strategy.deepspeed is not None
+    join_ranks(uses_deepspeed, datetime.timedelta(seconds=run.trainer.get("ddp_timeout", 1800)))
     yield
     ranks.barrier()
     if torch.distributed.is_initialized():
@@ -77,7 +77,7 @@ def work(run: Run) -> None:
         )
 
 
-def join_ranks(zero3: bool, timeout: datetime.timedelta) -> None:
+def join_ranks(uses_deepspeed: bool, timeout: datetime.timedelta) -> None:
     """This must precede `GRPOConfig`, which would otherwise take the world's size to be 1."""
     on_gpu = torch.cuda.is_available()
     backend = "nccl" if on_gpu else "gloo"
@@ -85,7 +85,7 @@ def join_ranks(zero3: bool, timeout: datetime.timedelta) -> None:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     else:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")
-    if zero3:
+    if uses_deepspeed:
         import deepspeed
 
         # On a CPU it would spend a minute compiling an operator that only inference uses.

@@ -1,7 +1,7 @@
 import pytest
 
 from grpo_recipes.core.hardware import GB, Hardware
-from grpo_recipes.launch.checks.estimate import estimate
+from grpo_recipes.launch.checks.estimate import estimate, with_larger_micro_batches
 from grpo_recipes.launch.checks.resources import check_resources
 from tests.checks.measured import BENCHMARKS, SHORT_RUNS, SMOLLM3, sized
 
@@ -26,3 +26,24 @@ def test_float32_weights_that_compute_in_bfloat16_are_there_twice():
     )
     assert mixed.updating["cast weights"] == mixed.always["weights"] / 2 and "cast weights" not in plain.updating
     assert mixed.updating["activations"] < plain.updating["activations"]
+
+
+def test_a_gpus_micro_batches_grow_with_its_memory_and_leave_room():
+    def tokens(memory_gb, *overrides, gpu="H100"):
+        hardware = Hardware(1, gpu=gpu, memory_gb=memory_gb)
+        run, work = sized(SMOLLM3, [500], "trainer.activation_checkpointing=false", *overrides, hardware=hardware)
+        larger = with_larger_micro_batches(run, work)
+        assert larger is work or estimate(run, larger).needed < 0.61 * memory_gb * GB
+        return larger.limit(run).tokens
+
+    assert tokens(24) == tokens(400, gpu=None) == 2 * (500 + 256) < tokens(48) < tokens(80) < tokens(141)
+    assert tokens(141, "batch.max_tokens=900") == 900
+
+
+def test_zero2_shards_the_optimizer_and_not_the_weights():
+    two, three = (
+        estimate(*sized(SMOLLM3, [500], f"strategy={name}", hardware=Hardware(8, gpu="H100")))
+        for name in ("zero2", "zero3")
+    )
+    assert two.always["optimizer"] == three.always["optimizer"] and two.always["weights"] == 8 * three.always["weights"]
+    assert three.generating["gather"] and not two.generating["gather"]

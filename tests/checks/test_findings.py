@@ -47,7 +47,7 @@ def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, u
         (["model.attention=flash_attention_2"], "needs a GPU"),
         (["trainer.report_to=trackio"], "pip install trackio"),
         (["strategy.lora=null", "model.dtype=bfloat16"], "rounds updates away"),
-        (["strategy=zero3", "strategy.deepspeed.zero_optimization.stage=2"], "needs stage=3"),
+        (["strategy=zero3", "strategy.deepspeed.zero_optimization.stage=1"], "needs stage=2, or stage=3"),
         (["backend=sagemaker", "backend.instance_type=ml.g4dn.xlarge", "model.dtype=bfloat16"], "a T4 has no"),
         (["strategy.lora.target_modules=[q_prj]"], "Did you mean q_proj?"),
         (["strategy.lora.target_modules=q_proj"], "Write [q_proj]"),

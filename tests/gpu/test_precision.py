@@ -50,10 +50,24 @@ def test_generating_on_sharded_weights_gets_a_warning():
     assert not list(check_combinations(compose("strategy=zero3")))
 
 
+@pytest.mark.parametrize(
+    ("hardware", "expected"),
+    [
+        (Hardware(1), []),
+        (Hardware(1, cpu_has_bfloat16=True), ["fastest"]),
+        (Hardware(1, gpu="T4", cpu_has_bfloat16=True), []),
+        (Hardware(1, gpu="H100"), ["auto", "fastest"]),
+    ],
+)
+def test_only_fastest_uses_a_cpus_bfloat16(hardware, expected):
+    chosen = {dtype: compose(f"model.dtype={dtype}") for dtype in ("auto", "fastest", "float32")}
+    assert [dtype for dtype, run in chosen.items() if run.computes_in_bfloat16(hardware.bfloat16_device)] == expected
+
+
 @pytest.fixture
 def ampere(monkeypatch):
     """The CPU stands in for such a GPU."""
-    monkeypatch.setattr("grpo_recipes.engine.loading.device_has_bfloat16", lambda: True)
+    monkeypatch.setattr("grpo_recipes.engine.loading.bfloat16_device", lambda: "gpu")
 
 
 def products_of(model):

@@ -13,7 +13,7 @@ from tests.support import runs
 from tests.support.runs import TWO_RANKS, ZERO3, assert_same_run
 
 
-@pytest.mark.parametrize("overrides", [(), ZERO3], ids=["lora", "zero3"])
+@pytest.mark.parametrize("overrides", [(), ("strategy=zero2", *TWO_RANKS), ZERO3], ids=["lora", "zero2", "zero3"])
 def test_a_kill_in_the_middle_of_a_save_changes_nothing(finished, toy, tmp_path, overrides):
     frozen = tmp_path / "frozen"
     with runs.start_command(*toy, *overrides, TOY_FROZEN=str(frozen)) as launcher:

@@ -33,7 +33,9 @@ def test_a_run_leaves_the_documented_folder(finished):
     assert_plain_libraries_repeat_the_evaluation(folder)
 
 
-@pytest.mark.parametrize(("strategy", "distributed"), [("lora", "ddp"), ("zero3", "zero3"), ("zero3_lora", "zero3")])
+@pytest.mark.parametrize(
+    ("strategy", "distributed"), [("lora", "ddp"), ("zero2", "zero2"), ("zero3", "zero3"), ("zero3_lora", "zero3")]
+)
 def test_every_strategy_learns_on_two_ranks(finished, strategy, distributed):
     folder = finished(f"strategy={strategy}", *TWO_RANKS)
     state = folder.read_state()

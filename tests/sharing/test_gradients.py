@@ -71,7 +71,7 @@ def test_each_prompt_is_computed_once_and_rows_without_signal_not_at_all(tiny_mo
 def test_the_reference_reads_the_common_text_only_in_the_first_step(tiny_model):
     for lora in (False, True):
         logs, _ = gradients.train(gradients.Shared, tiny_model, beta=0.1, lora=lora)
-        assert logs[0]["computed_tokens"] - logs[1]["computed_tokens"] == len("system a b c user".split())
+        assert logs[0]["computed_tokens"] - logs[1]["computed_tokens"] == len(["system", "a", "b", "c", "user"])
 
 
 def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model):
@@ -98,7 +98,7 @@ def test_signal_rate_counts_groups_even_when_rewards_are_scaled_by_batch(tiny_mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("distributed", ["ddp", "zero3"])
+@pytest.mark.parametrize("distributed", ["ddp", "zero2", "zero3"])
 def test_two_ranks_match_stock_trl(tiny_models, tmp_path, distributed):
     log = tmp_path / "log"
     statuses = forking.run_ranks(2, "tests.support.gradients", tiny_models["smollm3"], distributed, log=log)

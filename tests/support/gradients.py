@@ -1,6 +1,6 @@
 """Runs stock `GRPOTrainer` and ours on the same completions, and compares loss and gradients.
 
-As a program on two ranks, it does so there: `-m tests.support.gradients MODEL ddp|zero3`.
+As a program on two ranks, it does so there: `-m tests.support.gradients MODEL ddp|zero2|zero3`.
 """
 
 import copy
@@ -116,13 +116,13 @@ class Weights(TrainerCallback):
         return [{name: (old[name] - new[name]) / LEARNING_RATE for name in old} for old, new in pairs]
 
 
-def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), rows=3, **settings):
+def train(kind, model_path, *, lora=False, zero=None, limit=None, silent=(), rows=3, **settings):
     """Prompts whose numbers are in `silent` earn the same reward for every completion."""
 
     def reward(completion_ids, number, **_):
         return [0.5 if n in silent else sum(ids) % 7 / 3 for ids, n in zip(completion_ids, number, strict=True)]
 
-    deepspeed = OmegaConf.to_container(OmegaConf.load(CONF / "strategy/zero3.yaml").strategy.deepspeed)
+    deepspeed = OmegaConf.to_container(OmegaConf.load(CONF / f"strategy/{zero or 'zero3'}.yaml").strategy.deepspeed)
     deepspeed["zero_allow_untested_optimizer"] = True
     deepspeed["zero_optimization"]["stage3_param_persistence_threshold"] = 0
     defaults = {
@@ -139,11 +139,11 @@ def train(kind, model_path, *, lora=False, zero3=False, limit=None, silent=(), r
         "shuffle_dataset": False,
         "activation_checkpointing": False,
         "disable_dropout": True,
-        "deepspeed": copy.deepcopy(deepspeed) if zero3 else None,
+        "deepspeed": copy.deepcopy(deepspeed) if zero else None,
     }
     with tempfile.TemporaryDirectory() as scratch:
         quiet = {"use_cpu": True, "bf16": False, "logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
-        arguments = GRPOConfig(scratch, **quiet, **defaults | settings)
+        arguments = GRPOConfig(scratch, **quiet | defaults | settings)
         weights = Weights()
         trainer = kind(
             model=AutoModelForCausalLM.from_pretrained(model_path),
@@ -177,7 +177,7 @@ def assert_same_training(model_path, **settings):
     return logs
 
 
-def two_rank_cases(model_path, zero3):
+def two_rank_cases(model_path, zero):
     cases = {
         # Three groups of four on two ranks: the middle group spans them.
         "spanning group": {"beta": 0.1, "limit": MicroBatchLimit(40)},
@@ -186,13 +186,13 @@ def two_rank_cases(model_path, zero3):
         "lora, no signal on one rank": {"lora": True, "rows": 2, "silent": (0,), "loss_type": "dr_grpo"},
     }
     for name, settings in cases.items():
-        assert_same_training(model_path, zero3=zero3, **settings)
+        assert_same_training(model_path, zero=zero, **settings)
         print(f"rank {ranks.rank()} agrees: {name}", flush=True)
 
 
 if __name__ == "__main__":
-    sharded = sys.argv[2] == "zero3"
-    join_ranks(sharded, datetime.timedelta(minutes=3))
-    two_rank_cases(sys.argv[1], sharded)
+    zero = None if sys.argv[2] == "ddp" else sys.argv[2]
+    join_ranks(bool(zero), datetime.timedelta(minutes=3))
+    two_rank_cases(sys.argv[1], zero)
     ranks.barrier()
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Generation for training and evaluation. transformers builds the logits processors, so every setting keeps its meaning."""
+"""Generates for training and evaluation. transformers builds the logits processors, so settings keep their meaning."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -30,7 +30,7 @@ def needs_own_loop(config: GenerationConfig) -> bool:
 class Generator:
     """Generates for as long as a model's weights stay the same. With no limit, it leaves that to transformers.
 
-    `known` is what the first call can build on. With `remembers`, each call builds on the last, as an episode's turns do.
+    `known` is what the first call can build on. With `remembers`, each call builds on the one before.
     """
 
     def __init__(

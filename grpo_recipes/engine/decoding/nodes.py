@@ -8,7 +8,7 @@ from torch import Tensor
 from grpo_recipes.engine.decoding.completions import Completions
 
 # More nodes than this make a pass slower on a GPU too, and their logits large.
-_MOST_NODES = 256
+MOST_NODES = 256
 # On a CPU, reading the weights and calling the layers once takes as long as computing about so many more nodes.
 _PASS_IN_NODES = 24
 
@@ -32,7 +32,7 @@ class Nodes:
 def choose_nodes(completions: Completions, worth: Tensor, fixed_shape: bool) -> Nodes:
     """With `fixed_shape`, the grid is filled with the likeliest tokens. Otherwise it has only those that pay."""
     groups, width, depth = worth.shape
-    columns = min(max(_MOST_NODES // groups, width), width * depth)
+    columns = min(max(MOST_NODES // groups, width), width * depth)
     worth, least = worth.flatten(1), 0.0
     if not fixed_shape:
         # A node that is used saves itself later, and its row's share of a pass.

@@ -66,9 +66,10 @@ class SamplerByNode(Sampler):
         for place, processor in enumerate(processors):
             if type(processor) is _PENALTY:
                 # It knows each row's padding, and is now given nodes. So the padding is hidden from it instead.
-                padding = torch.arange(prompts.size(1), device=prompts.device) < processor.prompt_ignore_length[:, None]
-                self._prompts, self._needs_text = prompts.masked_fill(padding, UNKNOWN), True
-                self._processors[place] = _PENALTY(processor.penalty)
+                if (lengths := processor.prompt_ignore_length) is not None:
+                    padding = torch.arange(prompts.size(1), device=prompts.device) < lengths[:, None]
+                    self._prompts = prompts.masked_fill(padding, UNKNOWN)
+                self._processors[place], self._needs_text = _PENALTY(processor.penalty), True
 
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
         rows = completions.number.clamp(max=completions.rows - 1)[nodes.group]

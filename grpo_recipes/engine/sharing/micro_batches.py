@@ -15,14 +15,16 @@ from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_bat
 from grpo_recipes.run.run import Run
 
 _SMALLEST_DEFAULT_TOKENS = 1024
-# The backward pass goes through all held prompts. If fewer of their tokens are needed, computing those again is quicker.
+# The backward pass goes through all held prompts. If a smaller share is needed, computing that again is quicker.
 _LEAST_USE_OF_HELD = 0.6
 
 
-def micro_batch_limit(run: Run, longest_prompt_tokens: int) -> MicroBatchLimit:
-    """By default, the tokens of stock TRL's largest micro-batch, so that sharing needs no more memory."""
+def micro_batch_limit(run: Run, longest_prompt_tokens: int, planned_tokens: int | None = None) -> MicroBatchLimit:
+    """Unless set or planned, the tokens of stock TRL's largest micro-batch, so that sharing needs no more memory."""
     stock = (run.batch.per_device or DEFAULT_PER_DEVICE) * (longest_prompt_tokens + run.max_completion_tokens)
-    return MicroBatchLimit(run.batch.max_tokens or max(stock, _SMALLEST_DEFAULT_TOKENS), run.batch.per_device)
+    return MicroBatchLimit(
+        run.batch.max_tokens or planned_tokens or max(stock, _SMALLEST_DEFAULT_TOKENS), run.batch.per_device
+    )
 
 
 def cut_rows(rows: Rows, wanted: Sequence[int], limit: MicroBatchLimit, known: Known) -> list[list[int]]:

@@ -20,4 +20,5 @@ def settle_sharing(
         sharing = fall_back(run, disagreement)
         status.warn(f"prompts are not shared: {disagreement}.")
     status.update(share_prompts=sharing.enabled, share_prompts_reason=sharing.reason)
-    return micro_batch_limit(run, data["longest_prompt_tokens"]) if sharing.enabled else None
+    planned = run.folder.read_state().get("micro_batch_tokens")
+    return micro_batch_limit(run, data["longest_prompt_tokens"], planned) if sharing.enabled else None

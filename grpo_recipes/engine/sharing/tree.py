@@ -38,7 +38,7 @@ def common_length(first: Tokens, second: Tokens) -> int:
 def build_tree(sequences: Sequence[Tokens], known_paths: Sequence[Tokens] = (), known_nodes: int = 0) -> Tree:
     """In sorted order, a sequence shares the most with the one before it.
 
-    Each sequence may begin with a path in an earlier tree of `known_nodes`. The new tree's nodes are numbered after those.
+    Each sequence may begin with a path in an earlier tree of `known_nodes`. The new nodes are numbered after those.
     """
     previous = path = np.empty(0, np.int64)
     tokens, positions, branches, paths = [previous], [previous], [], [previous] * len(sequences)

@@ -9,7 +9,6 @@ from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.core.text import timespan
 from grpo_recipes.engine.choice import engine_of
-from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.launch.checks.speeds import Speed, device_speed
 from grpo_recipes.launch.checks.workload import SftWork, Workload
 from grpo_recipes.run.run import Run
@@ -38,7 +37,7 @@ class Duration:
 
 
 def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: bool) -> Duration:
-    in_bfloat16 = run.computes_in_bfloat16(work.hardware.has_bfloat16)
+    in_bfloat16 = run.computes_in_bfloat16(work.hardware.bfloat16_device)
     speed = device_speed(work.hardware, in_bfloat16)
     device = _Device(run, work, speed, 2 if in_bfloat16 else 4)
     stages, sft_steps = len(run.method.stages) if work.trains else 1, work.sft.steps if work.sft else 0
@@ -81,7 +80,7 @@ class _Device:
         rows = batch.per_device * batch.accumulation
         groups = math.ceil(rows / run.group_size)
         if work.shares:
-            length, limit = work.mean_prompt, micro_batch_limit(run, work.longest_prompt)
+            length, limit = work.mean_prompt, work.limit(run)
             tokens = groups * length + rows * new
             micro_batches = max(math.ceil(tokens / limit.tokens), math.ceil(rows / (limit.rows or rows)))
             # A group that is cut into several micro-batches has its prompt in each.
@@ -102,7 +101,7 @@ class _Device:
         run, work, rows = self.run, self.work, sft.rows // self.work.hardware.world_size
         tokens, micro_batches = rows * sft.tokens, math.ceil(rows / (run.batch.per_device or DEFAULT_PER_DEVICE))
         if work.shares:
-            own, limit = sft.tokens - sft.shared_tokens, micro_batch_limit(run, work.longest_prompt)
+            own, limit = sft.tokens - sft.shared_tokens, work.limit(run)
             together = min(max((limit.tokens - sft.shared_tokens) // max(own, 1), 1), limit.rows or rows)
             micro_batches = math.ceil(rows / together)
             tokens = micro_batches * sft.shared_tokens + rows * own
@@ -120,7 +119,8 @@ class _Device:
         # The backward pass finds the gradients of the inputs and, without LoRA, of the weights. The head is redone.
         gradients = 1 if run.strategy.lora else 2
         backward = (gradients * products + 2.5 * attention + (gradients + 1) * head) / self.speed.flops
-        backward += 2 * calls + gradients * exchange
+        # Under ZeRO-2 as well, each backward pass sends the other processes their shards of the gradients.
+        backward += 2 * calls + exchange + (gradients - 1) * micro_batches * self._exchange
         recomputed = (products + attention) / self.speed.flops + calls
         return forward, forward + backward + recomputed * bool(run.trainer.get("activation_checkpointing", True))
 
@@ -144,5 +144,9 @@ class _Device:
     @property
     def _gathering(self) -> float:
         """ZeRO-3 fetches the other processes' shards each time that it goes through the layers."""
+        return self._exchange if self.run.shards_weights else 0
+
+    @property
+    def _exchange(self) -> float:
         others = 1 - 1 / self.work.hardware.world_size if self.run.strategy.deepspeed and self.work.trains else 0
         return others * self.work.shape.weights * self.size / self.speed.link

@@ -1,15 +1,15 @@
 """Estimates one device's peak memory and a run's disk space, from sizes alone. docs/check.md has its accuracy."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
+from grpo_recipes.engine.decoding.nodes import MOST_NODES
 from grpo_recipes.engine.shape import Shape
-from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
@@ -18,6 +18,9 @@ _LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.8 * GB, 1.5 * GB
 _ZERO_GROUP = 1e9
 # TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
 _TILE_TOKENS, _TILE_WORDS, _TILE_TEMPORARIES = 4096, 32768, 7
+_MICRO_BATCH_TOKENS = (16384, 12288, 8192, 6144, 4096, 3072, 2048)
+# The rest is for the estimate's error, and for memory that the allocator cannot use.
+_SHARE_OF_MEMORY = 0.6
 
 
 @dataclass(frozen=True)
@@ -44,27 +47,30 @@ class Estimate:
 
 def estimate(run: Run, work: Workload) -> Estimate:
     shape, on_gpu, lora = work.shape, bool(work.hardware.gpu), run.strategy.lora
-    zero3 = run.strategy.deepspeed if work.trains else None
-    size = 2 if run.in_bfloat16(work.hardware.has_bfloat16) else 4
-    compute_size = 2 if run.computes_in_bfloat16(work.hardware.has_bfloat16) else 4
+    deepspeed = run.strategy.deepspeed if work.trains else None
+    size = 2 if run.in_bfloat16(work.hardware.bfloat16_device) else 4
+    compute_size = 2 if run.computes_in_bfloat16(work.hardware.bfloat16_device) else 4
     # Autocast keeps a copy of the weights for as long as it computes with them.
     cast = {"cast weights": shape.weights * compute_size} if compute_size < size else {}
-    shards = work.hardware.world_size if zero3 else 1
+    shards = work.hardware.world_size if deepspeed else 1
+    weight_shards = shards if run.shards_weights else 1
     trained = (shape.adapter if lora else shape.weights) * work.trains
-    zero = (zero3 or {}).get("zero_optimization", {})
+    zero = (deepspeed or {}).get("zero_optimization", {})
     offloads = on_gpu and (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
     has_reference = work.steps > 0 and not lora and bool(run.trainer.get("beta"))
     quantization = run.model.quantization
     always = {
         "runtime": _CONTEXT_ON_GPU if on_gpu else _LIBRARIES_ON_CPU,
-        "weights": (_weight_bytes(shape, size, quantization) + (4 * shape.adapter if lora else 0)) / shards,
-        "gradients": 0 if offloads else trained * (size if zero3 else 4) / shards,
-        # Adam's two moments, and ZeRO-3's float32 master weights.
-        "optimizer": 0 if offloads else trained * (12 if zero3 else 2 if run.has_8bit_optimizer else 8) / shards,
-        "reference": _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none") / shards * has_reference,
+        "weights": (_weight_bytes(shape, size, quantization) + (4 * shape.adapter if lora else 0)) / weight_shards,
+        "gradients": 0 if offloads else trained * (size if deepspeed else 4) / shards,
+        # Adam's two moments, and DeepSpeed's float32 master weights.
+        "optimizer": 0 if offloads else trained * (12 if deepspeed else 2 if run.has_8bit_optimizer else 8) / shards,
+        "reference": _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none")
+        / weight_shards
+        * has_reference,
         **(engine_of(run).reserved_bytes(work.hardware) if work.steps else {}),
     }
-    gathers = shards > 1 and run.trainer.get("ds3_gather_for_generation", True)
+    gathers = weight_shards > 1 and run.trainer.get("ds3_gather_for_generation", True)
     packs = (
         work.shares and not on_gpu and size == 4 and quantization == "none" and 4 * shape.weights <= LARGEST_COPY_BYTES
     )
@@ -76,17 +82,28 @@ def estimate(run: Run, work: Workload) -> Estimate:
     }
     updating = {}
     if work.trains:
-        bucket = trained * 4 if not zero3 and work.hardware.world_size > 1 else 0
+        bucket = trained * 4 if not deepspeed and work.hardware.world_size > 1 else 0
         updating = {
             **_backward_pass(run, work, compute_size),
             **cast,
             # Gradients in float32 and Adam's temporaries, or DDP's buckets.
-            "buffers": 8 * min(trained / shards, _ZERO_GROUP) if zero3 and not offloads else bucket,
+            "buffers": 8 * min(trained / shards, _ZERO_GROUP) if deepspeed and not offloads else bucket,
         }
     # Weights that keep their dtype stay in the mapped file, and are not there twice.
     converts = not on_gpu and shape.stored_size != size
     loading = always["runtime"] + always["weights"] + always["reference"] + shape.weights * shape.stored_size * converts
     return Estimate(always, generating, updating, loading, _disk(run, work, size, trained))
+
+
+def with_larger_micro_batches(run: Run, work: Workload) -> Workload:
+    """A GPU computes a large micro-batch hardly more slowly than a small one, so it gets the largest that fits well."""
+    memory = work.hardware.memory_gb
+    if not (work.hardware.gpu and memory and work.shares and work.trains) or run.batch.max_tokens:
+        return work
+    larger = (
+        replace(work, micro_batch_tokens=tokens) for tokens in _MICRO_BATCH_TOKENS if tokens > work.limit(run).tokens
+    )
+    return next((sized for sized in larger if estimate(run, sized).needed <= _SHARE_OF_MEMORY * memory * GB), work)
 
 
 def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
@@ -105,8 +122,11 @@ def _generation_values(run: Run, work: Workload) -> float:
         logits = 6 * rows * shape.vocabulary
         if not work.shares:
             return rows * (work.longest_prompt + new) * shape.cached + rows * work.longest_prompt * working + logits
-        capacity = 2 ** math.ceil(math.log2(max(new, 64)))
-        prefill = min(prompts * work.longest_prompt, micro_batch_limit(run, work.longest_prompt).tokens)
+        capacity, logits = (
+            new + run.decoding.draft_tokens,
+            max(logits, 6 * min(MOST_NODES, 4 * rows) * shape.vocabulary),
+        )
+        prefill = min(prompts * work.longest_prompt, work.limit(run).tokens)
         return (prompts * work.longest_prompt + rows * capacity) * shape.cached + prefill * working + logits
 
     return max(values(evaluated, evaluated), values(math.ceil(sampled / run.group_size), sampled))
@@ -119,7 +139,7 @@ def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
     rows = batch.per_device * batch.accumulation
     tokens = batch.per_device * (longest + new)
     if work.shares:
-        limit = micro_batch_limit(run, longest)
+        limit = work.limit(run)
         rows = min(rows, limit.rows or rows)
         supervised = work.sft.rows // work.hardware.world_size * (longest + new) if work.sft else 0
         sampled = math.ceil(rows / run.group_size) * longest + rows * new

@@ -42,7 +42,7 @@ def check_low_bits(run: Run, trains: bool) -> Iterator[Finding]:
         )
     if run.has_8bit_optimizer and strategy.deepspeed:
         yield Finding(
-            f"trainer.optim={run.trainer['optim']} does not go with ZeRO-3, which shards its own. Leave it out."
+            f"trainer.optim={run.trainer['optim']} does not go with ZeRO, which shards its own. Leave it out."
         )
     if run.has_8bit_reference and run.trainer.get("sync_ref_model"):
         yield Finding("trainer.sync_ref_model cannot update an 8-bit model. Set strategy.reference_8bit=false.")

@@ -17,7 +17,7 @@ _GRPO_ALONE = (
         for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup", "beta")
     ),
     *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
-    *("trainer.save_steps", "guards.", "batch.refill_rounds", "batch.revisit_solved"),
+    *("trainer.save_steps", "guards.", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
 )
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
 _FOR_A_SERVER = ("eval.concurrency", "eval.retries", "eval.timeout_seconds", "eval.request")
@@ -40,9 +40,11 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         ),
         (("strategy.reference_8bit",), not run.has_8bit_reference, "it needs strategy=full and trainer.beta above 0"),
         (("trainer.vllm_",), engine_of(run).uses_trained_model, "vLLM does not generate. Add rollout=vllm"),
-        (("trainer.ds3_gather",), not run.strategy.deepspeed, "this strategy has no ZeRO-3"),
+        (("trainer.ds3_gather",), not run.shards_weights, "this strategy has no ZeRO-3"),
         (("trainer.ref_model_",), not run.trainer.get("sync_ref_model"), "trainer.sync_ref_model is off"),
         (("batch.max_tokens",), run.share_prompts is False and "sft" not in stages, "prompts are not shared"),
+        (("decoding.",), run.share_prompts is False, "transformers generates when prompts are not shared"),
+        (("decoding.compile",), not engine_of(run).uses_trained_model, "vLLM generates for training"),
         (("augment.distractor_tools",), not run.augment.distractors, "augment.distractors is 0"),
         (_FOR_A_SERVER, not run.eval.endpoint, "no server is evaluated (eval.endpoint)"),
         (("eval.samples", "eval.batch_size"), run.eval.size == 0, "eval.size=0 skips evaluation"),

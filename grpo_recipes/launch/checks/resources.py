@@ -76,7 +76,10 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     yield setting("batch.per_device", 1)
     if run.batch.max_tokens:
         yield setting("batch.max_tokens", work.longest_prompt + run.max_completion_tokens)
-    if run.strategy.deepspeed and world > 1:
+    zero3: Any = OmegaConf.to_container(OmegaConf.load(CONF / "strategy/zero3.yaml"))
+    if run.zero_stage == 2 and world > 1 and not run.strategy.lora:
+        yield "strategy=zero3", {"strategy.deepspeed": zero3["strategy"]["deepspeed"]}
+    if run.shards_weights and world > 1:
         yield setting("trainer.ds3_gather_for_generation", False)
     if engine.reserved_bytes(work.hardware):
         yield BACK_TO_DECODER
@@ -87,7 +90,6 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     while (prompts := prompts // 2) and prompts * run.group_size % world == 0:
         yield setting("batch.prompts_per_step", prompts)
     if world > 1:
-        zero3: Any = OmegaConf.to_container(OmegaConf.load(CONF / "strategy/zero3.yaml"))
         yield "strategy=zero3_lora", {"strategy.lora": {}, "strategy.deepspeed": zero3["strategy"]["deepspeed"]}
     elif engine.uses_trained_model:
         yield "strategy=qlora", {"strategy.lora": {}, "strategy.deepspeed": None, "model.quantization": "4bit"}

@@ -25,19 +25,19 @@ def check_combinations(run: Run) -> Iterator[Finding]:
     yield from _check_evaluation(run)
     if run.strategy.deepspeed is not None:
         zero = run.strategy.deepspeed.get("zero_optimization") or {}
-        if zero.get("stage") != 3 or not zero.get("stage3_gather_16bit_weights_on_model_save"):
+        if run.zero_stage != 2 and not (run.shards_weights and zero.get("stage3_gather_16bit_weights_on_model_save")):
             yield Finding(
-                "strategy.deepspeed.zero_optimization needs stage=3 and stage3_gather_16bit_weights_on_model_save=true."
-                " Without the gather, no model that loads would be saved."
+                "strategy.deepspeed.zero_optimization needs stage=2, or stage=3 and "
+                "stage3_gather_16bit_weights_on_model_save=true. Without the gather, the saved model would not load."
             )
-        if trainer.get("ds3_gather_for_generation") is False:
+        if run.shards_weights and trainer.get("ds3_gather_for_generation") is False:
             yield warning(
                 "trainer.ds3_gather_for_generation=false makes the processes exchange all weights for every generated "
                 "token, which is many times slower. Leave it out, unless the model's weights exceed one device."
             )
     elif lora is None and run.model.dtype == "bfloat16":
         yield Finding(
-            "model.dtype=bfloat16 without LoRA or ZeRO-3 rounds updates away. Use float32, or strategy=zero3."
+            "model.dtype=bfloat16 without LoRA or ZeRO rounds updates away. Use model.dtype=fastest, or strategy=zero2."
         )
     if trainer.get("sync_ref_model") and (lora or not trainer.get("beta")):
         yield Finding("trainer.sync_ref_model needs a reference model: strategy=zero3 with trainer.beta above 0.")
@@ -98,7 +98,7 @@ def _check_gpu(run: Run, hardware: Hardware, runs_here: bool) -> Iterator[Findin
         yield Finding(f"model.dtype=bfloat16: a {hardware.gpu} has no such arithmetic. Use model.dtype=auto.")
     if not hardware.has_bfloat16 and run.trainer.get("tf32"):
         yield Finding(f"trainer.tf32: a {hardware.gpu} has no such arithmetic. Leave it out.")
-    if "flash" in run.model.attention and not run.computes_in_bfloat16(hardware.has_bfloat16):
+    if "flash" in run.model.attention and not run.computes_in_bfloat16(hardware.bfloat16_device):
         yield Finding(
             f"model.attention={run.model.attention} needs bfloat16, and this run computes in float32. "
             "Use model.attention=sdpa."

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.shape import Shape
+from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.run.run import Run
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Workload:
     shares: bool
     steps: int
     sft: SftWork | None = None
+    # Where the device has room for more than the default.
+    micro_batch_tokens: int | None = None
+
+    def limit(self, run: Run) -> MicroBatchLimit:
+        return micro_batch_limit(run, self.longest_prompt, self.micro_batch_tokens)
 
     @property
     def trains(self) -> bool:

@@ -74,7 +74,11 @@ def baseline_key(plan: Plan) -> str:
         repr((run.model, run.tools, run.tools.use and run.sandbox)),
         run.trainer.get("model_init_kwargs"),
     )
-    numerics = plan.hardware.gpu, run.in_bfloat16(plan.hardware.has_bfloat16)
+    numerics = (
+        plan.hardware.gpu,
+        run.computes_in_bfloat16(device := plan.hardware.bfloat16_device),
+        run.in_bfloat16(device),
+    )
     # Sampled completions are not kept, so another point could not judge them anew.
     own = run.eval.samples and run.output_dir
     return hashlib.sha256(json.dumps([model, numerics, run.max_completion_tokens, rows, own]).encode()).hexdigest()
