@@ -20,6 +20,9 @@ output_dir: runs/${new_run_name:}
 dataset:
   split_by: conversation
 
+tools:
+  straggler_seconds: 2
+
 trainer:
   # A run is 100 steps long, unless you count epochs instead.
   max_steps: ${steps_unless_epochs:100,${oc.select:trainer.num_train_epochs,null}}

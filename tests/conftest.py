@@ -1,6 +1,7 @@
 import logging
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,11 @@ def common_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def sandbox_kinds():
     sandbox.program("bwrap")
+
+
+@pytest.fixture(scope="session")
+def bfcl_package():
+    return find_spec("bfcl_eval") or sandbox.lacking("the package bfcl-eval: run scripts/setup bfcl")
 
 
 @pytest.fixture(scope="session")

@@ -2,20 +2,25 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from grpo_recipes.cli.command import Command
 from grpo_recipes.config.compose import shipped_models
 from grpo_recipes.core.errors import InputError, refuse
+from grpo_recipes.core.example import Example
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.reports.summary import describe_usage
+from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.term import Batch
 from grpo_recipes.run.chat_style import settle_style
 from grpo_recipes.run.models import find_model
 from grpo_recipes.run.reward_terms import missing_columns
 from grpo_recipes.run.run import Run
+from grpo_recipes.tools.dialogue import ScriptedModel
+from grpo_recipes.tools.toolbox import Toolbox
 
 
 def score(command: Command) -> int:
@@ -28,7 +33,8 @@ def score(command: Command) -> int:
     examples = {example.id: example for example in collection.examples}
     dropped = {row.id: f"the row was dropped: {row.reason}" for row in collection.dropped}
     known = [(row_id, completion) for row_id, completion in completions if row_id in examples]
-    scores = scorer.score_batch(Batch([text for _, text in known], [examples[row_id] for row_id, _ in known], True))
+    rows = [examples[row_id] for row_id, _ in known]
+    scores = scorer.score_batch(Batch(_played(run, scorer, [replies for _, replies in known], rows), rows, True))
     results, knows_correct = iter(scores), scorer.judge or scorer.without_models().terms
     for row_id, _ in completions:
         line: dict[str, Any] = {"id": row_id, "correct": None, "reward": None, "rewards": {}}
@@ -43,6 +49,15 @@ def score(command: Command) -> int:
     for sentence in describe_usage(scorer.usage()):
         print(sentence, file=sys.stderr)
     return int(any(result.failures for result in scores))
+
+
+def _played(run: Run, scorer: Scorer, scripts: list[list[str]], rows: list[Example]) -> Sequence[str]:
+    """Where a reward may look at the environment, or there are several replies, their calls are run."""
+    if not scorer.replayer and all(len(replies) == 1 for replies in scripts):
+        return [replies[0] for replies in scripts]
+    if not run.tools.use:
+        raise InputError("completions: a list of replies is an episode, which needs live tools. Add tools=NAME.")
+    return (scorer.replayer or ScriptedModel(Toolbox(run.tools), run)).play(scripts, rows)
 
 
 def _with_known_syntax(run: Run) -> Run:
@@ -62,11 +77,12 @@ def _with_known_syntax(run: Run) -> Run:
         return run
 
 
-def _read_completions(path: str) -> list[tuple[str, str]]:
+def _read_completions(path: str) -> list[tuple[str, list[str]]]:
     completions = []
     for row in Source(path, ("id", "completion"), setting="completions").rows():
         row_id, completion = row.values.get("id"), row.values.get("completion")
-        if row.error or not isinstance(row_id, str | int | float) or not isinstance(completion, str):
+        replies = completion if isinstance(completion, list) and completion else [completion]
+        if row.error or not isinstance(row_id, str | int | float) or not all(isinstance(r, str) for r in replies):
             raise InputError(f"completions: {row.place}: {row.error or 'needs an `id`, and a `completion` as text'}.")
-        completions.append((id_text(row_id), completion))
+        completions.append((id_text(row_id), list(map(str, replies))))
     return completions

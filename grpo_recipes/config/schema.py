@@ -126,10 +126,13 @@ class Tool(Target):
 
 class Tools(Section):
     use: dict[str, Tool] = Field({}, description="The live tools, by name. With any, a completion is an episode.")
-    max_turns: Positive = Field(10, description="The model's replies in one episode, the final answer included.")
+    max_turns: Positive = Field(10, description="The model's replies to one turn of the user's, with the answer.")
     max_turn_tokens: Positive | None = Field(None, description="Caps one reply, within trainer.max_completion_length.")
     max_calls_per_turn: Positive = Field(4, description="Further calls in one reply are refused.")
     max_output_chars: Positive = Field(2000, description="A tool's output is cut to this.")
+    straggler_seconds: float | None = Field(
+        None, gt=0, description="When no call has ended for this long, the other episodes go on. With null they wait."
+    )
 
 
 class Sandbox(Section):

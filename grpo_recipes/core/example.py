@@ -11,7 +11,9 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.messages import Message, ToolSchema
+from grpo_recipes.core.messages import Message, ToolSchema, UserTurn
+
+_OPTIONAL = ("demonstration", "columns", "user_turns", "scenario")
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class Example:
     """One prompt and its hidden answer. `answer` is JSON of the task's own shape: for tool calling, `FunctionCall`s.
 
     `demonstration` has the replies that a supervised stage teaches, with any tool results between them. `columns` has
-    the row's other columns, for the rewards.
+    the row's other columns, for the rewards. In an episode, each of the `user_turns` follows a reply in words.
+    `scenario` tells apart rows with one request whose environments begin differently.
     """
 
     id: str
@@ -28,19 +31,21 @@ class Example:
     answer: Any = None
     demonstration: list[Message] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)
+    user_turns: list[UserTurn] = field(default_factory=list)
+    scenario: str = ""
 
 
 def example_json(example: Example) -> dict[str, Any]:
-    return {key: value for key, value in vars(example).items() if value or key not in ("demonstration", "columns")}
+    return {key: value for key, value in vars(example).items() if value or key not in _OPTIONAL}
 
 
 def demonstration_problem(messages: object) -> str | None:
     if not (isinstance(messages, list) and all(map(_is_message, messages))):
         return "must be a list of {role, content} with text in both"
-    # Each reply but the last is followed by the results of its calls.
-    roles = "".join({"assistant": "a", "tool": "t"}.get(message["role"], "?") for message in messages)
-    if not re.fullmatch("((at+)*a)?", roles):
-        return "must begin and end with an assistant message, and have only tool results between those"
+    # Each reply but the last is followed by the results of its calls, or by the user's next turn.
+    roles = "".join({"assistant": "a", "tool": "t", "user": "u"}.get(message["role"], "?") for message in messages)
+    if not re.fullmatch("((a(t+|u))*a)?", roles):
+        return "must begin and end with an assistant message, and have only tool results or a user's turn between those"
     return None
 
 
@@ -152,11 +157,17 @@ def _problem(row: object) -> str | None:
         return "needs messages that are a list of {role, content} with text in both"
     if problem := demonstration_problem(row.demonstration):
         return f"has a demonstration that {problem}"
+    if not (isinstance(row.user_turns, list) and all(map(_is_user_turn, row.user_turns))):
+        return "needs user_turns that are a list of {content} with text, and optionally a list of `tools`"
     try:
         json.dumps(vars(row))
     except (TypeError, ValueError) as error:
         return f"must hold JSON values only, since it is stored with the run ({error})"
     return None
+
+
+def _is_user_turn(turn: object) -> bool:
+    return isinstance(turn, dict) and isinstance(turn.get("content"), str) and isinstance(turn.get("tools", []), list)
 
 
 def _is_message(message: object) -> bool:

@@ -1,5 +1,6 @@
 """The shapes of chat messages, tool calls and tool schemas. At run time they are plain dicts."""
 
+import json
 from typing import Any, Literal, NotRequired
 
 from pydantic import ConfigDict, JsonValue, with_config
@@ -41,3 +42,16 @@ class ToolSchema(TypedDict):
     name: str
     description: NotRequired[str]
     parameters: NotRequired[JsonObject]
+
+
+class UserTurn(TypedDict):
+    """What the user says next in an episode. The model may call its `tools` from then on."""
+
+    content: str
+    tools: NotRequired[list[ToolSchema]]
+
+
+def user_message(turn: UserTurn) -> Message:
+    """The prompt cannot change any more, so new tools are listed in the message."""
+    listed = [json.dumps(tool, ensure_ascii=False) for tool in turn.get("tools", ())]
+    return {"role": "user", "content": "\n".join([*listed, turn["content"]])}

@@ -15,3 +15,7 @@ class RewardNeeds:
     own: bool = False
     # Beyond that, one was written for another library or is a model, and so expects the prompt as it was written.
     foreign: bool = False
+    # The run has live tools, so the tools that a row lists are ones to run.
+    episodes: bool = False
+    # An environment sets the task or judges it, so a row needs neither an answer nor a prompt.
+    environment: bool = False

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 _SECRET_NAME = re.compile(
@@ -24,11 +24,15 @@ def flatten(value: Any, path: str = "") -> dict[str, Any]:
     }
 
 
-def _environment_secrets() -> dict[str, str]:
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def _environment_secrets(named: Collection[str] = ()) -> dict[str, str]:
     return {
-        name: value
+        name: value.strip()
         for name, value in os.environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+        if (name in named or is_secret_name(name)) and len(value.strip()) >= _SHORTEST_SECRET
     }
 
 
@@ -54,7 +58,8 @@ def _problems(settings: dict[str, Any], secrets: dict[str, str]) -> Iterator[str
             yield f"{path} holds a URL with a password, and configs are stored. Use an environment variable."
 
 
-def redact(text: str) -> str:
-    for name, secret in _environment_secrets().items():
+def redact(text: str, named: Collection[str] = ()) -> str:
+    """The variables that are `named` count as secrets too."""
+    for name, secret in _environment_secrets(named).items():
         text = text.replace(secret, f"<{name}>")
     return text

@@ -19,9 +19,10 @@ class RewardsDown(Interrupted):
     """Most completions could not be scored. All ranks raise it together, and the run can be resumed."""
 
     def __init__(self, problems: Sequence[str], completions: int) -> None:
+        is_tool = problems[0].startswith("tools.")
         super().__init__(
-            f"a reward that keeps failing, for {len(problems)} of {completions} completions. "
-            f"{problems[0]}. Resume when it works again, or raise reward.retries."
+            f"{'an environment' if is_tool else 'a reward'} that keeps failing, for {len(problems)} of {completions} "
+            f"completions. {problems[0]}. Resume when it works again{'' if is_tool else ', or raise reward.retries'}."
         )
 
 

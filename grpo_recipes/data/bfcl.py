@@ -1,4 +1,4 @@
-"""`dataset=bfcl`: the single-turn Python categories of the Berkeley Function Calling Leaderboard."""
+"""`dataset=bfcl`: the Python categories of the Berkeley Function Calling Leaderboard."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.core.paths import LocalPath
+from grpo_recipes.data import bfcl_multi_turn
 from grpo_recipes.data.files.arrow_rows import hub_failure
 from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.files.source import Source
@@ -32,6 +33,10 @@ def load(
     path: LocalPath | None = None,
     categories: list[str] | None = None,
 ) -> Iterator[Item]:
+    if multi_turn := [name for name in categories or () if name.startswith("multi_turn")]:
+        yield from bfcl_multi_turn.load(multi_turn, path)
+        if not (categories := [name for name in categories or () if name not in multi_turn]):
+            return
     location = Path(path).expanduser() if path else _download(hub_id)
     if location.is_dir():
         files = {match[1]: file for file in sorted(location.iterdir()) if (match := _FILE.fullmatch(file.name))}
@@ -39,7 +44,10 @@ def load(
         files = {match[1] if (match := _FILE.fullmatch(location.name)) else "simple": location}
     usable = [name for name in files if _SUPPORTED.fullmatch(name)]
     if not usable:
-        raise InputError(f"dataset.path={location}: has no BFCL_*.json file of a single-turn Python category.")
+        raise InputError(
+            f"dataset.path={location}: has no BFCL_*.json file of a single-turn Python category. For multi-turn "
+            "ones, use dataset=bfcl and name them in dataset.categories."
+        )
     for name in categories or ():
         if name not in usable:
             raise InputError(f"dataset.categories: {name} is not there or not supported. {suggestion(name, usable)}")

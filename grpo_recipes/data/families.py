@@ -20,6 +20,7 @@ def openings(example: Example) -> list[str]:
     """The first request, then the first two, and so on, whatever their case or spacing."""
     requests = itertools.islice((m["content"] for m in example.messages if m["role"] == "user"), _DEEPEST)
     plain = [" ".join(text.casefold().split()) for text in list(requests) or [example.messages[0]["content"]]]
+    plain[0] += example.scenario
     return ["\n".join(plain[:count]) for count in range(1, len(plain) + 1)]
 
 

@@ -22,7 +22,8 @@ from grpo_recipes.data.columns.usual import LAYOUT_COLUMNS, OTHER_NAMES, in_usua
 from grpo_recipes.data.discovery import columns_in, modules_in, recognises
 from grpo_recipes.data.files.row import column_name, id_text
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of
+from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of, looks_like_calls
+from grpo_recipes.data.parsing.script import with_script
 from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.rows import map_rows
@@ -71,7 +72,7 @@ def load(
     named_task, fields = find_task("extraction" if fields else task), [column_name(name) for name in fields or ()]
     columns, needs, ignored = columns or {}, rewards or RewardNeeds(), {column_name(n) for n in ignore_columns or ()}
     roles = {*KNOWN_COLUMNS, *tasks.QUESTIONS, *columns_in(tasks.__name__), *getattr(named_task, "COLUMNS", ())}
-    roles |= {"context", "options"}
+    roles |= {"context", "options", "user_turns"}
     refuse(f"dataset.columns.{r}: no format or task reads it. {suggestion(r, roles)}" for r in columns.keys() - roles)
     replaced = _replaced_columns(columns, named_task)
     mapping = ColumnMapping(columns, replaced)
@@ -97,8 +98,11 @@ def load(
             raise BadRow(f"lacks the column {missing[0]} of dataset.fields")
         if fields:
             row = row | {"fields": {name: cell_of(row, name) for name in fields}}
-        if row_task := named_task or (task == "auto" and detect_task(dict(row), needs)):
-            return [reader.example(row_task, row_id, row)]
+        # In an episode, the tools that a row lists do not make it one of gold calls.
+        has_live_tools = needs.episodes and not looks_like_calls(cell_of(dict(row), *ANSWERS))
+        rest = row.without(TOOLS) if has_live_tools else row
+        if row_task := named_task or (task == "auto" and detect_task(dict(rest), needs)):
+            return [with_script(reader.example(row_task, row_id, row if named_task else rest), row, has_live_tools)]
         return read_calls(row_id, row, single_call, no_call_turns)
 
     def mapper(row_id: str, row: TrackedCells) -> Iterator[Item]:

@@ -223,4 +223,5 @@ def _fingerprint(splits: dict[str, list[RenderedExample]]) -> str:
     for name, rows in splits.items():
         for row in rows:
             digest.update(json.dumps([name, row.example.id, row.prompt, portable_answer(row.example.answer)]).encode())
+            digest.update(json.dumps(row.example.user_turns).encode() if row.example.user_turns else b"")
     return digest.hexdigest()[:16]

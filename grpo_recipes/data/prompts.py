@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from grpo_recipes.config.schema import Settings
@@ -96,8 +97,11 @@ class PromptRenderer:
         return (self.family.before_words if message["content"] else self.family.before_calls) + text
 
     def encode_results(self, results: Sequence[Message], stop_ids: Sequence[int]) -> list[int]:
-        """The tokens from the end of the model's reply to the start of its next, with the tools' results between."""
-        if not self.writes_calls:
+        """The tokens from the end of the model's reply to the start of its next, with the tools' results between.
+
+        In place of results there may be one message of the user's.
+        """
+        if not self.writes_calls and results[0]["role"] == "tool":
             calls = [PROBE_CALL | {"name": result.get("name") or PROBE_CALL["name"]} for result in results]
             # Only Gemma looks up a result's own call, and Llama refuses more than one.
             made = calling(calls if self.family.after_calls else calls[:1])
@@ -105,7 +109,7 @@ class PromptRenderer:
             tokens = self._tokenizer.encode(text.partition("A-MARK")[2], add_special_tokens=False)
             return tokens[next((place + 1 for place, token in enumerate(tokens) if token in stop_ids), 0) :]
         turns: list[Message] = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "A-MARK"}]
-        turns += [Message(role="tool", content="T-MARK")] * len(results)
+        turns += [Message(role=result["role"], content="T-MARK") for result in results]
         frame = self._apply(as_plain_text(turns, self.syntax)).partition("A-MARK")[2].split("T-MARK")
         tokens = []
         for part, result in zip(frame, [*(result["content"] for result in results), ""], strict=True):
@@ -131,6 +135,14 @@ class PromptRenderer:
         return self._tokenizer.apply_chat_template(
             messages, tools, chat_template=self.template, tokenize=False, add_generation_prompt=True, **self.variables
         )
+
+
+def with_observation(example: Example, observation: str | None) -> Example:
+    """As in TRL, an environment's first observation continues the last message."""
+    if not observation:
+        return example
+    last = example.messages[-1]
+    return replace(example, messages=[*example.messages[:-1], last | {"content": last["content"] + observation}])
 
 
 def brief_tool(tool: ToolSchema) -> JsonObject:

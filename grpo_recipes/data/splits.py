@@ -55,7 +55,7 @@ def split_examples(
             rows = [row for row in groups[name] if len(openings(row)[-1]) >= len(family_of[id(row)])]
             lengths = Counter(len(row.messages) for row in rows)
             # Spelling out every turn of a long conversation would take quadratic time.
-            keys = [repr((row.messages, row.tools)) if lengths[len(row.messages)] > 1 else id(row) for row in rows]
+            keys = [_shown(row) if lengths[len(row.messages)] > 1 else id(row) for row in rows]
             unique = dict(zip(reversed(keys), reversed(rows), strict=True))
             yield from filter(fits, reversed(unique.values()))
 
@@ -64,6 +64,10 @@ def split_examples(
     trainable = (name for name in order if name not in held_out and "held_out" not in sides[name])
     remaining = (row for name in trainable for row in groups[name])
     return Splits(test, validation, list(itertools.islice(filter(fits, remaining), train_size)))
+
+
+def _shown(example: Example) -> str:
+    return repr((example.messages, example.tools, example.user_turns, example.scenario))
 
 
 def _links(example: Example, by: SplitBy, placement: Placement | None) -> list[Hashable]:

@@ -8,7 +8,7 @@ from grpo_recipes.data import tasks
 from grpo_recipes.data.discovery import first_match
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import ANSWERS, TOOLS, cell_of, chat_column, has_any, looks_like_calls
-from grpo_recipes.data.tasks import QUESTIONS, as_written, math
+from grpo_recipes.data.tasks import QUESTIONS, as_written, environment, math
 
 _CALLS = re.compile(r"tool_?call|function_?call|tool_?use|<tools>", re.IGNORECASE)
 _REPLIES = re.compile(r"""["'](?:role|from)["']: ?["'](?:assistant|gpt|model)|ASSISTANT:""")
@@ -16,6 +16,8 @@ _REPLIES = re.compile(r"""["'](?:role|from)["']: ?["'](?:assistant|gpt|model)|AS
 
 def detect_task(row: Cells, rewards: RewardNeeds) -> ModuleType | None:
     """None for a tool-calling row."""
+    if rewards.environment and rewards.own:
+        return environment
     answer, chat = cell_of(row, *ANSWERS), chat_column(row)
     has_gold_calls = "target_tool_name" in row or looks_like_calls(answer)
     is_about_tools = has_any(row, "answers", "target_tool_name", *TOOLS)

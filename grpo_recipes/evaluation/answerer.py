@@ -61,7 +61,7 @@ class ModelAnswerer:
 
         if self._episodes:
             rollouts = self._episodes.roll_out(rows, self._encode(rows), turn)
-            return [Completion(rollout.episode, rollout.ending == "length_limit") for rollout in rollouts]
+            return [Completion(rollout.episode, rollout.dialogue.ending == "length_limit") for rollout in rollouts]
         return [
             Completion(decode_completion(self._tokenizer, row.prompt, ids, self._stops), ids[-1] not in self._stops)
             for row, ids in zip(rows, reply(self._encode(rows), self._run.max_completion_tokens), strict=True)

@@ -5,25 +5,24 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import openai
 
-from grpo_recipes.core.episode import Ending, Episode, ToolUse
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.example import Example, RenderedExample
-from grpo_recipes.core.messages import Message
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
 from grpo_recipes.data.chat_forms import as_functions, with_call_ids
+from grpo_recipes.data.prompts import with_observation
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.rewards.calls import Call, as_calls, parse_reply
 from grpo_recipes.rewards.scorer import in_parallel
 from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.run.run import Run
-from grpo_recipes.tools.definitions import environments, tool_definitions
-from grpo_recipes.tools.session import MALFORMED, ToolSession
+from grpo_recipes.tools.dialogue import Dialogue
+from grpo_recipes.tools.toolbox import Toolbox
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 _AS_TEXT = "[The server returned this as text.]\n"
@@ -83,9 +82,8 @@ class _Reply:
 class EndpointAnswerer:
     def __init__(self, run: Run, endpoint: Endpoint, model: str) -> None:
         self._run, self._endpoint, self._model = run, endpoint, model
-        self._tools, self._failure = tool_definitions(run.tools), threading.Event()
-        for tool in environments(self._tools).values():
-            tool.try_out()
+        self._toolbox, self._failure = Toolbox(run.tools), threading.Event()
+        self._toolbox.try_out()
 
     def prompt_lengths(self, rows: Sequence[RenderedExample]) -> list[int]:
         return [0] * len(rows)
@@ -101,7 +99,7 @@ class EndpointAnswerer:
             if self._failure.is_set():
                 return Completion("", False)  # An earlier row's error is about to be raised.
             try:
-                if self._tools:
+                if self._run.tools.use:
                     return self._episode(row.example, sampling)
                 reply = self._ask(row.example, for_server(row.example), sampling, self._run.max_completion_tokens)
                 return Completion(reply.text, reply.was_cut)
@@ -112,41 +110,24 @@ class EndpointAnswerer:
         return in_parallel(answer, list(rows), self._run.eval.concurrency)
 
     def _episode(self, example: Example, sampling: dict[str, Any]) -> Completion:
-        limits, history, started = self._run.tools, for_server(example), time.perf_counter()
-        session = ToolSession(self._tools, example, limits.max_output_chars)
-        transcript, uses, tokens = list[Message](), list[ToolUse](), 0
-        ending: Ending | None = None
+        limits, longest, tokens = self._run.tools, self._run.max_completion_tokens, 0
+        dialogue, started = Dialogue.begin(self._toolbox, self._run, example), time.perf_counter()
+        history = for_server(with_observation(example, dialogue.session.observation))
         try:
-            while not ending:
-                room = self._run.max_completion_tokens - tokens
-                reply = self._ask(example, history, sampling, min(room, limits.max_turn_tokens or room))
-                transcript.append({"role": "assistant", "content": reply.text})
+            while not dialogue.ending:
+                room = min(longest - tokens, limits.max_turn_tokens or longest)
+                reply = self._ask(replace(example, tools=dialogue.session.tools), history, sampling, room)
                 tokens += reply.tokens
-                if ending := self._ending(reply, transcript, tokens):
-                    uses += [session.refuse(MALFORMED)[1]] * (ending == "malformed_call")
-                    break
-                results = session.call_all(reply.calls or [], limits.max_calls_per_turn)
-                uses += [use for _, use in results]
-                texts = [message["content"] for message, _ in results]
-                transcript += [Message(role="tool", content=text) for text in texts]
-                # Servers want a result for every call. Those beyond the limit share the last.
-                history += [reply.message] + [
-                    {"role": "tool", "tool_call_id": call["id"], "content": texts[min(place, len(texts) - 1)]}
-                    for place, call in enumerate(reply.message["tool_calls"])
-                ]
+                was_cut = reply.was_cut or bool(reply.calls and tokens >= longest)
+                following = dialogue.respond(reply.text, reply.calls or None, reply.calls is None, was_cut)
+                if following and tokens >= longest:
+                    dialogue.ending = "length_limit"
+                elif following:
+                    dialogue.add(following)
+                    history += _as_history(reply, following)
         finally:
-            session.close()
-        answer = reply.text if reply.calls == [] else ""
-        episode = Episode(answer, transcript, uses, tokens, time.perf_counter() - started, None, ending)
-        return Completion(episode, ending == "length_limit")
-
-    def _ending(self, reply: _Reply, transcript: list[Message], tokens: int) -> Ending | None:
-        if reply.was_cut or (reply.calls and tokens >= self._run.max_completion_tokens):
-            return "length_limit"
-        if not reply.calls:
-            return "malformed_call" if reply.calls is None else "answered"
-        turns = sum(message["role"] == "assistant" for message in transcript)
-        return "turn_limit" if turns == self._run.tools.max_turns else None
+            dialogue.finish()
+        return Completion(dialogue.episode(tokens, time.perf_counter() - started), dialogue.ending == "length_limit")
 
     def _ask(self, example: Example, messages: list[Any], sampling: dict[str, Any], room: int) -> _Reply:
         fields = {**sampling, "max_tokens": room}
@@ -183,7 +164,17 @@ class EndpointAnswerer:
         reply = parse_reply(words, self._run.reward.call_syntax)
         listed = {tool["name"] for tool in example.tools}
         # An episode's answer may itself be JSON with a `name`.
-        return "<tool_call" in reply.text or any(call.name in listed or not self._tools for call in reply.calls)
+        return "<tool_call" in reply.text or any(call.name in listed or not self._run.tools.use for call in reply.calls)
+
+
+def _as_history(reply: _Reply, following: Sequence[Any]) -> list[Any]:
+    if not reply.calls:
+        return [{"role": "assistant", "content": reply.message["content"]}, *following]
+    # Servers want a result for every call. Those beyond the limit share the last.
+    return [reply.message] + [
+        {"role": "tool", "tool_call_id": call["id"], "content": following[min(place, len(following) - 1)]["content"]}
+        for place, call in enumerate(reply.message["tool_calls"])
+    ]
 
 
 def _arguments(given: object) -> object:

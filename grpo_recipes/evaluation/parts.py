@@ -11,6 +11,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
 
 _BFCL_ID = re.compile(r"((?:live_)?(?:simple(?:_python)?|multiple|parallel(?:_multiple)?|irrelevance))_\d[\d-]*")
+_BFCL_MULTI_TURN = re.compile(r"(multi_turn_[a-z_]+)_\d+")
 
 
 def divide(run: Run, examples: Sequence[Example], trained: set[str]) -> dict[tuple[str, str], list[int]]:
@@ -34,6 +35,10 @@ def trained_tools(folder: RunFolder) -> set[str]:
 def _labels(example: Example, mixed: dict[str, object], trained: set[str]) -> Iterator[tuple[str, str]]:
     if (part := example.id.partition("/")[0]) in mixed:
         yield "dataset", part
+    if category := _BFCL_MULTI_TURN.fullmatch(example.id.rpartition("/")[2]):
+        yield "category", category[1]
+    if isinstance(environment := example.columns.get("environment"), str):
+        yield "environment", environment
     if (calls := expected_calls(example)) is None:
         return
     if category := _BFCL_ID.fullmatch(example.id.rpartition("/")[2]):

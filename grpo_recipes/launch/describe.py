@@ -17,7 +17,10 @@ from grpo_recipes.launch.checks.duration import Duration
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.run.reward_terms import measures_reward
+from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
+from grpo_recipes.tools.dialogue import first_observation
+from grpo_recipes.tools.toolbox import Toolbox
 
 
 def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
@@ -37,7 +40,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         "Prompts": f"{_percentiles(plan.data.prompt_tokens)}; the limit is {run.prompt.max_tokens}",
         "Answers": plan.gold_tokens and f"{_percentiles(plan.gold_tokens)}; the limit is {run.max_completion_tokens}",
         "Reward": " + ".join(f"{term.weight:g} × {name}" for name, term in run.reward.terms.items()),
-        "Tools": run.tools.use and f"{', '.join(run.tools.use)}; up to {run.tools.max_turns} turns",
+        "Tools": run.tools.use and _tools(run),
         "Sandbox": run.runs_code and f"{working_kind(run.sandbox.kind)} on this machine",
         "Rollout": plan.batch and engine_of(run).label,
         "Hardware": f"{hardware.world_size} × {hardware.gpu or 'CPU process'}"
@@ -56,6 +59,13 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
     shown += [f"Warning: {warning}" for warning in plan.warnings]
     if in_full:
         row = next(row for split in reversed(plan.data.splits.values()) for row in split)
+        if observation := first_observation(Toolbox(run.tools), run, row.example):
+            shown = [
+                "Its first observation, which continues the last message:",
+                quoted(observation),
+                "",
+                *shown,
+            ]
         shown = [f"The prompt of the example {row.example.id}:", quoted(row.prompt), "", *shown]
     return "\n".join(shown) + "\n"
 
@@ -87,6 +97,11 @@ def describe_cost(seconds: float, hardware: Hardware) -> str | None:
 
 def quoted(text: str) -> str:
     return "\n".join(f"  {line}" for line in visible(text).split("\n"))
+
+
+def _tools(run: Run) -> str:
+    listed = [f"{each.key}: {line}" for each in Toolbox(run.tools).providers for line in each.describe()]
+    return "\n".join([f"{', '.join(run.tools.use)}; up to {run.tools.max_turns} turns", *listed])
 
 
 def _what_the_test_shows(plan: Plan) -> str:

@@ -16,7 +16,7 @@ from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
-from grpo_recipes.launch.checks import answers, features, settings
+from grpo_recipes.launch.checks import answers, features, settings, tools
 from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
 from grpo_recipes.launch.checks.estimate import Estimate, estimate, with_larger_micro_batches
 from grpo_recipes.launch.checks.gold import GoldCount, check_derived_rows, check_gold, count_gold, sft_work
@@ -101,6 +101,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.examples, tokenizer), len(data.splits["test"])
     has_tools = any(example.tools or is_calls(example.answer) for example in data.examples)
     check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
+    check(tools.check_episodes, run, data.examples)
     check(answers.check_gold_lengths, run, gold_tokens)
     check(answers.check_test_size, data.splits["test"])
     if not trains and not test_rows:
@@ -172,7 +173,7 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     hardware = found.attempt(_hardware, run)
     if run.eval.endpoint:
         found.problems.append("eval.endpoint is for the verb `eval`. Write: eval [RUN] eval.endpoint=URL")
-    found.check(features.check_tools, run)
+    found.check(tools.check_tools, run)
     found.check(features.check_low_bits, run, task == "train")
     if task == "eval":
         return run, hardware, None

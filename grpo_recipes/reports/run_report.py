@@ -12,6 +12,7 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import portable_answer
 from grpo_recipes.core.secrets import flatten, redact
 from grpo_recipes.evaluation.wording import conclusion, direction
+from grpo_recipes.reports import states
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.charts import run_charts
 from grpo_recipes.reports.output import write_csv, write_page
@@ -57,6 +58,7 @@ def write_report(record: Record) -> None:
             advice=advise(record),
             parts=sorted(record.evaluation.get("parts", []) if record.evaluation else [], key=_losses_first),
             charts=charts,
+            states=states,
             tested=len(tested),
             mistakes={} if record.by_reward else _mistakes(tested),
             sections=_sections(record, tested),

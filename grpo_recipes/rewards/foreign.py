@@ -20,7 +20,8 @@ _OUTSIDE_TRAINING = {
     "log_extra": lambda column, values: None,
     "log_metric": lambda name, value: None,
 }
-_FROM_TRL = {"prompts", "completions", "completion_ids", *_OUTSIDE_TRAINING}
+_FROM_TRL = {"prompts", "completions", "completion_ids", "environments", *_OUTSIDE_TRAINING}
+_ONLY_IN_TRL = {"completions", "completion_ids", "environments"}
 _FROM_VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
 # Where the rows have no such column, these are the example's answer.
 ANSWER_NAMES = ("answer", "solution", "ground_truth")
@@ -31,7 +32,7 @@ def form_of(function: Callable[..., Any]) -> Form:
     names = inspect.signature(function).parameters.keys()
     if "example" in names and not names & {"prompts", "completion_ids"}:
         return "ours"
-    return "verl" if "solution_str" in names else "trl" if names & {"completions", "completion_ids"} else "ours"
+    return "verl" if "solution_str" in names else "trl" if names & _ONLY_IN_TRL else "ours"
 
 
 def columns_named(function: Callable[..., Any], required: bool = False) -> list[str]:
@@ -67,8 +68,11 @@ class TrlReward(BatchReward):
         }
         prompts, completions = zip(*map(self._as_trl_has_them, batch.completions, rows), strict=True)
         given = {"prompts": list(prompts), "completions": list(completions)}
+        environments = [each.environment if isinstance(each, Episode) else None for each in batch.completions]
+        if any(environment is not None for environment in environments):
+            given["environments"] = environments
         outside = _OUTSIDE_TRAINING | {"completion_ids": _Tokens(batch.completions, self._encode)}
-        return self.function(**_accepted(self.function, columns | outside | batch.training | given))
+        return self.function(**accepted(self.function, columns | outside | batch.training | given))
 
     def _as_trl_has_them(self, completion: str, example: Example) -> tuple[object, object]:
         is_episode, text = isinstance(completion, Episode), example.columns.get("prompt")
@@ -86,7 +90,7 @@ def verl_reward(function: Callable[..., Any]) -> Callable[[str, Example], Any]:
         settings = columns["reward_model"] if isinstance(columns.get("reward_model"), dict) else {}
         truth = settings.get("ground_truth", _cell(example, "ground_truth"))
         values = (columns.get("data_source"), str(completion), truth, dict(columns.get("extra_info") or {}))
-        return _accepted(function, dict(zip(_FROM_VERL, values, strict=True)))
+        return accepted(function, dict(zip(_FROM_VERL, values, strict=True)))
 
     def reward(completion: str, example: Example) -> float | None:
         return as_number(function(**arguments(completion, example)))
@@ -115,7 +119,7 @@ def _cell(example: Example, name: str) -> object:
     return example.answer if name in ANSWER_NAMES else None
 
 
-def _accepted(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+def accepted(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return {name: value for name, value in arguments.items() if takes_any or name in parameters}

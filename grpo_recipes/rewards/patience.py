@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import inspect
-import os
 import re
 import threading
 from collections.abc import Awaitable, Callable
@@ -14,6 +13,7 @@ from typing import Any
 import tenacity
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
+from grpo_recipes.core.loops import event_loop
 from grpo_recipes.core.secrets import redact
 
 _LONGEST_WAIT = 60
@@ -94,7 +94,7 @@ class Caller:
     def _attempt(self, call: Callable[[], Any]) -> Any:
         result = self._limited(_in_a_thread(call)) if self._slow else call()
         if inspect.isawaitable(result):
-            return self._limited(asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop()))
+            return self._limited(asyncio.run_coroutine_threadsafe(_awaited(result), event_loop()))
         return result
 
     def _limited(self, running: "Future[Any]") -> Any:
@@ -139,20 +139,3 @@ def _in_a_thread(call: Callable[[], Any]) -> "Future[Any]":
 
 async def _awaited(result: Awaitable[Any]) -> Any:
     return await result
-
-
-_LOOP_LOCK = threading.Lock()
-
-
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, since an async client stays bound to the loop in which it was first used."""
-    with _LOOP_LOCK:
-        return _started_loop(os.getpid())
-
-
-@functools.cache
-def _started_loop(process: int) -> asyncio.AbstractEventLoop:
-    """A fork does not inherit the thread."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.host import usable_cores
@@ -35,10 +36,22 @@ class Score:
     terms: dict[str, float | None]
     verdict: Verdict
     failures: dict[str, Failure] = field(default_factory=dict)
+    # Why the episode's environment broke down, in which case no term was asked.
+    lost: str | None = None
 
     @property
     def problem(self) -> str | None:
-        return next((f"reward.terms.{name} raised {failure.text}" for name, failure in self.failures.items()), None)
+        return next((f"reward.terms.{name} raised {fault.text}" for name, fault in self.failures.items()), self.lost)
+
+
+class Replayer(Protocol):
+    """Makes episodes without a model, for rewards that look at the environment."""
+
+    def play(self, scripts: Sequence[Sequence[str]], examples: Sequence[Example]) -> list[Episode]:
+        """Each script has the replies of one episode."""
+
+    def untouched(self, examples: Sequence[Example]) -> list[Outcome]:
+        """Those of episodes without a call."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,7 @@ class Scorer:
     judge: Callable[[str, Example], Verdict | bool | None] | None
     workers: int | None = None
     patience: Patience = field(default_factory=Patience)
+    replayer: Replayer | None = None
 
     def score(self, completion: str, example: Example) -> Score:
         return self.score_all([completion], [example])[0]
@@ -55,6 +69,12 @@ class Scorer:
         return self.score_batch(Batch(completions, examples))
 
     def score_batch(self, batch: Batch) -> list[Score]:
+        lost = [each.outcome.problem if isinstance(each, Episode) else None for each in batch.completions]
+        scores = iter(self._scores(batch.without(lost) if any(lost) else batch))
+        nothing = dict.fromkeys(term.name for term in self.terms)
+        return [Score(None, nothing, Verdict(False), lost=problem) if problem else next(scores) for problem in lost]
+
+    def _scores(self, batch: Batch) -> list[Score]:
         if not batch.completions:
             return []
         # Terms that wait for a service wait together.
@@ -124,11 +144,15 @@ class Scorer:
 
 def in_parallel(function: Callable[[Input], Output], items: list[Input], workers: int | None) -> list[Output]:
     """In threads, for work that waits on other processes. By default each rank takes its share of the cores."""
-    workers = workers or min(16, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    workers = workers or share_of_cores()
     if workers <= 1 or len(items) <= 1:
         return [function(item) for item in items]
     with ThreadPoolExecutor(workers) as pool:
         return list(pool.map(function, items))
+
+
+def share_of_cores() -> int:
+    return max(1, min(16, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
 
 
 def _each_distinct(function: Callable[[str, Example], object], batch: Batch) -> list[Job]:

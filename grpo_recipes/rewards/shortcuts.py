@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from grpo_recipes.config.schema import Syntax
-from grpo_recipes.core.episode import Episode, ToolUse
+from grpo_recipes.core.episode import Episode, Outcome, ToolUse
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
 from grpo_recipes.rewards.expected import is_calls
@@ -54,15 +54,23 @@ def best_constant(scorer: Scorer, rows: Sequence[Example], syntax: Syntax, episo
 
 
 def score_texts(scorer: Scorer, texts: Sequence[str], rows: Sequence[Example], episodes: bool) -> list[Score]:
-    return scorer.score_all([as_episode(text) for text in texts] if episodes else texts, rows)
+    if not episodes:
+        return scorer.score_all(texts, rows)
+    pairs = zip(texts, untouched(scorer, rows), strict=True)
+    return scorer.score_all([as_episode(text, outcome) for text, outcome in pairs], rows)
 
 
-def as_episode(answer: str, cost: int = 0) -> Episode:
+def untouched(scorer: Scorer, rows: Sequence[Example]) -> list[Outcome]:
+    return scorer.replayer.untouched(rows) if scorer.replayer else [Outcome()] * len(rows)
+
+
+def as_episode(answer: str, outcome: Outcome, cost: int = 0) -> Episode:
     """A direct answer, or with a cost, one that follows a call."""
     call = write_calls([{"name": "tool", "arguments": {}}], "tagged")
     earlier: list[Message] = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}] * bool(cost)
     calls = [ToolUse("tool", False, cost, cost)] if cost else []
-    return Episode(answer, [*earlier, {"role": "assistant", "content": answer}], calls, cost, cost, cost)
+    messages: list[Message] = [*earlier, {"role": "assistant", "content": answer}]
+    return Episode(answer, messages, calls, cost, cost, cost, outcome=outcome)
 
 
 def _blanked(row: Example, gold: str | None) -> str | None:

@@ -23,6 +23,13 @@ class Batch:
     compares: bool = False
     training: dict[str, Any] = field(default_factory=dict)
 
+    def without(self, left_out: Sequence[object]) -> "Batch":
+        def kept(values: Sequence[Any]) -> list[Any]:
+            return [value for value, is_out in zip(values, left_out, strict=True) if not is_out]
+
+        training = {name: kept(value) if name == "completion_ids" else value for name, value in self.training.items()}
+        return Batch(kept(self.completions), kept(self.examples), self.compares, training)
+
 
 @dataclass(frozen=True)
 class Job:

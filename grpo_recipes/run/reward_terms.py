@@ -18,6 +18,9 @@ from grpo_recipes.rewards.term import BatchReward, Term
 _OURS = "grpo_recipes.rewards."
 # These only add to another term.
 _COSTS = f"{_OURS}costs."
+# These judge what became of an environment, whatever the task. `own_reward` is the person's code, as in TRL.
+_ENVIRONMENT = f"{_OURS}environment."
+OWN_REWARD = f"{_ENVIRONMENT}own_reward"
 
 
 def build_scorer(reward: Reward, encode: foreign.Encoder) -> Scorer:
@@ -38,10 +41,12 @@ def check_term(section: Target, where: str) -> None:
 def needs_of(reward: Reward) -> RewardNeeds:
     sections = [*reward.terms.values(), *filter(None, [reward.judge])]
     others = [section for section in sections if not section.target.startswith(_COSTS)]
-    own = [section for section in others if not section.target.startswith(_OURS) or _is_model(section)]
+    judges_state = [section for section in others if section.target.startswith(_ENVIRONMENT)]
+    own = [section for section in others if section in judges_state or _is_own(section)]
     named = [name for section in own for name in _columns_of(section, required=False)]
     is_own = bool(own) and len(own) == len(others)
-    return RewardNeeds(bool(own), tuple(named), is_own, is_own and any(map(_is_foreign, own)))
+    is_foreign = is_own and any(map(_is_foreign, own))
+    return RewardNeeds(bool(own), tuple(named), is_own, is_foreign, environment=bool(judges_state))
 
 
 def measures_reward(reward: Reward, examples: Sequence[Example]) -> bool:
@@ -49,7 +54,7 @@ def measures_reward(reward: Reward, examples: Sequence[Example]) -> bool:
     if reward.measure != "auto" or reward.judge:
         return reward.measure == "reward"
     terms = [term for term in reward.terms.values() if not term.target.startswith(_COSTS)]
-    if any(term.target.startswith(_OURS) and not _is_model(term) for term in terms):
+    if not all(map(_is_own, terms)):
         return False
     # A function in our own form is correct from 1 up. That rule means nothing for rows that only have columns.
     return all(map(_is_foreign, terms)) or all(row.answer is None and row.columns for row in examples)
@@ -123,6 +128,10 @@ def _made_by(factory: Callable[[], Any], where: str) -> Callable[..., Any]:
     return function
 
 
+def _is_own(section: Target) -> bool:
+    return not section.target.startswith(_OURS) or section.target == OWN_REWARD or _is_model(section)
+
+
 def _is_model(section: Target) -> bool:
     target = locate(section.target, "reward")
     return inspect.isclass(target) and issubclass(target, BatchReward)
@@ -135,7 +144,8 @@ def _scoring_function(section: Target) -> Callable[..., Any]:
 
 def _is_foreign(section: Target) -> bool:
     function = _scoring_function(section)
-    return _is_model(section) or foreign.form_of(function) != "ours" or _is_factory(function, section)
+    is_other_form = foreign.form_of(function) != "ours" or _is_factory(function, section)
+    return is_other_form or section.target == OWN_REWARD or _is_model(section)
 
 
 def _columns_of(section: Target, required: bool) -> list[str]:

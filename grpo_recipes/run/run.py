@@ -24,7 +24,8 @@ from grpo_recipes.run import reward_terms
 from grpo_recipes.run.models import find_model
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import Result, RunFolder
-from grpo_recipes.tools.definitions import tool_definitions
+from grpo_recipes.tools.dialogue import ScriptedModel
+from grpo_recipes.tools.toolbox import Toolbox
 
 
 class FrozenDict(dict[str, Any]):
@@ -149,17 +150,13 @@ class Run(Settings):
 
     @property
     def reward_needs(self) -> RewardNeeds:
-        return reward_terms.needs_of(self.reward)
+        needs = replace(reward_terms.needs_of(self.reward), episodes=bool(self.tools.use))
+        return replace(needs, columns=True, environment=True) if Toolbox(self.tools).reads_columns else needs
 
     def read_items(self, dataset: Dataset) -> Iterator[Item]:
-        schemas = [tool.schema for tool in tool_definitions(self.tools).values()]
+        toolbox = Toolbox(self.tools)
         for item in read_items(dataset, self.reward_needs):
-            if schemas and isinstance(item, Example) and item.tools:
-                raise InputError(
-                    f"tools: the example {item.id} brings tools of its own, which cannot be run. Episodes need rows "
-                    "with a question and its final answer. Use such data, or tools=none."
-                )
-            yield replace(item, tools=schemas) if schemas and isinstance(item, Example) else item
+            yield toolbox.equip(item) if self.tools.use and isinstance(item, Example) else item
 
     def load_examples(self) -> Collection:
         return self._load(self.dataset)
@@ -174,7 +171,9 @@ class Run(Settings):
         def encode(text: str) -> list[int]:
             return [*tokenizer().encode(str(text), add_special_tokens=False), tokenizer().eos_token_id]
 
-        return reward_terms.build_scorer(self.reward, encode)
+        scorer, toolbox = reward_terms.build_scorer(self.reward, encode), Toolbox(self.tools)
+        may_look = toolbox.has_outcome and reward_terms.needs_of(self.reward).columns
+        return replace(scorer, replayer=ScriptedModel(toolbox, self)) if may_look else scorer
 
     def _load(self, dataset: Dataset) -> Collection:
         return collect(self.read_items(dataset), dataset.target, dataset.max_bad_share)
@@ -184,7 +183,7 @@ class Run(Settings):
         checks += [(reward_terms.check_term, term, f"reward.terms.{name}") for name, term in self.reward.terms.items()]
         checks += [(bind, self.reward.judge, "reward.judge", 2)] if self.reward.judge else []
         checks += [(bind, self.eval.dataset, "eval.dataset")] if self.eval.dataset else []
-        return [problem for check in (*checks, (tool_definitions, self.tools)) for problem in problems_of(*check)]
+        return [problem for check in (*checks, (Toolbox, self.tools)) for problem in problems_of(*check)]
 
 
 def problems_of(step: Callable[..., object], *arguments: Any) -> tuple[str, ...]:

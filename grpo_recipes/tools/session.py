@@ -1,102 +1,149 @@
-"""One episode's use of the tools. Whatever goes wrong in a call becomes a message for the model."""
+"""One episode's use of the tools and of the row's script. A failed call becomes a message for the model."""
 
-import asyncio
-import inspect
 import json
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
-from copy import deepcopy
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
-from pydantic import ValidationError
-
-from grpo_recipes.core.episode import ToolUse
+from grpo_recipes.core.episode import Outcome, ToolUse
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.messages import JsonObject, Message
+from grpo_recipes.core.messages import JsonObject, Message, user_message
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.rewards.calls import Call
+from grpo_recipes.rewards.scorer import share_of_cores
 from grpo_recipes.sandbox.runner import SandboxError
-from grpo_recipes.tools.definitions import ToolDefinition
+from grpo_recipes.tools.provider import Environment, EnvironmentLost, Provider
+from grpo_recipes.tools.time_limit import Gate
+from grpo_recipes.tools.toolbox import Toolbox
 
 MALFORMED = "the call is not a JSON object with a name and arguments"
 _CUT = " [cut off]"
+# Programs compute where other calls wait, and too many at once would all exceed their time.
+_PROGRAMS = Gate(share_of_cores())
 
 
 class ToolSession:
-    def __init__(self, tools: dict[str, ToolDefinition], example: Example, max_output_chars: int) -> None:
-        self._tools, self._example, self._limit = tools, example, max_output_chars
-        self._environments: dict[str, object] = {}
+    """Once it has a `problem`, the environment is lost, and the episode must end."""
 
-    def call_all(self, calls: Sequence[Call], most: int) -> list[tuple[Message, ToolUse]]:
+    def __init__(self, toolbox: Toolbox, example: Example, max_output_chars: int, seed: str = "") -> None:
+        self._example, self._limit, self._seed = example, max_output_chars, f"{example.id}:{seed}"
+        self._providers, (self._named, self._other) = toolbox.providers_for(example), toolbox.runners(example)
+        self._opened: dict[Provider, Environment] = {}
+        self._initial_state: Any = None
+        self._user_turn = 0
+        # The tools that the model has been shown so far.
+        self.tools = list(example.tools or toolbox.equip(example).tools)
+        self.calls: list[ToolUse] = []
+        self.observation: str | None = None
+        self.problem: str | None = None
+
+    def start(self) -> None:
+        for provider in self._providers:
+            if provider.is_environment and not self.problem:
+                self._environment(provider)
+        self._initial_state = self._state()
+
+    def call_all(self, calls: Sequence[Call], most: int) -> list[Message]:
         """The results for one reply. There is at least one, and one for all the calls beyond the `most`."""
         results = [self.call(call.name, call.arguments) for call in calls[:most]]
         if len(calls) > most or not calls:
             results.append(self.refuse(f"only {most} calls of one reply are run" if calls else MALFORMED))
         named = zip([*(call.name for call in calls), None], results, strict=False)
-        return [(Message(role="tool", content=text, name=name), use) for name, (text, use) in named]
+        return [Message(role="tool", content=text, name=name) for name, text in named]
 
-    def call(self, name: str, arguments: JsonObject) -> tuple[str, ToolUse]:
-        if not (tool := self._tools.get(name)):
-            return self.refuse(f"there is no such tool. The tools are: {', '.join(self._tools)}")
-        started, failed = time.perf_counter(), True
-        try:
-            given = dict(tool.arguments.model_validate(arguments))
-        except ValidationError as error:
-            text = "Error: " + "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            text += f". {name} takes: {', '.join(tool.arguments.model_fields) or 'no arguments'}"
-        else:
-            pending = _in_background(lambda: self._text_of(tool, given))
-            try:
-                problem = pending.exception(tool.settings.timeout_seconds)
-            except TimeoutError:
-                problem = TimeoutError(f"the call timed out after {tool.settings.timeout_seconds:g} s")
-            if isinstance(problem, SandboxError):
-                raise problem  # The model would be blamed for it otherwise.
-            failed = problem is not None
-            text = f"Error: {str(problem) or type(problem).__name__}" if failed else str(pending.result())
-        return self._bounded(text), ToolUse(name, failed, time.perf_counter() - started, tool.settings.price)
+    def call(self, name: str, arguments: JsonObject) -> str:
+        listed = [tool["name"] for tool in self.tools]
+        provider = (self._named[name] if name in listed else None) if name in self._named else self._other
+        if not provider:
+            return self.refuse(f"there is no such tool. The tools are: {', '.join(listed)}")
+        environment = self._environment(provider)
+        with _PROGRAMS.entered() if "sandbox" in provider.settings.options else nullcontext():
+            started = time.perf_counter()
+            text, failed = self._result(provider, lambda: environment.call(name, arguments))
+        if not self.problem:
+            seconds = time.perf_counter() - started
+            self.calls.append(ToolUse(name, failed, seconds, provider.settings.price, arguments, self._user_turn))
+        return self._bounded(text)
 
-    def refuse(self, reason: str) -> tuple[str, ToolUse]:
-        return self._bounded(f"Error: {reason}."), ToolUse(None, True, 0.0, 0.0)
+    def refuse(self, reason: str) -> str:
+        self.calls.append(ToolUse(None, True, 0.0, 0.0, {}, self._user_turn))
+        return self._bounded(f"Error: {reason}.")
+
+    def next_user_turn(self) -> Message | None:
+        """What the row has the user say after a reply in words."""
+        if self._user_turn == len(self._example.user_turns):
+            return None
+        turn, self._user_turn = self._example.user_turns[self._user_turn], self._user_turn + 1
+        self.tools += turn.get("tools", [])
+        return user_message(turn)
+
+    def finish(self) -> Outcome:
+        state, rewards = self._state(), list[float | None]()
+        for provider, environment in self._opened.items():
+            if provider.has_reward and not self.problem:
+                with self._needed(provider, "the reward"):
+                    rewards.append(environment.reward())
+        self.close()
+        known = [reward for reward in rewards if reward is not None]
+        instances = (each.instance for provider, each in self._opened.items() if provider.is_environment)
+        instance = next((instance for instance in instances if instance is not None), None)
+        outcome = Outcome(
+            self.observation, self._initial_state, state, sum(known) if known else None, self.problem, instance
+        )
+        for environment in self._opened.values():
+            weakref.finalize(outcome, environment.release)
+        return outcome
 
     def close(self) -> None:
-        for key, environment in self._environments.items():
-            seconds = next(tool.settings.timeout_seconds for tool in self._tools.values() if tool.key == key)
-            with suppress(TimeoutError):
-                _in_background(getattr(environment, "close", lambda: None)).exception(seconds)
+        for environment in self._opened.values():
+            environment.close()
 
-    def _text_of(self, tool: ToolDefinition, arguments: dict[str, object]) -> str:
-        function = getattr(self._environment(tool), tool.method) if tool.method else tool.target
-        result = function(**arguments)
-        result = asyncio.run(result) if inspect.iscoroutine(result) else result
-        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    def _result(self, provider: Provider, call: Callable[[], str]) -> tuple[str, bool]:
+        try:
+            return "" if self.problem else call(), False
+        except SandboxError:
+            raise  # The model would be blamed for it otherwise.
+        except EnvironmentLost as error:
+            self.problem = redact(f"{provider.where}: {error}")
+            return "", True
+        except Exception as error:
+            return f"Error: {str(error) or type(error).__name__}", True
 
-    def _environment(self, tool: ToolDefinition) -> object:
-        """Each episode builds its own, from copies of the settings and of the example."""
-        if tool.key not in self._environments:
-            environment = deepcopy(tool.target)()
-            if hasattr(environment, "reset"):
-                environment.reset(deepcopy(self._example))
-            self._environments[tool.key] = environment
-        return self._environments[tool.key]
+    def _environment(self, provider: Provider) -> Environment:
+        if provider not in self._opened:
+            environment = self._opened[provider] = provider.open(self._example, self._seed)
+            with self._needed(provider, "reset"):
+                if observation := environment.reset():
+                    self.observation = _as_text((self.observation or "") + observation)
+        return self._opened[provider]
+
+    def _state(self) -> Any:
+        """With several environments, it has the state of each under its name."""
+        states = {}
+        for provider, environment in self._opened.items():
+            if provider.has_state and not self.problem:
+                with self._needed(provider, "reading the state"):
+                    states[provider.key] = json.loads(redact(json.dumps(environment.state())))
+        return states if len(states) > 1 else next(iter(states.values()), None)
+
+    @contextmanager
+    def _needed(self, provider: Provider, step: str) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, SandboxError):
+            raise
+        except EnvironmentLost as error:
+            self.problem = redact(f"{provider.where}: {error}")
+        except Exception as error:  # It is the person's code.
+            self.problem = redact(f"{provider.where}: {step} failed with {type(error).__name__} ({first_line(error)})")
 
     def _bounded(self, text: str) -> str:
-        text = redact(text)
-        text = text if len(text) <= self._limit else text[: max(self._limit - len(_CUT), 0)] + _CUT
-        return text[: self._limit].encode(errors="replace").decode()
+        text = _as_text(text)
+        return (text if len(text) <= self._limit else text[: max(self._limit - len(_CUT), 0)] + _CUT)[: self._limit]
 
 
-def _in_background(work: Callable[[], object]) -> Future[object]:
-    """In a thread that nothing waits for, since a call that times out cannot be ended."""
-    pending: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            pending.set_result(work())
-        except BaseException as error:
-            pending.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return pending
+def _as_text(text: str) -> str:
+    return redact(text).encode(errors="replace").decode()

@@ -18,7 +18,6 @@ from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.steps import StepLog
-from grpo_recipes.tools.definitions import tool_definitions
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.gold import GoldAnswers
 from grpo_recipes.training.gold_trainer import GoldTrainer
@@ -41,9 +40,10 @@ def build_trainer(context: StageContext, *features: type[SharingTrainer]) -> Sha
     arguments = grpo_config(run, source, context.state["max_steps"])
     model = _load(context)
     stops, engine = model.generation_config.eos_token_id, engine_of(run)
-    scorer = BatchScorer(context, stops, list(tool_definitions(run.tools)))
+    runner = EpisodeRunner(run, tokenizer, stops) if run.tools.use else None
+    scorer = BatchScorer(context, stops, runner.toolbox.names if runner else [])
     features += (RefillingTrainer,) if run.batch.refill_rounds or run.batch.revisit_solved < 1 else ()
-    features += (EpisodeTrainer,) if run.tools.use else ()
+    features += (EpisodeTrainer,) if runner else ()
     with engine.starting(model, source.revision):
         trainer = type("RunTrainer", (*features, SharingTrainer), {})(
             model=model,
@@ -54,10 +54,15 @@ def build_trainer(context: StageContext, *features: type[SharingTrainer]) -> Sha
             peft_config=loading.lora_config(run, source),
         )
     trainer.engine, trainer.scorer, trainer.budget = engine, scorer, run.batch
+<<<<<<< Updated upstream
     trainer.rollouts = Rollouts(run, trainer.args.device, GoldAnswers(run, rows, tokenizer, context.evaluator.scorer))
     trainer.reference_start = ReferenceStart([row.prompt for row in rows], tokenizer)
     if isinstance(trainer, EpisodeTrainer):
         trainer.use_tools(EpisodeRunner(run, tokenizer, stops), rows)
+=======
+    if runner:
+        trainer.use_tools(runner, rows)
+>>>>>>> Stashed changes
     _finish(trainer, run)
     return trainer
 

@@ -11,7 +11,7 @@ import numpy as np
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.messages import Message
 from grpo_recipes.data.chat_forms import calling, with_call_ids
-from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, opened_thinking
+from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, opened_thinking, tools_text, with_observation
 from grpo_recipes.engine.loading import end_tokens, stop_tokens
 from grpo_recipes.engine.sharing.log_probs import IGNORED
 from grpo_recipes.engine.sharing.tree import Tokens
@@ -20,6 +20,8 @@ from grpo_recipes.rewards.replies import THINKING
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.shortcuts import gold_completion
 from grpo_recipes.run.run import Run
+from grpo_recipes.tools.dialogue import first_observation
+from grpo_recipes.tools.toolbox import Toolbox
 
 NO_GOLD = "have no gold answer"
 NO_EPISODE = "have no gold episode in `demonstration`"
@@ -41,9 +43,16 @@ class GoldRow:
 class GoldAnswers:
     """Rows are tokenized when they are used, since a run may see only a few of many."""
 
+<<<<<<< Updated upstream
     def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any, scorer: Scorer | None = None) -> None:
         self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, scorer or run.build_scorer()
         self._renderer = PromptRenderer(tokenizer, run, "")
+=======
+    def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> None:
+        self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, run.build_scorer()
+        self._renderer = PromptRenderer(tokenizer, run, tools_text(run, []))
+        self._toolbox = Toolbox(run.tools)
+>>>>>>> Stashed changes
         self._ends, self._stops = end_tokens(run, tokenizer), stop_tokens(run, tokenizer, None)
 
     @cached_property
@@ -68,7 +77,8 @@ class GoldAnswers:
         # Text has no more tokens than bytes, which spares tokenizing most answers.
         if len(turns) == 1 and len(self._reply(number, turns[0]).encode(errors="replace")) < limit:
             return None
-        too_many_turns = sum(turn["role"] == "assistant" for turn in turns) > run.tools.max_turns
+        replies = "".join(turn["role"][0] for turn in turns).split("u")
+        too_many_turns = any(roles.count("a") > run.tools.max_turns for roles in replies)
         return TOO_LONG if too_many_turns or len(self._completion(number)[0]) > limit else None
 
     def turns(self, example: Example) -> list[Message]:
@@ -80,8 +90,12 @@ class GoldAnswers:
         text = gold_completion(self._scorer, example, self._run.reward.call_syntax)
         return [{"role": "assistant", "content": text}] if text else []
 
-    def row(self, number: int) -> GoldRow:
-        prompt, (tokens, labels) = self._encode(self._rows[number].prompt), self._completion(number)
+    def row(self, number: int, observes: bool = True) -> GoldRow:
+        """With `observes`, the row's environment is reset, since its first observation is part of the prompt."""
+        row = self._rows[number]
+        observation = first_observation(self._toolbox, self._run, row.example) if observes else None
+        text = self._renderer.render(with_observation(row.example, observation)) if observation else row.prompt
+        prompt, (tokens, labels) = self._encode(text), self._completion(number)
         return GoldRow(np.array([*prompt, *tokens], np.int64), np.array([IGNORED] * len(prompt) + labels, np.int64))
 
     def expected(self, number: int) -> tuple[list[int], list[int]] | None:
@@ -91,8 +105,9 @@ class GoldAnswers:
     def _completion(self, number: int) -> tuple[list[int], list[int]]:
         tokens, labels, results = list[int](), list[int](), list[Message]()
         for turn in with_call_ids(self.turns(self._rows[number].example)):
-            if turn["role"] == "tool":
-                results.append(turn | {"content": turn["content"][: self._run.tools.max_output_chars]})
+            if turn["role"] != "assistant":
+                limit = self._run.tools.max_output_chars if turn["role"] == "tool" else None
+                results.append(turn | {"content": turn["content"][:limit]})
                 continue
             given = self._renderer.encode_results(results, self._stops) if results else []
             end = self._ends["tool_calls" in turn]

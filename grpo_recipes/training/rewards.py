@@ -43,7 +43,7 @@ class BatchScorer:
         return function
 
     def _score(self, numbers: list[int], completions: list[str], training: dict[str, Any]) -> None:
-        if not self._tools:
+        if not isinstance(completions[0], Episode):
             # TRL's own decoding drops special tokens, which the call tags may be.
             pairs = zip(numbers, training["completion_ids"], strict=True)
             completions = [
@@ -54,7 +54,7 @@ class BatchScorer:
         self.scores = (self._by_whole_groups if needs_groups else self._here)(numbers, completions, training)
         self._account(used, log_metric)
         for completion, score in zip(completions, self.scores, strict=True):
-            if self._knows_correct and not score.failures:
+            if self._knows_correct and not score.problem:
                 log_metric("full_match_rate", float(score.verdict.correct))
             if score.verdict.name_match is not None:
                 log_metric("name_match_rate", float(score.verdict.name_match))

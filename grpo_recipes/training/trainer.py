@@ -298,16 +298,21 @@ class EpisodeTrainer(SharingTrainer):
     """
 
     def use_tools(self, runner: EpisodeRunner, rows: Sequence[RenderedExample]) -> None:
-        self._runner, self._rows, self.tools = runner, rows, list(runner.tools)
+        self._runner, self._rows, self.tools = runner, rows, list(runner.toolbox.providers)
+
+    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, object]]:
+        rows, (tokens, *_) = [self._rows[item["row"]] for item in self._sampled], super()._tokenize_prompts(prompts)
+        self._rollouts = self._runner.begin(rows, tokens, seed=f"{self.args.seed}:{self.state.global_step}")
+        return [rollout.prompt_tokens for rollout in self._rollouts], None, {}
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
         self._turn = Turn.measure(functools.partial(super()._generate_single_turn, prompt_ids, *arguments, **options))
         return self._turn.tokens, self._turn.log_probs, self._turn.candidates
 
     def _tool_call_loop(self, prompts: list[str], prompt_ids: list[list[int]], *_: object) -> tuple[object, ...]:
-        first, rows = self._turn, [self._rows[item["row"]] for item in self._sampled]
-        rollouts = self._runner.roll_out(rows, prompt_ids, self._next_turn, first)
-        calls = [call for rollout in rollouts for call in rollout.calls]
+        first, rollouts, self._rollouts = self._turn, self._rollouts, []
+        self._runner.play(rollouts, self._next_turn, first)
+        calls = [call for rollout in rollouts for call in rollout.dialogue.session.calls]
         return (
             [rollout.mask for rollout in rollouts],
             [rollout.episode for rollout in rollouts],

@@ -1,9 +1,8 @@
-"""Our verdicts against those of BFCL's own checker, which is installed for this test alone."""
+"""Our verdicts against those of BFCL's own checker."""
 
 import copy
 import importlib
 import json
-import subprocess
 import sys
 import types
 from collections import Counter, defaultdict
@@ -13,14 +12,10 @@ import pytest
 from grpo_recipes import Example, compose
 from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.rewards.tool_call import judge, partial_credit
-from tests.support.runs import environment_for_installs
 
 
 @pytest.fixture
-def official(tmp_path, monkeypatch):
-    install = ["install", "--quiet", "--no-deps", "--no-compile", f"--target={tmp_path}", "bfcl-eval==2026.3.23"]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True, env=environment_for_installs())
-    monkeypatch.syspath_prepend(tmp_path)
+def official(bfcl_package, monkeypatch):
     # The real module imports every vendor's client.
     models = defaultdict(lambda: types.SimpleNamespace(underscore_to_dot=False))
     monkeypatch.setitem(

@@ -6,15 +6,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_recipes import Example, InputError
-from grpo_recipes.tools.definitions import tool_definitions
 from grpo_recipes.tools.session import ToolSession
+from grpo_recipes.tools.toolbox import Toolbox
 from tests.support import runs
 from tests.support.proxy import QuietHandler, serve
 
 
+class Recorded(ToolSession):
+    def call(self, name, arguments):
+        return super().call(name, arguments), self.calls[-1]
+
+
 def session(*overrides, row="0"):
     run = runs.compose(*overrides)
-    return ToolSession(tool_definitions(run.tools), Example(row, []), run.tools.max_output_chars)
+    return Recorded(Toolbox(run.tools), Example(row, []), run.tools.max_output_chars)
 
 
 @pytest.fixture(scope="module")
@@ -101,17 +106,17 @@ def test_search_asks_a_searxng():
 
 def test_an_environment_belongs_to_one_episode():
     run = runs.compose("tools=counter")
-    tools = tool_definitions(run.tools)
-    first, second = (ToolSession(tools, Example(row, []), 100) for row in ("10", "20"))
+    tools = Toolbox(run.tools)
+    first, second = (Recorded(tools, Example(row, []), 100) for row in ("10", "20"))
     assert [episode.call("add", {"amount": 1})[0] for episode in (first, first, second)] == ["11", "12", "21"]
-    assert tools["add"].schema == {
+    assert tools.providers[0].schemas["add"] == {
         "name": "add",
         "description": "Add to the total.",
         "parameters": {"type": "object", "properties": {"amount": {"type": "integer"}}, "required": ["amount"]},
     }
-    closed = tools["add"].target.func.closed
+    closed = tools.providers[0].kind.closed
     first.close()
-    assert tools["add"].target.func.closed == closed + 1
+    assert tools.providers[0].kind.closed == closed + 1
 
 
 @pytest.mark.parametrize(

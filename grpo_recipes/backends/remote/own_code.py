@@ -5,6 +5,8 @@ import importlib.metadata
 import importlib.util
 import inspect
 import os
+import re
+import shutil
 import sys
 import typing
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +16,8 @@ from typing import Any
 
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.paths import LocalPath, ModuleName, holds
+from grpo_recipes.core.paths import Command, LocalPath, ModuleName, find_script, holds
+from grpo_recipes.core.replaced import replaced
 
 _LONGEST_NAME = 255
 
@@ -69,10 +72,13 @@ class OwnCode:
         """The same options, with the files and folders that they name as the job finds them."""
         if _is_section(value):
             self.add_module(value["_target_"])
+            self.files |= _files_for_a_job(value["_target_"])
             hints = _annotations(value["_target_"])
             return {key: self.add_options(child, hints.get(key)) for key, child in value.items()}
         if isinstance(value, dict):
             return {key: self.add_options(child, hint) for key, child in value.items()}
+        if isinstance(value, list) and value and holds(hint, Command):
+            return self._add_command([str(word) for word in value])
         if isinstance(value, list):
             return [self.add_options(child, hint) for child in value]
         if not (isinstance(value, str) and value):
@@ -83,6 +89,24 @@ class OwnCode:
         # A dataset's path may also be a name on the Hub.
         marked = holds(hint, LocalPath) and os.path.exists(os.path.expanduser(value))
         return self.add_path(value) if marked or _names_a_path(value) else value
+
+    def _add_command(self, words: list[str]) -> list[str]:
+        """A Python of this machine becomes the job's, and another installed program must be in the job's image."""
+        program, sent = Path(words[0]), []
+        if re.fullmatch(r"python[\d.]*", program.name):
+            words = ["python", *words[1:]]
+        elif program.is_absolute() and shutil.which(program.name) == words[0]:
+            words = [program.name, *words[1:]]
+        for previous, word in zip(["", *words], words, strict=False):
+            if previous == "-m":
+                self.add_module(word)
+            if script := find_script(word):
+                with replaced(sys, "path", [str(script.parent), *sys.path]):
+                    self.files[script.name] = script
+                    self._follow(script, script.parent)
+            sent.append(script.name if script else self.add_options(word))
+        # Without its folder, a program would be looked for on the PATH.
+        return [f"./{sent[0]}" if "/" in words[0] and not find_script(words[0]) else sent[0], *sent[1:]]
 
     def _follow(self, source: Path, root: Path) -> None:
         try:
@@ -110,6 +134,11 @@ class OwnCode:
 
 def _is_section(value: object) -> bool:
     return isinstance(value, dict) and str(value.get("_target_", "")).partition(".")[0].isidentifier()
+
+
+def _files_for_a_job(name: str) -> dict[str, Path]:
+    """A target of ours may need a package that cannot be installed in a job."""
+    return getattr(locate(name, ""), "_files_for_a_job", dict)() if name.startswith("grpo_recipes.") else {}
 
 
 def _annotations(name: str) -> dict[str, Any]:

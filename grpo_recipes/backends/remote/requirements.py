@@ -11,6 +11,7 @@ from grpo_recipes.engine.triton import settings_that_need_triton
 from grpo_recipes.run.reward_terms import judge_keys
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
+from grpo_recipes.tools.toolbox import Toolbox
 
 # Reports and exports are made on the launching machine.
 _NOT_FOR_JOBS = ("torch", "matplotlib", "gguf")
@@ -27,6 +28,7 @@ def job_requirements(run: Run, more: Iterable[str]) -> str:
     names += wasm.PACKAGES if run.runs_code and run.sandbox.kind in ("auto", "wasm") else []
     names += ["bitsandbytes"] if run.needs_bitsandbytes else []
     names += ["nvidia-ml-py"] if run.tools.use else []
+    names += [name for provider in Toolbox(run.tools).providers for name in provider.requirements]
     more = [*engine_of(run).requirements, *more]
     # A later line for the same package wins, so that a person can replace a pin.
     chosen = {name: pins[name] for name in names if name not in _NOT_FOR_JOBS} | {_name(line): line for line in more}

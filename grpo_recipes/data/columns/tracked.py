@@ -26,6 +26,9 @@ class TrackedCells(dict[str, object]):
     def __or__(self, other: Any) -> "TrackedCells":  # type: ignore[override]
         return TrackedCells({**self, **other}, self.sources, self.read)
 
+    def without(self, names: Collection[str]) -> "TrackedCells":
+        return TrackedCells({name: cell for name, cell in self.items() if name not in names}, self.sources, self.read)
+
     def sources_of(self, name: str) -> tuple[str, ...]:
         return self.sources.get(name, (name,))
 

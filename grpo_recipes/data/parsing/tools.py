@@ -36,6 +36,20 @@ def read_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
     return tools
 
 
+def read_live_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
+    """A live tool describes itself, so its name is enough."""
+    if isinstance(value, str) and re.fullmatch(r"[\w\s.,-]+", value):
+        value = value.replace(",", " ").split()
+    listed = parsed(value, what)
+    if not (isinstance(listed, list) and any(map(_is_a_name, listed))):
+        return read_tools(value, what)
+    return read_tools([{"name": entry} if _is_a_name(entry) else entry for entry in listed], what)
+
+
+def _is_a_name(entry: object) -> bool:
+    return isinstance(entry, str) and "{" not in entry
+
+
 def names_in(part: JsonValue) -> list[JsonValue]:
     """The names under a schema's `properties` or `required`, which a dataset may lack or get wrong."""
     return list(part) if isinstance(part, dict | list) else []

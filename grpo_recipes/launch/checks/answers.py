@@ -14,11 +14,13 @@ from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.launch.checks.mean_reward import check_mean_reward, tried
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
-from grpo_recipes.rewards.shortcuts import as_episode, best_constant, gold_completion, score_texts, shortcuts
+from grpo_recipes.rewards.shortcuts import as_episode, best_constant, gold_completion, score_texts, shortcuts, untouched
 from grpo_recipes.run.reward_terms import measures_reward, missing_columns
 from grpo_recipes.run.run import Run
 
 _SCORED_ROWS, _MEASURED_ROWS, _COSTED_ROWS = 100, 2000, 10
+# Each needs an environment, which may be a process of its own.
+PLAYED_ROWS = 10
 _TOLERATED_SHARE, _NEARLY_ALL = 0.1, 0.9
 _SMALL_TEST_SET, _COMMON_SHARE = 50, 0.5
 _NO_SENTENCE = ("an empty completion", "junk")
@@ -29,7 +31,8 @@ _NEVER_RIGHT = (*_NO_SENTENCE, "another row's answer")
 def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     """A reward that raises, or returns anything but a finite number or None, raises InputError."""
     refuse(missing_columns(run.reward, examples))
-    rows, scorer, by_reward = _sample(examples, _SCORED_ROWS), run.build_scorer(), measures_reward(run.reward, examples)
+    scorer, by_reward = run.build_scorer(), measures_reward(run.reward, examples)
+    rows = _sample(examples, PLAYED_ROWS if scorer.replayer else _SCORED_ROWS)
     if by_reward or any(term.batched and term.batched.is_model for term in scorer.terms):
         yield from check_mean_reward(run, scorer, rows, by_reward)
     if by_reward or not (scorer := scorer.without_models()).terms:
@@ -116,7 +119,8 @@ def _paid_as_gold(gold: list[tuple[Example, Score]], others: list[tuple[Example,
 
 def _check_costs(scorer: Scorer, golds: list[tuple[Example, str]]) -> Iterator[Finding]:
     for row, text in golds[:_COSTED_ROWS]:
-        dear, free = scorer.score(as_episode(text, cost=10**12), row), scorer.score(as_episode(""), row)
+        (outcome,) = untouched(scorer, [row])
+        dear, free = scorer.score_all([as_episode(text, outcome, cost=10**12), as_episode("", outcome)], [row, row])
         if dear.verdict.correct and (dear.total or 0) <= (free.total or 0):
             yield Finding(
                 f"reward.terms: a right answer at the highest costs earns {dear.total:.2g}, and giving up at once "

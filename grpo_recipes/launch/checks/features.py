@@ -1,32 +1,16 @@
-"""What stages, live tools and low-bit weights need."""
+"""What stages and low-bit weights need."""
 
 from collections.abc import Iterator
 
 from grpo_recipes.backends.base import backend_of
-from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.run.run import Run
-from grpo_recipes.tools.definitions import environments, tool_definitions
 from grpo_recipes.training.stage import build_stages
 
 
 def check_stages(run: Run) -> Iterator[Finding]:
     for name, stage in build_stages(run).items():
         yield from map(Finding, stage.problems(run, name))
-
-
-def check_tools(run: Run) -> Iterator[Finding]:
-    for key, tool in environments(tool_definitions(run.tools)).items():
-        try:
-            tool.try_out()
-        except InputError as error:
-            yield from map(Finding, error.problems)
-        except Exception as error:
-            yield Finding(f"tools.use.{key} cannot be built: {type(error).__name__}: {first_line(error)}.")
-    if run.runs_code and run.sandbox.kind == "unconfined":
-        yield warning("sandbox.kind=unconfined: the model's code can reach the files and the network of this user.")
-    if run.tools.use and run.tools.max_turns < 2:
-        yield Finding("tools.max_turns=1 leaves no turn after a call, so no tool would run. Set it to 2 or more.")
 
 
 def check_low_bits(run: Run, trains: bool) -> Iterator[Finding]:

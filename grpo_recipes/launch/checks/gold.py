@@ -15,6 +15,7 @@ from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.data.augment import KINDS, derived_kind
 from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.engine.sharing.tree import common_length
+from grpo_recipes.launch.checks.answers import PLAYED_ROWS
 from grpo_recipes.launch.checks.workload import SftWork
 from grpo_recipes.rewards.shortcuts import score_texts
 from grpo_recipes.run.reward_terms import measures_reward
@@ -49,12 +50,17 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
     gold, renderer = GoldAnswers(run, rows, tokenizer), PromptRenderer(tokenizer, run, "")
     usable = gold.usable
     sample = random.Random(0).sample(usable, min(len(usable), _TRIED_ROWS))
-    sequences = [gold.row(number).tokens for number in sample]
+    sequences = [gold.row(number, observes=False).tokens for number in sample]
     # The other gold answers are tried with the rewards.
     shown = [row for number in sample if (row := rows[number].example).demonstration == gold.turns(row)]
     shown = [] if measures_reward(run.reward, shown) else shown
-    replies = [renderer.render_reply(row.demonstration[-1]) for row in shown]
-    scores = score_texts(run.build_scorer().without_models(), replies, shown, bool(run.tools.use))
+    scorer = run.build_scorer().without_models()
+    shown = shown[:PLAYED_ROWS] if scorer.replayer else shown
+    scripts = [[renderer.render_reply(m) for m in row.demonstration if m["role"] == "assistant"] for row in shown]
+    if scorer.replayer:
+        scores = scorer.score_all(scorer.replayer.play(scripts, shown), shown)
+    else:
+        scores = score_texts(scorer, [replies[-1] for replies in scripts], shown, bool(run.tools.use))
     return GoldCount(
         usable=len(usable),
         left_out=gold.left_out,

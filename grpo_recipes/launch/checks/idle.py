@@ -22,7 +22,7 @@ _GRPO_ALONE = (
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
 _FOR_A_SERVER = ("eval.concurrency", "eval.retries", "eval.timeout_seconds", "eval.request")
 _FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
-_FOR_TOOLS = ("tools.max_turn", "tools.max_calls_per_turn", "tools.max_output_chars")
+_FOR_TOOLS = ("tools.max_turn", "tools.max_calls_per_turn", "tools.max_output_chars", "tools.straggler_seconds")
 
 
 def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools: bool) -> Iterator[Finding]:
@@ -49,7 +49,7 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (_FOR_A_SERVER, not run.eval.endpoint, "no server is evaluated (eval.endpoint)"),
         (("eval.samples", "eval.batch_size"), run.eval.size == 0, "eval.size=0 skips evaluation"),
         (_FOR_TOOLS, not run.tools.use, "the run has no live tools (tools=)"),
-        (_FOR_CALLS, not has_tools, "no row has tools"),
+        (_FOR_CALLS, not (has_tools or run.tools.use), "no row has tools"),
         (("sandbox.",), not run.runs_code, "no reward or tool runs code"),
         (("reward.workers",), not any(term.slow for term in terms), "no term is slow"),
         (("reward.timeout_seconds",), all(t.ours or not t.slow for t in terms), "no term of your own has slow=true"),

@@ -1,0 +1,3 @@
+_target_: grpo_recipes.data.episodes.generate
+rows: 1000
+prompt: ""

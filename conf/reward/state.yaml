@@ -1,0 +1,4 @@
+terms:
+  state:
+    _target_: grpo_recipes.rewards.environment.final_state
+    weight: 1.0

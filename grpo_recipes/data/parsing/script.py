@@ -1,0 +1,32 @@
+"""What a row says about its episode: the tools that it gets, and what the user says later."""
+
+from dataclasses import replace
+
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import UserTurn
+from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.parsing.columns import TOOLS, cell_of
+from grpo_recipes.data.parsing.messages import read_text
+from grpo_recipes.data.parsing.tools import read_live_tools
+from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed
+
+
+def with_script(example: Example, row: Cells, has_live_tools: bool) -> Example:
+    if has_live_tools and not example.tools and (tools := cell_of(row, *TOOLS)):
+        example = replace(example, tools=read_live_tools(tools))
+    if not (cell := cell_of(row, "user_turns")):
+        return example
+    is_one = isinstance(cell, str) and not cell.lstrip().startswith(("[", "{"))
+    given = cell if is_one else parsed(cell, "`user_turns`")
+    check_storable(turns := [_turn(turn) for turn in (given if isinstance(given, list) else [given])])
+    return replace(example, user_turns=turns)
+
+
+def _turn(given: object) -> UserTurn:
+    turn = given if isinstance(given, dict) else {"content": given}
+    if turn.get("role") not in (None, "user") or not isinstance(turn.get("content"), str | list):
+        raise BadRow("`user_turns` must be a list of texts, or of objects with the user's text as `content`")
+    content = read_text(turn["content"], "`user_turns`")
+    if not turn.get("tools"):
+        return {"content": content}
+    return {"content": content, "tools": read_live_tools(turn["tools"], "the tools of `user_turns`")}

@@ -1,0 +1,46 @@
+"""What live tools need, and what the rows need of them."""
+
+from collections.abc import Iterator, Sequence
+
+from grpo_recipes.backends.base import backend_of
+from grpo_recipes.core.example import Example
+from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.rewards.bfcl_multi_turn import is_case
+from grpo_recipes.run.reward_terms import OWN_REWARD
+from grpo_recipes.run.run import Run, problems_of
+from grpo_recipes.tools.dialogue import first_observation
+from grpo_recipes.tools.toolbox import Toolbox
+
+
+def check_tools(run: Run) -> Iterator[Finding]:
+    providers = Toolbox(run.tools).providers
+    for provider in providers:
+        problems = problems_of(provider.try_out)
+        yield from map(Finding, problems) if problems else provider.findings(backend_of(run).runs_here)
+    asks = any(term.target == OWN_REWARD for term in run.reward.terms.values())
+    giver = next((provider for provider in providers if provider.has_reward), None)
+    if asks and not giver:
+        yield Finding("reward=environment needs a class with `get_reward`, or a server's `reward_tool`, in tools.use.")
+    if giver and not asks:
+        yield warning(f"{giver.where} gives a reward that no term uses. Add `environment` to reward=[…].")
+    if run.runs_code and run.sandbox.kind == "unconfined":
+        yield warning("sandbox.kind=unconfined: the model's code can reach the files and the network of this user.")
+    if run.tools.use and run.tools.max_turns < 2:
+        yield Finding("tools.max_turns=1 leaves no turn after a call, so no tool would run. Set it to 2 or more.")
+
+
+def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
+    """Each environment is reset once, with a row of its own."""
+    if not run.tools.use:
+        if any(is_case(row.answer) for row in examples):
+            yield Finding("BFCL's multi-turn cases are episodes. Add tools=bfcl reward=bfcl.")
+        elif scripted := next((row for row in examples if row.user_turns), None):
+            yield Finding(f"The example {scripted.id} has `user_turns`, which only an episode can use. Add tools=NAME.")
+        return
+    toolbox = Toolbox(run.tools)
+    for row in {tuple(toolbox.providers_for(row)): row for row in examples}.values():
+        if not (first_observation(toolbox, run, row) or row.messages[-1]["content"]):
+            yield Finding(f"The example {row.id} has no prompt, and its environment's `reset` returns none either.")
+    missing = next((row for row in examples if isinstance(row.answer, dict) and "expected_state" in row.answer), None)
+    if missing and not any(provider.has_state for provider in toolbox.providers):
+        yield Finding("The rows have an `expected_state`, but no tool has a state. A server needs a `state_tool`.")

@@ -1,0 +1,27 @@
+"""An environment's state, and its changes, as the text that a report shows."""
+
+import json
+
+from pydantic import JsonValue
+
+from grpo_recipes.core.secrets import flatten
+
+_LONGEST = 3000
+
+
+def as_text(state: JsonValue) -> str:
+    return _cut(json.dumps(state, ensure_ascii=False))
+
+
+def changes(before: JsonValue, after: JsonValue) -> str:
+    old, new = flatten(before), flatten(after)
+    lines = [
+        f"{name or 'state'}: {' → '.join(as_text(side[name]) if name in side else '(absent)' for side in (old, new))}"
+        for name in old | new
+        if name not in old or name not in new or old[name] != new[name]
+    ]
+    return _cut("\n".join(lines)) or "(none)"
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]} … (eval_samples.jsonl has all of it)"

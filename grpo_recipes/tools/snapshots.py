@@ -1,0 +1,48 @@
+"""An object's state as JSON, for rewards and reports."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Set
+from typing import Any
+
+from grpo_recipes.core.secrets import is_secret_name
+
+_MOST_VALUES, _DEEPEST = 5000, 32
+TOO_LARGE = "<too large to record>"
+
+
+def snapshot(instance: object) -> Any:
+    """Its property `state` if it has one, and otherwise its public attributes."""
+    whole = getattr(instance, "state", None) if isinstance(getattr(type(instance), "state", None), property) else None
+    return public_attributes(instance) if whole is None else _plain(whole, None, 0)
+
+
+def public_attributes(instance: object, objects_as_text: bool = False) -> dict[str, Any]:
+    """An environment may hold a whole corpus, which would be copied twice for each episode."""
+    found = {}
+    for name, value in getattr(instance, "__dict__", {}).items():
+        if not (name.startswith("_") or is_secret_name(name)):
+            try:
+                found[name] = _plain(value, iter(range(_MOST_VALUES)), 0, objects_as_text)
+            except (StopIteration, RecursionError):
+                found[name] = TOO_LARGE
+    return found
+
+
+def _plain(value: Any, budget: Iterator[int] | None, depth: int, objects_as_text: bool = False) -> Any:
+    if budget:
+        next(budget)
+    if depth > _DEEPEST:
+        raise RecursionError("the state is nested too deeply")
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        kept = [(str(key), item) for key, item in value.items() if not is_secret_name(str(key))]
+        return {key: _plain(item, budget, depth + 1, objects_as_text) for key, item in kept}
+    if isinstance(value, list | tuple | Set):
+        items = [_plain(item, budget, depth + 1, objects_as_text) for item in value]
+        return sorted(items, key=str) if isinstance(value, Set) else items
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and value - value == 0):
+        return value
+    # The text of an unknown object may hold a key, or an address that differs from one run to the next.
+    is_value = type(value).__module__ in ("builtins", "datetime", "decimal", "fractions", "uuid", "numpy")
+    return str(value) if objects_as_text or (is_value and not callable(value)) else f"<{type(value).__name__}>"
