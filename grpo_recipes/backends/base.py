@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from grpo_recipes.backends.job import Job, Record
 from grpo_recipes.config.targets import bind, locate
@@ -21,6 +21,8 @@ class Backend(ABC):
     runs_here = True
     wait = True
     poll_seconds: float = 10
+    # Further settings that say where the checkpoints are, and so cannot change once a run has trained.
+    place_settings: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def hardware(self, run: "Run") -> Hardware:

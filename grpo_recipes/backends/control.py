@@ -103,7 +103,9 @@ def _wait(folder: RunFolder, on_poll: Callable[[], None]) -> None:
 
 def tracker_of(folder: RunFolder) -> Tracker:
     backend = backend_of(stored_run(folder))
-    return Tracker(folder, backend.job(folder.read_job()), backend.poll_seconds)
+    # For a job whose files lie in the run folder, which may have moved since.
+    record = {"local_folder": str(folder.path), **folder.read_job()}
+    return Tracker(folder, backend.job(record), backend.poll_seconds)
 
 
 def terminate_holder(path: Path) -> None:

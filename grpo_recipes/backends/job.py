@@ -14,10 +14,14 @@ SUBMITTING = "submitting the job"
 
 @dataclass(frozen=True)
 class JobState:
-    """The service's own view. `missing` is a job that was deleted, or never created."""
+    """The service's own view. `missing` is a job that was deleted, or never created.
+
+    With `overrules`, the detail counts for more than the workers' last words: they are gone, and did not learn why.
+    """
 
     stage: Literal["active", "completed", "failed", "stopped", "missing"]
     detail: str = ""
+    overrules: bool = False
 
 
 class Job(Protocol):

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +17,7 @@ import psutil
 from pydantic import Field
 
 from grpo_recipes.core.cuda import gpu_required
+from grpo_recipes.core.disk import room_for
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.core.host import cpu_has_bfloat16, import_path, usable_cores
@@ -53,7 +53,7 @@ class Local:
         processes = run.backend.processes or gpus or 1
         if 0 < gpus < processes:
             raise InputError(f"backend.processes={processes}: this machine has {gpus} GPUs. Set it to {gpus} or less.")
-        disk_gb = _room_for(run.folder.path) / GB
+        disk_gb = room_for(run.folder.path, run.folder.checkpoints, run.folder.model) / GB
         if not gpus:
             memory_gb, cores = _host_memory() / processes / GB, usable_cores() / processes
             return Hardware(processes, 1, None, memory_gb, disk_gb, cores=cores, cpu_has_bfloat16=cpu_has_bfloat16())
@@ -124,15 +124,6 @@ def _host_memory() -> int:
         with suppress(OSError, ValueError):
             total = min(total, int(file.read_text()))
     return total
-
-
-def _room_for(folder: Path) -> int:
-    """What the run has stored already is part of what it needs."""
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    stored = 0
-    with suppress(OSError):
-        stored = sum(file.stat().st_size for name in ("checkpoints", "model") for file in (folder / name).rglob("*"))
-    return shutil.disk_usage(nearest).free + stored
 
 
 def _environment(hardware: Hardware) -> dict[str, str]:

@@ -1,15 +1,26 @@
-"""Knows a full disk by its errors, which each library words in its own way."""
+"""Knows the room on a disk, and a full one by its errors, which each library words in its own way."""
 
 import errno
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from grpo_recipes.core.errors import InputError
 
 _CAUSES = {text: text for text in map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))}
 # torch.save keeps the system's reason to itself.
 _CAUSES |= dict.fromkeys(("PytorchStreamWriter failed writing", "] . unexpected pos "), "torch.save could not write")
+
+
+def room_for(folder: Path, *stored_in: Path) -> int:
+    """What a run has stored already is part of what it needs."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    stored = 0
+    with suppress(OSError):
+        stored = sum(file.stat().st_size for place in stored_in for file in place.rglob("*"))
+    return shutil.disk_usage(nearest).free + stored
 
 
 def full_disk_message(cause: str) -> str:

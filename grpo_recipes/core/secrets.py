@@ -10,6 +10,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _TOKEN = re.compile(r"\b(hf_[A-Za-z]{30,}|wandb_v1_\w{30,})\b")
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]+:[^/\s@]+@")
 _SHORTEST_SECRET = 8
 
 
@@ -36,6 +37,12 @@ def _environment_secrets(named: Collection[str] = ()) -> dict[str, str]:
     }
 
 
+def looks_secret(variable: str, value: str) -> bool:
+    """For an environment that is handed on whole, where it is better to hold back one variable too many."""
+    is_named_so = re.search(r"(TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS?)$", variable, re.IGNORECASE)
+    return bool(is_named_so or _TOKEN.search(value) or _URL_WITH_PASSWORD.search(value))
+
+
 def secret_problems(settings: dict[str, Any]) -> Iterator[str]:
     secrets = _environment_secrets()
     # The overrides repeat the settings, whose own names make a better message.
@@ -54,7 +61,7 @@ def _problems(settings: dict[str, Any], secrets: dict[str, str]) -> Iterator[str
             continue  # These are the names under which a service keeps secrets.
         elif value and _SECRET_NAME.search(path):
             yield f"{path} looks like a secret, and configs are stored. Use a variable, or backend.secrets."
-        elif re.search(r"://[^/\s:@]+:[^/\s@]+@", str(value)):
+        elif _URL_WITH_PASSWORD.search(str(value)):
             yield f"{path} holds a URL with a password, and configs are stored. Use an environment variable."
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.schema import Method
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.secrets import flatten
@@ -39,9 +40,7 @@ _MAY_CHANGE = (
 )
 _REACHING_A_JUDGE = ("endpoint", "key_variable", "concurrency", "timeout_seconds")
 # These say where a remote run's checkpoints are.
-_PLACE = tuple(
-    f"backend.{name}" for name in ("_target_", "region", "bucket", "prefix", "context", "namespace", "claim")
-)
+_PLACE = ("_target_", "region", "bucket", "prefix", "context", "namespace", "claim")
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,8 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
     }
     judges = [name for name, term in plan.run.reward.terms.items() if term.target.startswith(llm_judge.__name__)]
     may_change = (*_MAY_CHANGE, *(f"reward.terms.{name}.{key}" for name in judges for key in _REACHING_A_JUDGE))
-    yield from (sentence for key, sentence in changed.items() if key in _PLACE or not key.startswith(may_change))
+    place = [f"backend.{name}" for name in (*_PLACE, *backend_of(plan.run).place_settings)]
+    yield from (sentence for key, sentence in changed.items() if key in place or not key.startswith(may_change))
     if state["model"]["fingerprint"] != plan.model.fingerprint:
         commit = state["model"]["revision"]
         moved = f"its weights have changed; set model.revision={commit}" if commit else "its files have changed"

@@ -67,7 +67,7 @@ def _trial_run(plan: Plan) -> Run:
     for guard in settings["guards"].values():
         guard["enabled"] = False
     hours = min(run.check.trial_minutes / 60, plan.hardware.max_hours or 24)
-    for name, value in {"wait": True, "max_hours": hours}.items():
+    for name, value in {"wait": True, "max_hours": hours, "max_restarts": 0}.items():
         if name in run.backend.options:
             settings["backend"][name] = value
     return Run.from_settings(settings)

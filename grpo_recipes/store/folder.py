@@ -170,6 +170,11 @@ class RunFolder:
             (target / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(file, target / name)
 
+    def copy_offline_runs(self, target: Path) -> None:
+        for offline_run in self.wandb.glob("offline-run-*"):
+            copy = target / offline_run.relative_to(self.path)
+            shutil.copytree(offline_run, copy, ignore=shutil.ignore_patterns("logs"), dirs_exist_ok=True)
+
     def set_result_aside(self) -> None:
         """A run that goes on will write a new result, and the old one is kept."""
         if not self.state.exists():

@@ -22,6 +22,8 @@ class Status:
         self._folder = folder
         self._warnings: list[str] = []
         self.on_step: Callable[[StepLog, Metrics], None] = lambda log, metrics: None
+        # On every rank, before a change of the checkpoints is reported.
+        self.on_saved: Callable[[], None] = lambda: None
 
     def update(self, **changes: Unpack[StateChanges]) -> None:
         if phase := changes.get("phase"):
@@ -31,6 +33,7 @@ class Status:
             announce("state", changes)
 
     def note_steps(self, log: StepLog, **counts: int) -> None:
+        self.on_saved()
         if self.writes:
             self.update(**log.with_counts(self._folder.read_state(), **counts))
 

@@ -6,7 +6,7 @@ import os
 import resource
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -40,7 +40,7 @@ def process_group(run: Run, state: RunState) -> Iterator[None]:
         torch.distributed.destroy_process_group()
 
 
-def work(run: Run) -> None:
+def work(run: Run, on_saved: Callable[[], None] = lambda: None) -> None:
     from grpo_recipes.evaluation.evaluator import Evaluator
     from grpo_recipes.worker.evaluate import evaluate
     from grpo_recipes.worker.train import train
@@ -49,6 +49,7 @@ def work(run: Run) -> None:
     gc.freeze()
     gc.enable()
     state, status = run.folder.read_state(), Status(run.folder)
+    status.on_saved = on_saved
     ranks.barrier()
     status.update(
         status="running",

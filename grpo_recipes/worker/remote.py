@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.signals import exit_with_launcher
 from grpo_recipes.core.triton import hide_unusable_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
@@ -33,6 +34,9 @@ class Node:
     def receive(self) -> None:
         """On one rank of each node, before the payload's data and model are read."""
 
+    def keep(self) -> None:
+        """On all ranks together, whenever the checkpoints have changed, and once more when the work has ended."""
+
     def deliver(self) -> None:
         """On rank 0, once the work has ended."""
         for file in filter(Path.exists, self.folder.results):
@@ -43,6 +47,7 @@ class Node:
 
 
 def main(inputs: Path) -> None:
+    exit_with_launcher()
     hide_unusable_triton()
     job = read_json(inputs / "code" / "job.json")
     os.environ[events.TOKEN_VARIABLE] = job["token"]
@@ -76,7 +81,8 @@ def _work(node: Node) -> None:
         if ranks.keeps_disk():
             _install(run, sent, state)
         ranks.barrier()
-        work(run)
+        work(run, node.keep)
+        node.keep()
         if ranks.rank() == 0:
             node.deliver()
 

@@ -54,6 +54,7 @@ def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> st
             del context
             forget_trainers()
         source = _source_in(result, source)
+        status.on_saved()
         status.update(finished_stages=list(outcomes))
     if evaluator.rows and status.writes:
         best = best_stage(evaluator, outcomes)

@@ -24,23 +24,22 @@ OWN_PACKAGES = ("grpo_recipes", "hydra_plugins", "tests")
 
 
 def serve(listener):
-    """A pod starts torchrun again when the job has lost another pod."""
+    """A pod starts torchrun again when the job has lost another pod, and a cluster's nodes start theirs together."""
     while True:
         with listener.accept()[0] as connection:
-            if not (child := os.fork()):
+            if not os.fork():
                 listener.close()
                 return _take_over(connection)
-        os.waitpid(child, 0)
 
 
 def _take_over(connection):
-    _, (*streams, user, mount, host, processes), *_ = socket.recv_fds(connection, 1, 7)
+    _, (*streams, user, mount, host, processes, network), *_ = socket.recv_fds(connection, 1, 8)
     with connection.makefile("rb") as file:
         arguments, folder, variables, mask, sys.executable, sys.path[:] = pickle.load(file)
     # Only a member of the user namespace that owns the others may join them.
     owner = fcntl.ioctl(mount, NS_GET_USERNS)
-    joined = {os.stat("/proc/self/ns/user").st_ino}
-    for namespace in (owner, mount, host, processes, user):
+    joined = {os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("user", "net")}
+    for namespace in (owner, mount, host, processes, network, user):
         if os.fstat(namespace).st_ino not in joined and ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
             raise OSError(ctypes.get_errno(), "cannot join the container")
         joined.add(os.fstat(namespace).st_ino)

@@ -8,14 +8,13 @@ from grpo_recipes.backends.job import Record
 from grpo_recipes.backends.kubeflow.manifest import PVC, UNPACKED
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
 from grpo_recipes.backends.remote.archives import pack
-from grpo_recipes.backends.remote.aws import aws_errors
+from grpo_recipes.backends.remote.bucket import upload_large_parts
 from grpo_recipes.backends.remote.submission import Submission
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.store import s3
 
 # A ConfigMap holds 1 MiB, its keys included.
 LARGEST_ARCHIVE = 2**20 - 1024
-_NODE = "grpo_recipes.backends.kubeflow.pod.Pod"
+_NODE = "grpo_recipes.backends.remote.bucket.BucketNode"
 
 
 def pvc_folder(remote_folder: str) -> str:
@@ -46,13 +45,7 @@ def deliver(settings: KubeflowSettings, submission: Submission) -> str | None:
         _copy_to_pvc(payload, Path(settings.mount).expanduser(), inputs.relative_to(PVC))
         return None
     if storage:
-        large = submission.scratch / "large"
-        for name in ("model", "train/data", "train/own"):
-            if (payload / name).exists():
-                (large / name).parent.mkdir(parents=True, exist_ok=True)
-                (payload / name).rename(large / name)
-        with aws_errors():
-            s3.upload(s3.connect(settings.storage_endpoint), large, f"{storage}/input")
+        upload_large_parts(payload, storage, settings.storage_endpoint)
     archive = pack(payload, LARGEST_ARCHIVE) or pack(submission.payload(_NODE, job, with_data=False), LARGEST_ARCHIVE)
     if not archive:
         raise InputError(

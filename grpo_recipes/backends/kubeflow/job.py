@@ -1,6 +1,5 @@
 """A TrainJob: its state, its pods' logs, and its results on the PVC or on S3."""
 
-import shutil
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,9 +10,8 @@ from grpo_recipes.backends.kubeflow.cluster import Cluster, call, call_unless
 from grpo_recipes.backends.kubeflow.delivery import pods_folder
 from grpo_recipes.backends.kubeflow.manifest import QUEUE_LABEL, Manifest
 from grpo_recipes.backends.kubeflow.pod_logs import PodLogs
-from grpo_recipes.backends.remote.aws import aws_errors
+from grpo_recipes.backends.remote import bucket, shared_disk
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.store import s3
 from grpo_recipes.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -63,8 +61,7 @@ class TrainJob:
 
     def download_model(self, folder: Path) -> None:
         if remote := self._on_pvc():
-            for file in remote.model.glob("*"):
-                shutil.copyfile(file, folder / file.name)
+            shared_disk.copy_model(remote, folder)
         elif self._record["storage"]:
             self._download("model", folder)
         else:
@@ -75,16 +72,11 @@ class TrainJob:
             )
 
     def _on_pvc(self) -> RunFolder | None:
-        if not self._record["mount"]:
-            return None
-        remote = RunFolder(Path(self._record["mount"], self._record["folder"]))
-        # The PVC may hold another attempt at the same run.
-        job = remote.read_state()["job"] if remote.state.exists() else None
-        return remote if job and job["token"] == self._record["token"] else None
+        mount = self._record["mount"]
+        return shared_disk.folder_of(self._record, Path(mount, self._record["folder"])) if mount else None
 
     def _download(self, name: str, folder: Path) -> None:
-        with aws_errors():
-            s3.download(s3.connect(self._record["storage_endpoint"]), f"{self._record['storage']}/{name}", folder)
+        bucket.download(f"{self._record['storage']}/{name}", self._record["storage_endpoint"], folder)
 
     def _pods(self) -> list["V1Pod"]:
         selector = f"jobset.sigs.k8s.io/jobset-name={self._name}"

@@ -49,8 +49,7 @@ class KubeflowSettings(RemoteBackend):
         yield from image_problems(self.image or "", image_needs(run, self.requirements))
         for name in {*self.env, *self.secrets, *self.plain_secrets}.intersection(_SET_BY_CONTROLLER):
             yield f"backend.env.{name}: Kubeflow sets it. Use backend.nodes and backend.processes."
-        if self.gpus and (run.backend.processes or 0) > self.gpus:
-            yield f"backend.processes={run.backend.processes}: a pod has {self.gpus} GPUs. Raise backend.gpus."
+        yield from self.process_problems(run, self.gpus)
         for variable, secret in self.secrets.items():
             if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*(/[\w.-]+)?", secret):
                 yield f"backend.secrets.{variable}: write the name of a Kubernetes Secret, or NAME/KEY."

@@ -107,6 +107,16 @@ class RemoteBackend(Backend):
         for name in self.secrets.keys() & {*self.env, *self.plain_secrets}:
             yield f"backend.secrets.{name} is also set as a plain variable. Keep one of the two."
 
+    def process_problems(self, run: Run, gpus: int) -> Iterator[str]:
+        if gpus and (run.backend.processes or 0) > gpus:
+            yield f"backend.processes={run.backend.processes}: a node has {gpus} GPUs. Raise backend.gpus."
+
+    def secret_file_problems(self) -> Iterator[str]:
+        """For a service that keeps no secrets itself. The value is not shown, since it may be the secret."""
+        for name, file in self.secrets.items():
+            if not file.startswith(("/", "~/")):
+                yield f"backend.secrets.{name}: write the whole path of a file on the nodes that holds the secret."
+
     def check_plain_secrets(self, run: Run) -> None:
         unset = [name for name in self.plain_secrets if not os.environ.get(name)]
         refuse(f"backend.plain_secrets: {name} is not set here. Export it, or take it off the list." for name in unset)

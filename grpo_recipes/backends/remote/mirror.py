@@ -66,8 +66,9 @@ class Mirror:
         reported = {key: value for key, value in self._reported.items() if key not in _LOCAL_KEYS}
         if job.stage == "active":
             # The worker may be done while the service is still storing its results.
-            phase = reported.get("phase") or job.detail or None
-            outcome = {"status": "running" if reported else "submitted", "reason": None, "phase": phase}
+            heard = {} if job.overrules else reported
+            phase = heard.get("phase") or job.detail or None
+            outcome = {"status": "running" if heard else "submitted", "reason": None, "phase": phase}
         else:
             status, reason = self._outcome(job)
             outcome = {"status": status, "reason": reason and redact(reason), "phase": None}
@@ -75,7 +76,9 @@ class Mirror:
 
     def _outcome(self, job: JobState) -> tuple[str, str | None]:
         status, reason = self._reported.get("status"), self._reported.get("reason")
-        if self._failure:
+        if job.overrules and status != "finished":
+            status = None
+        elif self._failure:
             return "failed", self._failure
         # A job that fails after its worker finished has lost its results on the way out.
         if status == "stopped" or (status == "finished" and job.stage != "failed"):

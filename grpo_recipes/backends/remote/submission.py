@@ -12,6 +12,8 @@ from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
 
 _FREE_PORT = "127.0.0.1:0"
+# One node may take much longer to install than another.
+_PATIENCE = "timeout=3600"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Submission:
         lay_out_payload(root, self.run, job, requirements, self.requirements, self.files, with_data)
         return root
 
-    def command(self, payload: str | Path, rendezvous: str = _FREE_PORT) -> list[str]:
+    def command(self, payload: str | Path, rendezvous: str | None = _FREE_PORT) -> list[str]:
         return node_command(self.hardware, payload, rendezvous)
 
     def record(self, job: Record) -> None:
@@ -58,10 +60,13 @@ class Submission:
         self.run.folder.update_state(job=job, remote_folder=self.remote_folder)
 
 
-def node_command(hardware: Hardware, payload: str | Path, rendezvous: str = _FREE_PORT) -> list[str]:
-    """Installs the requirements and starts one node's workers. Several nodes meet at `rendezvous`, HOST:PORT of one."""
+def node_command(hardware: Hardware, payload: str | Path, rendezvous: str | None = _FREE_PORT) -> list[str]:
+    """Installs the requirements and starts one node's workers. Several nodes meet at `rendezvous`, HOST:PORT of one.
+
+    With None, whoever runs the command sets PET_NODE_RANK, PET_MASTER_ADDR and PET_MASTER_PORT.
+    """
     torchrun: dict[str, object] = {"NNODES": hardware.nodes, "NPROC_PER_NODE": hardware.processes}
-    torchrun |= {"RDZV_BACKEND": "c10d", "RDZV_ENDPOINT": rendezvous}
+    torchrun |= {"RDZV_BACKEND": "c10d", "RDZV_ENDPOINT": rendezvous} if rendezvous else {"RDZV_CONF": _PATIENCE}
     torchrun |= {"LOCAL_ADDR": "127.0.0.1"} if hardware.nodes == 1 else {}
     scripts = ["bash", f"{payload}/code/start.sh", "bash", f"{payload}/code/pod.sh"]
     return ["env", *(f"PET_{name}={value}" for name, value in torchrun.items()), *scripts]

@@ -32,9 +32,7 @@ class Container(Node):
 
     def deliver(self) -> None:
         self.folder.copy_results(_OUTPUT / "data")
-        for offline_run in self.folder.wandb.glob("offline-run-*"):
-            target = _OUTPUT / "data" / offline_run.relative_to(self.folder.path)
-            shutil.copytree(offline_run, target, ignore=shutil.ignore_patterns("logs"), dirs_exist_ok=True)
+        self.folder.copy_offline_runs(_OUTPUT / "data")
         for file in self.folder.model.glob("*"):
             shutil.move(file, _MODEL / file.name)
 

@@ -76,13 +76,15 @@ def die_in_save(step):
 
     def fatal(self, output_dir):
         if self.state.global_step == step and self.args.process_index == self.args.world_size - 1:
+            if died := os.environ.get("TOY_DIED"):
+                Path(died).touch()
             os.kill(os.getpid(), signal.SIGKILL)
         save(self, output_dir)
 
     Trainer._save_rng_state = fatal
 
 
-if "RANK" in os.environ and os.environ.get("TOY_DIES_AT"):
+if "RANK" in os.environ and os.environ.get("TOY_DIES_AT") and not os.path.exists(os.environ.get("TOY_DIED", "")):
     die_in_save(int(os.environ["TOY_DIES_AT"]))
 
 

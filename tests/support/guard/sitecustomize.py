@@ -46,7 +46,7 @@ def hand_torchrun_over(address):
 
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(f"\0{address}")
-    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt", "uts", "pid")]
+    namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "mnt", "uts", "pid", "net")]
     socket.send_fds(connection, [b"!"], [0, 1, 2, *namespaces])
     description = (words[1:], os.getcwd(), dict(os.environb), os.umask(0), sys.executable, sys.path)
     connection.sendall(pickle.dumps(description))

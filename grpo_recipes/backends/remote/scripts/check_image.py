@@ -58,10 +58,10 @@ def _triton_can_build(scratch: Path) -> bool:
         return False
 
 
-def _problems(needs: Needs, frozen: dict[str, str], scratch: Path) -> Iterator[str]:
+def _problems(needs: Needs, frozen: dict[str, str], scratch: Path, installs: bool) -> Iterator[str]:
     if sys.version_info < (3, 11):  # noqa: UP036
         yield f"has no Python 3.11 or later. {_FIX}"
-    elif "torch" not in frozen or not importlib.util.find_spec("pip"):
+    elif "torch" not in frozen or (installs and not importlib.util.find_spec("pip")):
         yield f"has no {'pip' if 'torch' in frozen else 'torch'}. {_FIX}"
     else:
         yield from torch_problems(frozen["torch"], needs)
@@ -71,8 +71,12 @@ def _problems(needs: Needs, frozen: dict[str, str], scratch: Path) -> Iterator[s
 
 def main(code: Path, scratch: Path) -> None:
     job, frozen = json.loads((code / "job.json").read_bytes()), _frozen_packages()
-    if problem := next(_problems(Needs(*job["image_needs"]), frozen, scratch), None):
-        print(f"grpo-recipes:{job['token']} failure {json.dumps({'reason': f'the image {problem}'})}")
+    installs = (code / "requirements.txt").exists()
+    if problem := next(_problems(Needs(*job["image_needs"]), frozen, scratch, installs), None):
+        reason = f"the image {problem}"
+        if fix := job.get("python_fix"):  # The backend has no image to choose.
+            reason = f"the nodes' Python ({sys.executable}) {problem.replace(_FIX, fix)}"
+        print(f"grpo-recipes:{job['token']} failure {json.dumps({'reason': reason})}")
         sys.exit(1)
     (scratch / "image.txt").write_text("".join(f"{name}=={version}\n" for name, version in frozen.items()))
 

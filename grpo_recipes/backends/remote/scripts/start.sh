@@ -3,10 +3,10 @@
 set -eu
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export GRPO_RECIPES_SCRATCH=$scratch
+export GRPO_RECIPES_SCRATCH=$scratch GRPO_RECIPES_PYTHON=${GRPO_RECIPES_PYTHON:-python3}
 source "$(dirname "$0")/cuda_compat.sh"
 
-python3 "$(dirname "$0")/check_image.py" "$scratch"
+"$GRPO_RECIPES_PYTHON" "$(dirname "$0")/check_image.py" "$scratch"
 # pip then fails rather than replace the torch, CUDA or NCCL that the image was built with.
 export PIP_CONSTRAINT="$scratch/image.txt${PIP_CONSTRAINT:+ $PIP_CONSTRAINT}"
 
@@ -14,9 +14,10 @@ export PIP_CONSTRAINT="$scratch/image.txt${PIP_CONSTRAINT:+ $PIP_CONSTRAINT}"
 command -v nvcc >/dev/null || export DS_IGNORE_CUDA_DETECTION=1
 
 # No layer between here and the workers passes SIGTERM on and then waits for a save, so they watch for a file.
-export GRPO_RECIPES_STOP_FILE=$scratch/stop
+export GRPO_RECIPES_STOP_FILE=${GRPO_RECIPES_STOP_FILE:-$scratch/stop}
 trap 'touch "$GRPO_RECIPES_STOP_FILE"' TERM INT
-"$@" &
+# A background command would otherwise lose standard input, by whose end the workers can tell that they are orphans.
+"$@" <&0 &
 child=$!
 while true; do
   status=0

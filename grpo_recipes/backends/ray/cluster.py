@@ -1,0 +1,109 @@
+"""Ray's client for its Jobs API, with a time limit on each request and errors that name the fix."""
+
+import functools
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
+from grpo_recipes.core.host import temporary_environment
+
+PAUSES = (1.0, 2.0, 4.0)
+# It takes the place of the address that a job's record has.
+MOVED = "GRPO_RECIPES_RAY_ADDRESS"
+_TIMEOUT_SECONDS = (10, 120)
+
+
+class Unknown(InputError):
+    """The cluster has no such job."""
+
+
+def connect(address: str) -> Any:
+    refuse(missing_extra("ray", "ray", "backend=ray"))
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, method: str, endpoint: str, data: Any = None, json_data: Any = None) -> Any:
+            return request(address, method, endpoint, data=data, json=json_data)
+
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+    # Ray would prefer these variables to the address, and refuse to go on without a token even where none is needed.
+    with temporary_environment(RAY_ADDRESS=None, RAY_API_SERVER_ADDRESS=None):
+        try:
+            return Client(address, headers={"Authorization": ""})
+        except (RuntimeError, ValueError, KeyError, Unknown) as error:
+            raise InputError(
+                f"backend.address={address} answers, but not as Ray's dashboard does ({first_line(error)}). "
+                "The dashboard's usual port is 8265. If a login page stands before it, set RAY_AUTH_TOKEN."
+            ) from error
+
+
+def node_resources(address: str) -> list[dict[str, float]] | None:
+    """Of each living node. None if the cluster does not say, since a proxy may pass on only the Jobs API."""
+    try:
+        reply = request(address, "GET", "/api/v0/nodes", params={"limit": 10000}).json()
+        return [node["resources_total"] for node in reply["data"]["result"]["result"] if node["state"] == "ALIVE"]
+    except (InputError, ServiceError, ValueError, KeyError, TypeError):
+        return None
+
+
+def request(address: str, method: str, endpoint: str, **options: Any) -> Any:
+    """All of the API's requests can be repeated, since a job is created under a name of ours."""
+    import requests
+
+    token = _token()
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    send = functools.partial(requests.request, method, address.rstrip("/") + endpoint, headers=headers, **options)
+    for pause in (*PAUSES, None):
+        try:
+            reply = send(timeout=_TIMEOUT_SECONDS)
+        except requests.exceptions.SSLError as error:
+            raise InputError(
+                f"The certificate of {address} is not trusted ({first_line(error)}). "
+                "Name the file of its authority in REQUESTS_CA_BUNDLE."
+            ) from error
+        except requests.RequestException as error:
+            trouble = type(error).__name__
+        else:
+            if reply.status_code < 500 and reply.status_code != 429:
+                return _accepted(reply, address, endpoint, bool(token))
+            trouble = f"status {reply.status_code}: {_last_line(reply.text)}"
+        time.sleep(pause or 0)
+    raise ServiceError(f"Ray at {address} did not answer ({trouble}). Check the address and any port forwarding.")
+
+
+def _accepted(reply: Any, address: str, endpoint: str, has_token: bool) -> Any:
+    status = reply.status_code
+    if status in (401, 403) and not has_token:
+        raise InputError(f"Ray at {address} needs its token. Set RAY_AUTH_TOKEN, or put it in ~/.ray/auth_token.")
+    if status in (401, 403):
+        raise InputError(
+            f"Ray at {address} refuses the token. Set RAY_AUTH_TOKEN to the cluster's, or RAY_AUTH_MODE=disabled for "
+            "a cluster that has none."
+        )
+    # To the client, an unknown package is one that it must upload.
+    if status >= 400 and not (status == 404 and endpoint.startswith("/api/packages/")):
+        kind = Unknown if status == 404 else InputError
+        raise kind(f"Ray at {address} refuses the request (status {status}: {_last_line(reply.text)}).")
+    return reply
+
+
+def _token() -> str | None:
+    """From the places where Ray's own programs look, in their order."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        return None
+    if not (token := os.environ.get("RAY_AUTH_TOKEN", "")):
+        named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+        try:
+            token = Path(named or "~/.ray/auth_token").expanduser().read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            refuse([f"RAY_AUTH_TOKEN_PATH={named} cannot be read ({error.strerror}). Correct it."] if named else [])
+    if not ((token := token.strip()).isascii() and token.isprintable()):
+        raise InputError("Ray's token has a line break or other odd signs. Set RAY_AUTH_TOKEN to the token alone.")
+    return token or None
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2][:300]
