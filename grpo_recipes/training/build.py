@@ -19,6 +19,7 @@ from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.steps import StepLog
 from grpo_recipes.training.context import StageContext
+from grpo_recipes.training.episode_trainer import EpisodeTrainer
 from grpo_recipes.training.gold import GoldAnswers
 from grpo_recipes.training.gold_trainer import GoldTrainer
 from grpo_recipes.training.reference import ReferenceStart
@@ -27,7 +28,7 @@ from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.rewards import BatchScorer
 from grpo_recipes.training.rollouts import Rollouts
 from grpo_recipes.training.sft_trainer import SharingSftTrainer
-from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
+from grpo_recipes.training.sharing_trainer import SharingTrainer
 
 # The supervised stage takes these from `trainer.*` too, unless `sft.*` has its own.
 _DEFAULTS_FOR_SFT = ("activation_checkpointing", "activation_checkpointing_kwargs", "save_strategy")
@@ -54,15 +55,10 @@ def build_trainer(context: StageContext, *features: type[SharingTrainer]) -> Sha
             peft_config=loading.lora_config(run, source),
         )
     trainer.engine, trainer.scorer, trainer.budget = engine, scorer, run.batch
-<<<<<<< Updated upstream
     trainer.rollouts = Rollouts(run, trainer.args.device, GoldAnswers(run, rows, tokenizer, context.evaluator.scorer))
     trainer.reference_start = ReferenceStart([row.prompt for row in rows], tokenizer)
-    if isinstance(trainer, EpisodeTrainer):
-        trainer.use_tools(EpisodeRunner(run, tokenizer, stops), rows)
-=======
     if runner:
         trainer.use_tools(runner, rows)
->>>>>>> Stashed changes
     _finish(trainer, run)
     return trainer
 

@@ -43,16 +43,10 @@ class GoldRow:
 class GoldAnswers:
     """Rows are tokenized when they are used, since a run may see only a few of many."""
 
-<<<<<<< Updated upstream
     def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any, scorer: Scorer | None = None) -> None:
         self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, scorer or run.build_scorer()
-        self._renderer = PromptRenderer(tokenizer, run, "")
-=======
-    def __init__(self, run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> None:
-        self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, run.build_scorer()
         self._renderer = PromptRenderer(tokenizer, run, tools_text(run, []))
         self._toolbox = Toolbox(run.tools)
->>>>>>> Stashed changes
         self._ends, self._stops = end_tokens(run, tokenizer), stop_tokens(run, tokenizer, None)
 
     @cached_property

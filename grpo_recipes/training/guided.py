@@ -14,7 +14,8 @@ from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.gold import GoldAnswers, GoldRow
 from grpo_recipes.training.gold_trainer import GoldTrainer
 from grpo_recipes.training.grpo import Grpo
-from grpo_recipes.training.trainer import Batch, Prompts, SharingTrainer
+from grpo_recipes.training.sharing_trainer import SharingTrainer
+from grpo_recipes.training.trainer import Batch, Prompts
 
 
 class Guided(Grpo):

@@ -11,7 +11,8 @@ from torch import Tensor
 from grpo_recipes.config.schema import Batch as BatchSettings
 from grpo_recipes.core import ranks
 from grpo_recipes.rewards.scorer import Score
-from grpo_recipes.training.trainer import Batch, Prompts, SharingTrainer, epoch_seed
+from grpo_recipes.training.sharing_trainer import SharingTrainer
+from grpo_recipes.training.trainer import Batch, Prompts, epoch_seed
 
 # TRL's `_generate` begins with so many lists, each with an entry for every completion, or None.
 _COLUMNS = 6

@@ -17,7 +17,7 @@ from grpo_recipes.store import checkpoints
 from grpo_recipes.store.state import TrialFindings
 from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.grpo import Grpo
-from grpo_recipes.training.trainer import SharingTrainer
+from grpo_recipes.training.sharing_trainer import SharingTrainer
 
 _COLLECTIVE_VALUES = 1 << 22
 _GRACE_SECONDS = 60

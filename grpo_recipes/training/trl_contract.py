@@ -1,4 +1,4 @@
-"""Finds out before a launch whether the installed TRL is the one that training/trainer.py was written against."""
+"""Finds out before a launch whether the installed TRL is the one that our trainers were written against."""
 
 import inspect
 from collections.abc import Iterator

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
-from grpo_recipes.training.trainer import SharingTrainer
+from grpo_recipes.training.sharing_trainer import SharingTrainer
 from tests.support import forking, gradients
 from tests.support.gradients import assert_same_training
 from tests.support.models import FAMILIES

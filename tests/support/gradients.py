@@ -24,9 +24,10 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.engine.decoder import Decoder
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.training.episode_trainer import EpisodeTrainer
 from grpo_recipes.training.reference import ReferenceStart
 from grpo_recipes.training.rollouts import Rollouts
-from grpo_recipes.training.trainer import EpisodeTrainer, SharingTrainer
+from grpo_recipes.training.sharing_trainer import SharingTrainer
 from grpo_recipes.worker.process import join_ranks
 from tests.support import runs, warm_up
 from tests.support.models import WORDS
