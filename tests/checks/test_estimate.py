@@ -14,9 +14,9 @@ def test_the_estimate_is_within_a_fifth_of_the_measured_peak(name):
 
 
 def test_a_mapped_file_counts_for_the_peak_and_refuses_no_run():
-    run, work = sized(SMOLLM3, [200], "trainer.max_completion_length=48", hardware=Hardware(1, memory_gb=15))
+    run, work = sized(SMOLLM3, [200], "trainer.max_completion_length=48", hardware=Hardware(1, memory_gb=16))
     needs = estimate(run, work)
-    assert needs.peak > 15 * GB and not list(check_resources(run, work, needs))
+    assert needs.peak > 16 * GB and not list(check_resources(run, work, needs))
 
 
 def test_float32_weights_that_compute_in_bfloat16_are_there_twice():

@@ -42,7 +42,7 @@ def test_a_model_with_learned_positions_is_never_asked_for_one_beyond_them(passe
     "settings",
     [
         {"temperature": 0.7, "top_k": 0, "repetition_penalty": 1.3, "renormalize_logits": True},
-        {"top_k": 3, "temperature": 0.5},
+        {"top_k": 3, "temperature": 1.5},
         {"top_p": 0.8, "top_k": 0},
         {"min_p": 0.2, "top_k": 0, "suppress_tokens": [7]},
         {"typical_p": 0.5, "epsilon_cutoff": 0.02, "eta_cutoff": 0.02},
