@@ -61,9 +61,10 @@ def episodes(rows: int, seed: int, supervised: bool) -> Iterator[Example]:
             steps.append(f"{order}, {words} {operand}.")
             turns.append(calling([{"name": "calculator", "arguments": {"expression": f"{value} {sign} {operand}"}}]))
             turns.append({"role": "tool", "content": str(value := operation(value, operand))})
-        request = [{"role": "user", "content": " ".join([*steps, "Use the calculator for each step."])}]
+        request = " ".join([*steps, "Use the calculator for each step."])
         turns.append({"role": "assistant", "content": f"The answer is {value}."})
-        yield Example(f"{supervised}-{number}", request, answer=str(value), demonstration=turns)
+        name = f"{supervised}-{number}"
+        yield Example(name, [{"role": "user", "content": request}], answer=str(value), demonstration=turns)
 
 
 def write_random_model(folder: Path, layers: int) -> None:

@@ -104,7 +104,7 @@ class SharingTrainer(RecipeTrainer):
             known = NOTHING_KNOWN if not held else held.detached if is_needed_again else held.for_last_pass()
             with replaced(self, "_known", known):
                 losses.append(self._train_on(model, rows, not micro_batches))
-            has_tokens = has_tokens or rows["completion_mask"].any().item()
+            has_tokens = has_tokens or bool(rows["completion_mask"].any())
             del held, known
         if not any(ranks.gather(has_tokens)):
             self._metrics["train"]["entropy"] = []  # It was measured on no token.

@@ -66,8 +66,8 @@ class Loop:
             )
             for _ in range(passes.between_looks):
                 self._one_pass(sampler)
-            lengths = (completions.length * completions.live).amax(1)
-            sound, *lengths = torch.cat([sampler.sound[None], lengths]).tolist()
+            of_groups = (completions.length * completions.live).amax(1)
+            sound, *lengths = torch.cat([sampler.sound[None], of_groups]).tolist()
             if not sound:
                 raise RuntimeError("the model gave non-finite probabilities while sampling")
             live, longest = [group for group, length in enumerate(lengths) if length], max(lengths)
@@ -76,8 +76,9 @@ class Loop:
                 if not live:
                     return written
                 order = torch.tensor(self.cache.keep(live), device=self._model.device)
-                for part in filter(None, (completions, self._drafts)):
-                    part.keep(order)
+                completions.keep(order)
+                if self._drafts:
+                    self._drafts.keep(order)
 
     def _one_pass(self, sampler: Sampler) -> None:
         completions, drafts, fixed_shape = self._completions, self._drafts, self._passes.fixed_shape
