@@ -8,6 +8,7 @@ import numpy as np
 from peft.tuners.lora import LoraLayer
 from torch import nn
 from transformers import PreTrainedModel
+from transformers.integrations import is_deepspeed_zero3_enabled
 from trl import GRPOTrainer
 
 from grpo_recipes.data.prompts import encode_prompts
@@ -26,6 +27,9 @@ class ReferenceStart:
     def known(self, trainer: GRPOTrainer, model: nn.Module, unwrapped: PreTrainedModel) -> Known:
         """What `model` can build on. That is nothing, unless TRL is using it as the reference."""
         if not self._tokens or trainer.args.sync_ref_model or not (model is trainer.ref_model or _is_off(unwrapped)):
+            return NOTHING_KNOWN
+        # ZeRO-3 would learn from our pass to fetch the output layer ahead, just when TRL's fused head gathers it.
+        if is_deepspeed_zero3_enabled():
             return NOTHING_KNOWN
         self._known = self._known or states_of(model, unwrapped, [np.array(self._tokens, np.int64)])
         return self._known
