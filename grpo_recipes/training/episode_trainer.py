@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.engine.episodes import EpisodeRunner, Sampled, Turn
@@ -17,9 +18,13 @@ class EpisodeTrainer(SharingTrainer):
     def use_tools(self, runner: EpisodeRunner, rows: Sequence[RenderedExample]) -> None:
         self._runner, self._rows, self.tools = runner, rows, list(runner.toolbox.providers)
 
-    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, object]]:
+    def _generate(self, prompts: list[str]) -> tuple[Any, ...]:
+        """The environments are reset first, since their observations are part of the prompts."""
         rows, (tokens, *_) = [self._rows[item["row"]] for item in self._sampled], super()._tokenize_prompts(prompts)
         self._rollouts = self._runner.begin(rows, tokens, seed=f"{self.args.seed}:{self.state.global_step}")
+        return super()._generate(prompts)
+
+    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, object]]:
         return [rollout.prompt_tokens for rollout in self._rollouts], None, {}
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *arguments: object, **options: object) -> Sampled:
