@@ -136,7 +136,9 @@ class SharingTrainer(RecipeTrainer):
             # With a batch size, TRL asks for the whole step's rows without gradients: the old policy or the reference.
             log_probs = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
             rows = Rows.unpad(input_ids, attention_mask, logits_to_keep)
-            known = self.reference_start.known(self, model, unwrapped)
+            # That pass belongs to no step, and counting it would give a resumed run other metrics.
+            with replaced(self, "_computed_tokens", 0):
+                known = self.reference_start.known(self, model, unwrapped)
             for members, height in aligned(cut_rows(rows, range(len(input_ids)), self.micro_batch_limit, known)):
                 ids, mask = take_rows(input_ids, members, height), take_rows(attention_mask, members, height)
                 candidates = None if support is None else take_rows(support, members, height)
