@@ -25,8 +25,10 @@ class Toolbox:
         self.environments = {provider.key: provider for provider in self.providers if provider.is_environment}
         # Two environments may have a name in common, as long as each row chooses one of them.
         always = [p for p in self.providers if isinstance(p, PythonTools) and not p.is_environment]
-        for environment in [p for p in self.environments.values() if isinstance(p, PythonTools)] or [None]:
-            by_name([*always, *filter(None, [environment])])
+        by_name(always)
+        for environment in self.environments.values():
+            if isinstance(environment, PythonTools):
+                by_name([*always, environment])
 
     @property
     def reads_columns(self) -> bool:

@@ -102,7 +102,7 @@ class Connection:
         """It closes once the requests of other episodes have ended."""
         self._is_retired = True
         if not self._open_requests:
-            self._loop.call_soon_threadsafe(lambda: self._scope and self._scope.cancel())
+            self._loop.call_soon_threadsafe(lambda: self._scope.cancel() if self._scope else None)
 
     def close(self) -> None:
         self.retire()

@@ -39,7 +39,7 @@ class McpEpisode(Environment):
         if not (name := self._server.own_tools["reset_tool"]):
             self._rebuild(private=False)
             return None
-        row = {"prompt": self._example.messages} | self._example.columns
+        row: dict[str, Any] = {"prompt": self._example.messages} | self._example.columns
         taken = self._server.listed[name].input_schema.get("properties") or {}
         return self.call(name, {column: cell for column, cell in row.items() if column in taken})
 
