@@ -109,9 +109,9 @@ class ColumnLedger:
         yield from (Note(doubt, warns=True) for doubt in doubts)
         if self._answered[True] and self._answered[False]:
             yield Note(f"{self._answered[False]} of {self._answered.total()} rows have no answer.", warns=True)
-        by_part = defaultdict(list)
+        by_part, readers = defaultdict(list), "the environment and " * self.rewards.environment + "the rewards"
         for name, parts in self._parts.items():
-            unread = "only for the rewards" if self.rewards.columns and not _PRIVATE.search(name) else "unused"
+            unread = f"only for {readers}" if self.rewards.columns and not _PRIVATE.search(name) else "unused"
             by_part[f"as {' and '.join(parts)}" if parts else unread].append(self._spellings.get(name, name))
         if by_part:
             listed = sorted(by_part.items(), key=lambda pair: not pair[0].startswith("as "))

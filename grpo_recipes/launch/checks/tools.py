@@ -1,15 +1,20 @@
 """What live tools need, and what the rows need of them."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
+from grpo_recipes.core.text import visible
 from grpo_recipes.rewards.bfcl_multi_turn import is_case
 from grpo_recipes.run.reward_terms import OWN_REWARD
 from grpo_recipes.run.run import Run, problems_of
 from grpo_recipes.tools.dialogue import first_observation
 from grpo_recipes.tools.toolbox import Toolbox
+
+_READ_HERE = ("id", "prompt", "answer", "expected_state", "tools", "user_turns", "demonstration")
+_NOT_WORDS = re.compile(r"-?\d+(\.\d+)?|true|false|\[.*\]|\{.*\}", re.IGNORECASE | re.DOTALL)
 
 
 def check_tools(run: Run) -> Iterator[Finding]:
@@ -30,7 +35,7 @@ def check_tools(run: Run) -> Iterator[Finding]:
 
 
 def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
-    """Each environment is reset once, with a row of its own."""
+    """Each environment is reset with a row that has a prompt, and with one that has none."""
     if not run.tools.use:
         if any(is_case(row.answer) for row in examples):
             yield Finding("BFCL's multi-turn cases are episodes. Add tools=bfcl reward=bfcl.")
@@ -38,9 +43,23 @@ def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
             yield Finding(f"The example {scripted.id} has `user_turns`, which only an episode can use. Add tools=NAME.")
         return
     toolbox = Toolbox(run.tools)
-    for row in {tuple(toolbox.providers_for(row)): row for row in examples}.values():
+    for row in {(*toolbox.providers_for(row), not row.messages[-1]["content"]): row for row in examples}.values():
         if not (first_observation(toolbox, run, row) or row.messages[-1]["content"]):
             yield Finding(f"The example {row.id} has no prompt, and its environment's `reset` returns none either.")
     missing = next((row for row in examples if isinstance(row.answer, dict) and "expected_state" in row.answer), None)
     if missing and not any(provider.has_state for provider in toolbox.providers):
         yield Finding("The rows have an `expected_state`, but no tool has a state. A server needs a `state_tool`.")
+    if toolbox.reads_columns and (names := _values_as_text(examples)):
+        yield warning(
+            f"The environment gets the values of {visible(', '.join(names))} as text, as a CSV file has them, and the "
+            'text "3" does not equal the number 3. Convert them in `reset`, or give the rows as JSON Lines.'
+        )
+
+
+def _values_as_text(examples: Sequence[Example]) -> list[str]:
+    return [
+        name
+        for name in (examples[0].columns if examples else ())
+        if name.casefold() not in _READ_HERE
+        and all(isinstance(cell := row.columns.get(name), str) and _NOT_WORDS.fullmatch(cell) for row in examples)
+    ]
