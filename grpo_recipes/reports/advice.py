@@ -69,8 +69,11 @@ def _broken_steps(record: Record) -> Advice | None:
     if at_first < cut_off - 0.3:
         cause = f"The share of completions that are cut off rose from {at_first:.0%} to {cut_off:.0%}"
         return Advice(f"{cause}, so the model is forgetting to stop.", _rate(record, 0.3))
-    cause = f"{cut_off:.0%} of the completions were cut off at {run.max_completion_tokens} tokens, before they ended."
+    per_turn = run.tools.max_turn_tokens if run.tools.use else None
+    limits = f"{run.max_completion_tokens} tokens" + (f", or at {per_turn} in one reply" if per_turn else "")
+    cause = f"{cut_off:.0%} of the completions were cut off at {limits}, before they ended."
     more = ["model.thinking=false"] if run.model.thinking else []
+    more += [f"tools.max_turn_tokens={2 * per_turn}"] if per_turn else []
     return Advice(cause, [f"trainer.max_completion_length={2 * run.max_completion_tokens}", *more])
 
 

@@ -56,3 +56,10 @@ def test_the_terminal_and_the_page_show_it(flat, cli, open_page):
     folder = flat(cut_off=(1, 1))
     assert "Try a new run with: trainer.max_completion_length=12" in cli("status", folder.path)
     assert "trainer.max_completion_length=12" in open_page(folder.report).inner_text("#advice")
+
+
+def test_with_tools_the_limit_of_one_reply_is_named_too(flat):
+    record = Record(flat(cut_off=(1, 1)))
+    record.run = runs.compose("experiment=toy_episodes", "tools.max_turn_tokens=4")
+    advice = advise(record)
+    assert "30 tokens, or at 4 in one reply" in advice.cause and "tools.max_turn_tokens=8" in advice.overrides
