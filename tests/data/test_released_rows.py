@@ -31,8 +31,9 @@ def digest(text):
 
 
 def as_json(items):
-    """Without what has been added since: two fields, and the note on the columns."""
+    """Without what has been added since: two fields, two more while they are empty, and the note on the columns."""
     items = [vars(item) for item in items if not vars(item).get("text", "").startswith("columns: ")]
+    items = [{key: item[key] for key in item if item[key] or key not in ("user_turns", "scenario")} for item in items]
     return json.dumps([{key: item[key] for key in item if key not in ("demonstration", "columns")} for item in items])
 
 

@@ -7,7 +7,7 @@ from grpo_recipes.tools.dialogue import ScriptedModel
 from grpo_recipes.tools.toolbox import Toolbox
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 

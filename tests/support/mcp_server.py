@@ -10,6 +10,8 @@ from tests.support import runs
 from tests.support.models import CONFIG_DIR
 
 SCRIPT = CONFIG_DIR / "toy_server.py"
+# A server that hangs is left so for longer than this.
+SECONDS_PER_CALL = 3
 
 
 def over_stdio(folder):
@@ -25,12 +27,11 @@ def over_http(folder):
     def keep_running():
         while not stopping.is_set():
             with subprocess.Popen([sys.executable, SCRIPT, folder, str(port)]) as process:
-                will_freeze = False
                 while process.poll() is None and not stopping.wait(0.02):
-                    if will_freeze and not (folder / "freeze").exists():
-                        stopping.wait(2)
+                    if (folder / "frozen").exists():
+                        (folder / "frozen").unlink()
+                        stopping.wait(SECONDS_PER_CALL + 1)
                         break
-                    will_freeze = (folder / "freeze").exists()
                 process.kill()
 
     def is_listening():

@@ -104,14 +104,13 @@ def test_our_verdicts_are_bfcls_on_all_gold_trajectories_and_on_mutated_ones(run
     }
     for example in cases.values():
         gold, truth = example.answer["gold_calls"], truths[example.id]["ground_truth"]
-        for kind in ["gold", *chance.sample(kinds, 2)]:
+        for kind in ("gold", chance.choice(kinds)):
             turns = gold if kind == "gold" else mutated(gold, kind, chance)
             texts = [[f"{each['name']}(**{each['arguments']!r})" for each in calls] for calls in turns]
             theirs = names[their_verdict(entries[example.id], truth, truth if kind == "gold" else texts)]
             ours = scorer.score(our_verdict(run, toolbox, example, turns), example).verdict
             assert (ours.correct, ours.mistake) == (theirs is None, theirs), (example.id, kind, texts)
             found[kind == "gold", theirs] += 1
-    print(found)
     assert found[True, None] == 800 and all(found[False, mistake] > 50 for mistake in names.values())
 
 

@@ -158,30 +158,47 @@ def test_check_finds_what_would_fail_later(cli, toy, rows, settings, given, mess
     assert message in cli("check", *toy, *data, *settings, "eval.size=0", status=2)
 
 
+def test_check_finds_one_row_without_a_prompt_among_others(cli, toy, rows):
+    data = rows(*({"id": number, "prompt": "Go." * (number != 1), "litres": number} for number in range(4)))
+    assert "1 has no prompt" in cli("check", *toy, *data, TANK, "reward=environment", "eval.size=0", status=2)
+
+
+def test_check_says_that_an_environment_gets_a_tables_numbers_as_text(cli, toy, tmp_path):
+    (table := tmp_path / "rows.csv").write_text("id,prompt,litres\n" + "".join(f"{n},Go.,{n}\n" for n in range(4)))
+    plan = cli("check", *toy, "dataset=file", f"dataset.path={table}", TANK, "reward=environment", "eval.size=0")
+    assert "litres only for the environment and the rewards" in plan and "the values of litres as text" in plan
+
+
 @pytest.mark.slow
 def test_it_trains_without_rows_stops_while_its_environment_is_down_and_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setenv("TOY_OUTAGE", str(outage := tmp_path / "outage"))
+    monkeypatch.setenv("TOY_RESETS", str(resets := tmp_path / "resets"))
     settings = [
         *(f"model.id={models.write_caller(tmp_path / 'model')}", "experiment=toy", "dataset=episodes", "strategy=full"),
         *("reward=environment", "tools.use.door._target_=toy_environments.Fragile", "tools.max_turns=3", LOOKS),
         *("reward.terms.outage._target_=toy_environments.breaks_the_door", "trainer.max_completion_length=30"),
     ]
-    settings += ["reward.terms.looks.weight=0", "tools.max_turn_tokens=4"]
+    settings += ["reward.terms.looks.weight=0", "trainer.activation_checkpointing=false", "trainer.max_steps=9"]
     stopped = runs.train(*settings, f"output_dir={tmp_path}/run", status="stopped").read_state()
     assert "an environment that keeps failing" in stopped["reason"] and "the door is away" in stopped["reason"]
     assert stopped["checkpoint"] == 2
     outage.unlink()
     monkeypatch.setenv("TOY_MENDED", "1")
     whole = runs.train(*settings, f"output_dir={tmp_path}/run")
+    resets.unlink()
     unbroken = runs.train(*settings, f"output_dir={tmp_path}/unbroken", "trainer.max_steps=4")
+    # Four steps of 16 episodes, two evaluations of 15, and the rows that the checks try.
+    assert 0 <= len(resets.read_text()) - (4 * 16 + 2 * 15) < 32
     steps, evaluation, sample = whole.read_metrics(), whole.read_evaluation(), whole.read_samples()[0]
     assert [step["grad_norm"] for step in steps[:4]] == [step["grad_norm"] for step in unbroken.read_metrics()]
-    assert evaluation["conversations"] == 15 and evaluation["gain"]["low"] > 0
+    # The samples show the learning. A model this small calls without end when it takes its likeliest token.
+    assert sum(step["reward"] for step in steps[-3:]) > sum(step["reward"] for step in steps[:3]) + 0.4
+    assert evaluation["conversations"] == 15 and evaluation["gain"]["of_reward"]
     assert "tools/get_reward/calls" not in steps[0]
     before, after = (sample[side]["episode"]["outcome"] for side in ("before", "after"))
     assert before["observation"] == after["observation"]
     page = whole.report.read_text()
-    assert all(text in page for text in ("State before", "State after", "looks: 0 → "))
+    assert all(text in page for text in ("State before", "State after", before["observation"]))
     assert "not-for-the-report" not in page + whole.samples.read_text()
 
 

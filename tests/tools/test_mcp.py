@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -17,7 +18,7 @@ from tests.support.episodes import call, play, row
 pytestmark = pytest.mark.slow
 ALL = "tools.use.mcp.allow=[look,add,ticket,wait,crash,whoami]"
 OWN = [f"tools.use.mcp.{key}" for key in ("reset_tool=begin", "state_tool=everything", "reward_tool=grade")]
-SHARED, QUICK = "tools.use.mcp.shared_session=true", "tools.use.mcp.timeout_seconds=1"
+SHARED = "tools.use.mcp.shared_session=true"
 PASS = "a-pass-for-the-tests"
 
 
@@ -35,6 +36,13 @@ def server(request, tmp_path):
 def sessions(*overrides, rows):
     toolbox = Toolbox((run := runs.compose(*overrides)).tools)
     return [Dialogue.begin(toolbox, run, example).session for example in rows]
+
+
+def wait_in(session):
+    """Only this call gets a short limit, so that a busy machine fails no other."""
+    (episode,) = session._opened.values()
+    with patch.object(episode, "_seconds", 1):
+        return session.call("wait", {})
 
 
 def test_each_episode_has_its_own_session_which_is_rebuilt_when_the_server_dies(server, tmp_path):
@@ -55,12 +63,12 @@ def test_a_program_is_ended_with_a_call_that_times_out_and_gets_only_the_named_v
     monkeypatch.setenv("TOY_PASS", PASS)
     monkeypatch.setenv("TOY_OTHER", "other")
     (tmp_path / "by-episode").touch()
-    settings = [*mcp_server.over_stdio(tmp_path), ALL, *OWN, SHARED, QUICK, "tools.use.mcp.variables=[TOY_PASS]"]
+    settings = [*mcp_server.over_stdio(tmp_path), ALL, *OWN, SHARED, "tools.use.mcp.variables=[TOY_PASS]"]
     first, second = sessions(*settings, rows=[row(0, start=1), row(1, start=5)])
     process, *given = (told := first.call("whoami", {})).split()
     assert given == ["<TOY_PASS>", "None"] and second.call("whoami", {}) == told
-    assert first.call("wait", {}) == "Error: the call timed out after 1 s" and (tmp_path / "cancelled").exists()
-    runs.wait_until(lambda: not psutil.pid_exists(int(process)), seconds=10)
+    assert wait_in(first) == "Error: the call timed out after 1 s"
+    runs.wait_until(lambda: (tmp_path / "cancelled").exists() and not psutil.pid_exists(int(process)), seconds=30)
     assert [each.call("add", {"amount": 1}) for each in (first, second)] == ["2", "6"]
 
     # Neither a server that dies each time nor a state that cannot be made again is held against the model.
@@ -88,15 +96,13 @@ def test_check_shows_the_tools_and_wants_a_token_and_those_that_write_named(http
 
 
 def test_over_http_a_slow_call_is_cancelled_and_a_gateways_error_is_not_the_models(http, tmp_path):
-    (session,) = sessions(*http, ALL, QUICK, "tools.use.mcp.start_seconds=1", rows=[row()])
-    assert [session.call("add", {"amount": 1}), session.call("wait", {})] == [
-        "1",
-        "Error: the call timed out after 1 s",
-    ]
+    (session,) = sessions(*http, ALL, rows=[row()])
+    assert [session.call("add", {"amount": 1}), wait_in(session)] == ["1", "Error: the call timed out after 1 s"]
     runs.wait_until((tmp_path / "cancelled").exists, seconds=10)
     assert session.call("add", {"amount": 1}) == "2"
     (tmp_path / "gateway").touch()
-    session.call("look", {})
+    with patch.object(*session._opened, "_start_seconds", 2):
+        session.call("look", {})
     assert "HTTP 502" in session.finish().problem and len(session.calls) == 3
 
 
@@ -115,18 +121,20 @@ def test_a_server_that_cannot_be_used_is_refused_with_the_cause(cli, toy, settin
     assert message in cli("data", *toy, "tools=mcp", *(f"tools.use.mcp.{each}" for each in settings), status=2)
 
 
-def test_training_learns_through_a_server_that_dies_and_then_hangs(server, tmp_path):
-    for fault in ("die", "freeze"):
-        (tmp_path / fault).touch()
+def test_training_learns_through_a_server_that_dies_and_then_hangs(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_SERVER", str(tmp_path))
+    server += [f"tools.use.mcp.timeout_seconds={mcp_server.SECONDS_PER_CALL}"]
     # A process for each episode would take a second to start.
     server += [SHARED] if "command" in server[1] else []
     folder = runs.train(
         *(f"model.id={models.write_caller(tmp_path / 'model')}", f"output_dir={tmp_path}/run", "eval.size=0"),
-        *("experiment=toy_episodes", *server, "tools.use.mcp.allow=[look]", "tools.use.mcp.timeout_seconds=1.5"),
-        *("strategy=full", "trainer.max_steps=12", "trainer.num_generations=4", "tools.straggler_seconds=null"),
+        *("experiment=toy_episodes", *server, "tools.use.mcp.allow=[look]", "strategy=full"),
+        *("trainer.max_steps=12", "trainer.num_generations=4", "tools.straggler_seconds=null"),
+        "reward.terms.harm._target_=toy_environments.harms_the_server",
     )
     steps = folder.read_metrics()
-    assert not any((tmp_path / fault).exists() for fault in ("die", "freeze"))
+    faults = (tmp_path / "faults").read_text().split()
+    assert faults == ["die", "freeze"] and not any((tmp_path / fault).exists() for fault in faults)
     assert sum(step["reward"] for step in steps[-4:]) > sum(step["reward"] for step in steps[:4]) + 0.4
     assert not any(step.get("unscored_rate") for step in steps) and steps[-1]["tools/look/calls"] > 0.5
     assert not any(step["tools/look/failures"] for step in steps)

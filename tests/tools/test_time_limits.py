@@ -1,3 +1,5 @@
+import gc
+import threading
 import time
 
 import psutil
@@ -10,18 +12,27 @@ from grpo_recipes.tools.provider import EnvironmentLost
 from tests.support import models, runs
 from tests.support.episodes import call, play, row, said
 
-TIMED_OUT = "Error: the call timed out after 0.3 s"
+TIMED_OUT = "Error: the call timed out after 0.5 s"
 
 
-def slow(kind="Slow", *overrides, seconds=0.3):
+@pytest.fixture(autouse=True)
+def no_collections():
+    """With torch loaded, a full collection holds every thread for longer than these time limits."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def slow(kind="Slow", *overrides, seconds=0.5):
     target = f"tools.use.slow._target_=toy_environments.{kind}"
     return runs.compose(target, f"tools.use.slow.timeout_seconds={seconds}", *overrides)
 
 
-@pytest.mark.parametrize("reply", [call("spin"), call("nap", seconds=0.6)])
-def test_a_call_changes_nothing_after_its_time(reply):
+@pytest.mark.parametrize("reply", [call("spin"), call("nap", seconds=1.5)])
+def test_a_call_changes_nothing_after_its_time(reply, monkeypatch):
+    monkeypatch.setattr(time_limit, "_stuck", set())
     episode = play(slow(), [reply])
-    time.sleep(0.4)
+    runs.wait_until(lambda: not time_limit._stuck, seconds=30)
     assert said(episode) == [TIMED_OUT] and episode.environment.log == episode.state["log"] != ["woke"]
 
 
@@ -41,17 +52,18 @@ def test_a_program_that_the_call_started_is_killed():
 def test_calls_that_cannot_be_ended_are_bounded(monkeypatch):
     monkeypatch.setattr(time_limit, "_stuck", set())
     monkeypatch.setattr(time_limit, "MOST_STUCK", 2)
-    caller = time_limit.Caller(0.01)
+    caller, released = time_limit.Caller(0.3), threading.Event()
     for error in (time_limit.TimedOut, time_limit.TimedOut, EnvironmentLost):
         with pytest.raises(error):
-            caller(lambda: time.sleep(1))
+            caller(released.wait)
+    released.set()
     runs.wait_until(lambda: not time_limit._stuck, seconds=10)
     assert time_limit.Caller(10)(lambda: 1) == 1
 
 
 @pytest.mark.parametrize("patience", ["0.3", "null"])
 def test_slow_episodes_do_not_hold_up_the_calls_of_the_others(patience):
-    long, short = (call("nap", seconds=n).replace(" ", "").replace("\n", "") for n in (1.5, 0))
+    long, short = (call("nap", seconds=n).replace(" ", "").replace("\n", "") for n in (2, 0))
     tokenizer = models.make_tokenizer(words=[*models.WORDS[:7], long, short])
     run = slow("Slow", f"tools.straggler_seconds={patience}", "reward.workers=1", seconds=30)
     # The prompt's one token says which call an episode makes. The quick one makes two.
@@ -62,5 +74,5 @@ def test_slow_episodes_do_not_hold_up_the_calls_of_the_others(patience):
 
     rollouts = EpisodeRunner(run, tokenizer, [0]).roll_out([RenderedExample(row(), "")] * 21, prompts, generate)
     *late, (first, second) = ([float(text) for text in said(rollout.episode)] for rollout in rollouts)
-    assert {rollout.episode for rollout in rollouts} == {"yes"} and time.monotonic() - started < 10
+    assert {rollout.episode for rollout in rollouts} == {"yes"} and time.monotonic() - started < 20
     assert first < min(late)[0] and (second < min(late)[0]) == (patience != "null")

@@ -67,9 +67,14 @@ def make_tank() -> Tank:
 
 
 class Fragile(Door):
+    def __init__(self):
+        self.api_key = "not-for-the-report"
+
     def reset(self, **row):
         if os.path.exists(os.environ["TOY_OUTAGE"]):
             raise ConnectionError("the door is away")
+        with open(os.environ["TOY_RESETS"], "a") as log:
+            log.write(".")
         return super().reset(**row)
 
 
@@ -80,6 +85,15 @@ def looks(environments, **columns):
 def breaks_the_door(completions, trainer_state, **columns):
     if trainer_state.global_step == 1 and "TOY_MENDED" not in os.environ:
         open(os.environ["TOY_OUTAGE"], "w").close()
+    return [0.0] * len(completions)
+
+
+def harms_the_server(completions, trainer_state, **columns):
+    """In different steps, so that no call meets both faults."""
+    if fault := {2: "die", 6: "freeze"}.get(trainer_state.global_step):
+        open(os.path.join(os.environ["TOY_SERVER"], fault), "w").close()
+        with open(os.path.join(os.environ["TOY_SERVER"], "faults"), "a") as log:
+            print(fault, file=log)
     return [0.0] * len(completions)
 
 

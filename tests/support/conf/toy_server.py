@@ -34,10 +34,12 @@ def owner(context):
 
 
 def fail_once():
-    for name, fault in (("die", lambda: os._exit(1)), ("freeze", lambda: time.sleep(600))):
-        with suppress(FileNotFoundError):
-            (FOLDER / name).unlink()
-            fault()
+    with suppress(FileNotFoundError):
+        (FOLDER / "die").unlink()
+        os._exit(1)
+    with suppress(FileNotFoundError):
+        (FOLDER / "freeze").rename(FOLDER / "frozen")
+        time.sleep(600)
 
 
 @server.tool(annotations=READ_ONLY)
