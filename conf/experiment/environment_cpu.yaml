@@ -7,6 +7,8 @@ defaults:
   - override /tools: mcp
   - override /method: sft_grpo
 
+model:
+  dtype: fastest
 tools:
   use:
     mcp:
