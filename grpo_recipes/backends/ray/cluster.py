@@ -13,6 +13,7 @@ from grpo_recipes.core.host import temporary_environment
 PAUSES = (1.0, 2.0, 4.0)
 # It takes the place of the address that a job's record has.
 MOVED = "GRPO_RECIPES_RAY_ADDRESS"
+EXISTS = "already exists"
 _TIMEOUT_SECONDS = (10, 120)
 
 
@@ -67,7 +68,8 @@ def request(address: str, method: str, endpoint: str, **options: Any) -> Any:
         except requests.RequestException as error:
             trouble = type(error).__name__
         else:
-            if reply.status_code < 500 and reply.status_code != 429:
+            # Ray refuses a second job of the same name with status 500.
+            if (reply.status_code < 500 and reply.status_code != 429) or EXISTS in reply.text:
                 return _accepted(reply, address, endpoint, bool(token))
             trouble = f"status {reply.status_code}: {_last_line(reply.text)}"
         time.sleep(pause or 0)
@@ -106,4 +108,5 @@ def _token() -> str | None:
 
 
 def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2][:300]
+    """Ray puts a full stop on a line of its own after a traceback."""
+    return text.strip().rstrip(".\n").rpartition("\n")[2][:300]

@@ -70,7 +70,7 @@ class Ray(RaySettings):
             client.submit_job(**self._request(submission.name, str(archive)))
         except InputError as error:
             # A retry after a lost reply is refused because of the job that the first try created.
-            if "already exists" not in str(error):
+            if cluster.EXISTS not in str(error):
                 raise
 
     def job(self, record: Record) -> RayJob:
