@@ -90,8 +90,8 @@ class BatchJob(Job):
         stage, _, detail = _text_of(self._folder / "ending").strip().partition(" ")
         if stage == "completed" or state == "COMPLETED":
             return JobState("completed", f"they are in {self._folder.parent}")
-        if detail:
-            return JobState("stopped" if stage == "stopped" else "failed", detail, overrules=True)
+        if stage == "stopped" and detail:
+            return JobState("stopped", detail, overrules=True)
         if self._stop.exists():
             return JobState("stopped", "stopped on request")
         # Each attempt begins with this state.
@@ -99,6 +99,9 @@ class BatchJob(Job):
         for name, line, ending in _CAUSES:
             if state == name or re.search(line, log):
                 return ending
+        # Only now, since a set-up line also fails when Slurm ends it.
+        if detail:
+            return JobState("failed", detail, overrules=True)
         if not (state or log):
             return JobState("missing", f"Slurm no longer knows the job {self._record['name']}, which never started")
         if not self._log.exists():

@@ -1,7 +1,9 @@
 """Runs the workers as a batch job of Slurm, on a file system that the login node and the compute nodes share."""
 
+import os
 import shlex
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from grpo_recipes.backends.remote.submission import Submission, run_slug
 from grpo_recipes.backends.slurm import downloads, request
 from grpo_recipes.backends.slurm.commands import slurm
 from grpo_recipes.backends.slurm.job import BatchJob
-from grpo_recipes.backends.slurm.settings import JOBS, SlurmSettings
+from grpo_recipes.backends.slurm.settings import JOBS, SlurmSettings, to_seconds
 from grpo_recipes.core.errors import InputError, refuse, suggestion
 from grpo_recipes.run.run import Run
 
@@ -35,6 +37,7 @@ class Slurm(SlurmSettings):
             self._sbatch("--test-only", *options, script="#!/bin/bash\n")
         except InputError as error:
             raise InputError(f"{error} {self._advice(str(error))}".strip()) from None
+        refuse(self._limit_problems())
 
     def submit(self, submission: Submission) -> None:
         run, hardware, name = submission.run, submission.hardware, submission.name
@@ -43,7 +46,7 @@ class Slurm(SlurmSettings):
             downloads.download_models(run)
         copy_payload(submission.payload(options={"python_fix": _PYTHON_FIX}), folder)
         if self.requirements:
-            downloads.install(folder, self.python or sys.executable, self.requirements, submission.environment)
+            downloads.install(folder, self._base_python(), self.requirements, submission.environment)
         (folder / "code/requirements.txt").unlink()  # The nodes then install nothing.
         script = folder / "job.sh"
         script.write_text(request.script(self, hardware, submission.token, folder, self._python(folder)), "utf-8")
@@ -57,7 +60,26 @@ class Slurm(SlurmSettings):
         return BatchJob(record)
 
     def _python(self, folder: Path) -> str:
-        return str(folder / "venv/bin/python") if self.requirements else self.python or sys.executable
+        return str(folder / "venv/bin/python") if self.requirements else self._base_python()
+
+    def _base_python(self) -> str:
+        return os.path.expanduser(self.python or sys.executable)
+
+    def _limit_problems(self) -> Iterator[str]:
+        """By default Slurm accepts a job that is too long for its partition, and never starts it."""
+        # A QOS may lift the limit, and a reservation too.
+        if not self.time or self.sbatch.keys() & {"qos", "reservation", "time-min", "time_min"}:
+            return
+        limits = dict(line.split() for line in slurm("sinfo", "--noheader", "--format=%P %l").splitlines())
+        chosen = [name for name in limits if name.endswith("*")]
+        if named := self.partition or os.environ.get("SBATCH_PARTITION"):
+            chosen = [name for name in limits if name.rstrip("*") in named.split(",")]
+        wanted = to_seconds(self.time) or 0
+        if chosen and all((to_seconds(limits[name]) or wanted) < wanted for name in chosen):
+            yield (
+                f"backend.time={self.time}: the partition {chosen[0].rstrip('*')} allows {limits[chosen[0]]}, so the "
+                "job would never start. Lower it, since the run requeues itself, or name a backend.sbatch.qos."
+            )
 
     def _sbatch(self, *arguments: str, script: str = "") -> str:
         return slurm("sbatch", *arguments, environment=request.environment(self.plain_secrets), script=script)

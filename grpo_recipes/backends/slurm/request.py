@@ -30,7 +30,7 @@ def options(settings: SlurmSettings, hardware: Hardware, name: str, folder: Path
         "ntasks-per-node": 1,
         "cpus-per-task": settings.cpus,
         "mem": None if any(key.startswith("mem-per-") for key in further) else settings.memory,
-        "gres": gpus if settings.gpus and "gpus-per-node" not in further else None,
+        "gres": gpus if settings.gpus and not any(key.startswith("gpus") for key in further) else None,
         "signal": f"B:USR1@{settings.grace_seconds}",
         "requeue" if settings.max_restarts else "no-requeue": True,
         "output": str(folder / LOG).replace("%", "%%"),

@@ -65,7 +65,7 @@ class SlurmSettings(RemoteBackend):
             return
         if self.time.isdigit() and int(self.time) >= _LOOKS_LIKE_SECONDS:
             yield f'backend.time={self.time} would be minutes. Write HOURS:MM:SS, with quotes in YAML: "4:00:00".'
-        elif not (seconds := _seconds(self.time)):
+        elif not (seconds := to_seconds(self.time)):
             yield f"backend.time={self.time}: write MINUTES, HOURS:MM:SS or DAYS-HOURS, such as 4:00:00."
         elif seconds <= self.grace_seconds:
             yield (
@@ -89,7 +89,8 @@ class SlurmSettings(RemoteBackend):
         yield from self.secret_file_problems()
 
 
-def _seconds(time: str) -> int | None:
+def to_seconds(time: str) -> int | None:
+    """None for what is no span of time, such as sinfo's `infinite`."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
         return None
     parts = [int(part) for part in match[2].split(":")]

@@ -20,6 +20,7 @@ grpo_begin() {
 grpo_read_secret() {
   local value
   value=$(<"$2") || grpo_end 1 failed "backend.secrets.$1: the job cannot read $2. Check that the nodes see it."
+  value=${value%$'\r'}
   # The second name keeps the value out of our own messages.
   export "$1=$value" "GRPO_RECIPES_$1_SECRET=$value"
 }
