@@ -11,7 +11,7 @@ from tests.support import network, runs
 from tests.support.aws import BUCKET, Aws
 from tests.support.proxy import Proxy
 from tests.support.ray_cluster import ADDRESS, SHARED, RayCluster
-from tests.support.runs import ZERO3, assert_same_run
+from tests.support.runs import ZERO3, assert_same_run, wait_for_line
 
 pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
 TWO_NODES = (*ZERO3, "backend.nodes=2", "backend.processes=1")
@@ -50,26 +50,20 @@ def bucket(ray, monkeypatch):
     server.stop()
 
 
-def wait_for(text, cli, folder):
-    runs.wait_until(lambda: text in cli("logs", folder.path) or not folder.is_unfinished())
-    assert text in folder.read_log()
-
-
 def test_zero3_on_two_nodes_is_stopped_and_killed_and_ends_as_a_local_run(ray, cli, toy, folder, finished):
     (ray.shared / "secret").write_text("open-sesame\n")
     secret = (f"backend.secrets.TOY_TOKEN={SHARED}/secret", "backend.env.TOY_NEEDS=TOY_TOKEN")
     command = [*toy, *ray.backend, *TWO_NODES, *secret, f"backend.mount={ray.shared}"]
     # A step takes longer than the three seconds that Ray would wait by itself.
-    cli(*command, DETACHED, "backend.env.TOY_PAUSE=0.5", "eval.size=15")
-    wait_for("step 1: reward", cli, folder)
+    cli(*command, DETACHED, "backend.env.TOY_HELD_IN=2", "backend.env.TOY_LINGERS=4")
+    wait_for_line("is held", cli, folder)
     assert "Status: running" in cli("status", folder.path)
     assert "Stopped: interrupted by SIGTERM" in cli("stop", folder.path)
-    saved = folder.read_state()["checkpoint"]
-    assert 1 < saved < 6
+    assert folder.read_state()["checkpoint"] == 2
     assert "backend.storage was" in cli(*command, f"backend.storage={SHARED}/other", status=2)
 
     output = cli(*command, "backend.env.TOY_DIES_AT=9", f"backend.env.TOY_DIED={SHARED}/died")
-    assert f"resumes from step {saved}" in output and "a worker was killed" in folder.read_log()
+    assert "resumes from step 2" in output and "a worker was killed" in folder.read_log()
     cli("fetch", folder.path)
     state = folder.read_state()
     assert (state["resumed_from_step"], state["distributed"], state["processes"]) == (6, "zero3", 2)
@@ -79,19 +73,22 @@ def test_zero3_on_two_nodes_is_stopped_and_killed_and_ends_as_a_local_run(ray, c
 
 
 def test_with_a_bucket_a_lost_node_is_waited_for_and_the_run_goes_on(ray, bucket, cli, toy, folder, finished):
-    cli(*toy, *ray.backend, *TWO_NODES, *bucket.overrides, "backend.env.TOY_PAUSE=0.02", DETACHED)
-    wait_for("step 4: reward", cli, folder)
+    held = ("backend.env.TOY_HELD_IN=5", f"backend.env.TOY_RELEASE={SHARED}/release")
+    cli(*toy, *ray.backend, *TWO_NODES, *bucket.overrides, *held, DETACHED)
+    wait_for_line("is held", cli, folder)
     ray.network.hosts["node2"].kill()
+    (ray.shared / "release").touch()
     try:
-        wait_for("waiting: the job needs 2 nodes with 1 CPU, and the cluster has 1", cli, folder)
+        wait_for_line("waiting: the job needs 2 nodes with 1 CPU, and the cluster has 1", cli, folder)
     finally:
         ray.join("node2")
     assert "a node was lost, so the run starts again" in cli("logs", folder.path, "follow=true")
     cli("fetch", folder.path)
-    assert folder.read_state()["resumed_from_step"] in (3, 6, 9)
+    assert folder.read_state()["resumed_from_step"] == 3
     assert_same_run(folder, finished(*ZERO3))
     stored = s3.names(bucket.s3, f"s3://{BUCKET}/runs/{folder.read_state()['remote_folder']}/checkpoints")
-    assert {name.partition("/")[0] for name in stored} - {"set-aside"} == {"checkpoint-9", "checkpoint-12"}
+    kept = {name.partition("/")[0] for name in stored if name.startswith("checkpoint-")}
+    assert kept == {"checkpoint-9", "checkpoint-12"}
     assert not (ray.shared / folder.read_state()["remote_folder"]).exists()
 
 

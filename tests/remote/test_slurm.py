@@ -9,13 +9,20 @@ import pytest
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.sweep import SweepFolder
 from tests.support import models, network, runs
-from tests.support.runs import ZERO3, assert_same_run
+from tests.support.runs import ZERO3, assert_same_run, wait_for_line
 from tests.support.slurm import SlurmCluster
 
 pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
 TWO_NODES = (*ZERO3, "backend.nodes=2", "backend.processes=1")
 DETACHED = "backend.wait=false"
 SHORT = ("trainer.max_steps=1", "eval.size=2")
+HELD = "backend.env.TOY_HELD_IN=2"
+# A fixed limit would be a race with the job's start. This one is set once the run is held, until Slurm warns.
+SETS_THE_LIMIT = """
+limit() { scontrol update job=$SLURM_JOB_ID TimeLimit=$1; }
+if [ -n "$SLURM_RESTART_COUNT" ]; then limit 60; return; fi
+(until grep -q "is held" "$grpo_folder/slurm.log"; do sleep 1; done; limit $((SECONDS / 60 + 3))) &
+"""
 
 
 @pytest.fixture(scope="module")
@@ -32,17 +39,15 @@ def slurm(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def short_of_time(slurm, tiny_model, tmp_path_factory):
-    """Two jobs with a limit of one minute, which passes while the other tests run."""
+    """Two jobs whose limits come while the other tests run."""
 
     def submit(name, *overrides):
-        place = f"output_dir={tmp_path_factory.mktemp(name)}"
-        limit = ("backend.time=1", "backend.grace_seconds=5", DETACHED)
-        return runs.train(
-            f"model.id={tiny_model}", place, *models.TOY, *slurm.backend, *limit, *overrides, status="submitted"
-        )
+        place = (f"model.id={tiny_model}", f"output_dir={tmp_path_factory.mktemp(name)}")
+        return runs.train(*place, *models.TOY, *slurm.backend, DETACHED, *overrides, status="submitted")
 
-    slow_at_first = """backend.setup=['[ -n "$SLURM_RESTART_COUNT" ] || export TOY_PAUSE=0.6']"""
-    return submit("slow", *TWO_NODES, slow_at_first), submit("stuck", "backend.setup=['sleep 600']")
+    (script := tmp_path_factory.mktemp("setup") / "limit.sh").write_text(SETS_THE_LIMIT)
+    stuck = submit("stuck", "backend.time=1", "backend.grace_seconds=5", "backend.setup=['sleep 600']")
+    return submit("long", *TWO_NODES, HELD, "backend.time=60", f"backend.setup=['source {script}']"), stuck
 
 
 def test_the_daemons_listen_on_loopback_alone(slurm):
@@ -58,29 +63,28 @@ def test_the_daemons_listen_on_loopback_alone(slurm):
 def test_zero3_on_two_nodes_is_stopped_and_killed_and_ends_as_a_local_run(
     slurm, cli, toy, finished, tmp_path, monkeypatch
 ):
-    (tmp_path / "secret").write_text("open-sesame\n")
+    (tmp_path / "secret").write_bytes(b"open-sesame\r\n")
     monkeypatch.setenv("GITHUB_TOKEN", "stays-at-home")
     place = f'output_dir="{tmp_path}/it\'s 100%j `id` $HOME"'
     secret = (f"backend.secrets.TOY_TOKEN={tmp_path}/secret", "backend.env.TOY_NEEDS=TOY_TOKEN")
     command = [*toy, place, *slurm.backend, *TWO_NODES, *secret]
     folder = runs.compose(*command).folder
     setup = """backend.setup=['echo "$SLURM_JOB_NODELIST has ${oc.select:none,$}ODD, and no token: $GITHUB_TOKEN."']"""
-    cli(*command, DETACHED, "backend.env.TOY_PAUSE=0.05", "backend.env.ODD='a  \"b\" $(id); *'", setup)
-    runs.wait_until(lambda: "step 1: reward" in cli("logs", folder.path) or not folder.is_unfinished())
+    cli(*command, DETACHED, HELD, "backend.env.ODD='a  \"b\" $(id); *'", setup)
+    wait_for_line("is held", cli, folder)
     assert "Status: running" in cli("status", folder.path)
     assert 'node[1-2] has a  "b" $(id); *, and no token: .' in folder.read_log()
     assert "Still active: the Slurm job" in cli(*command, DETACHED)
     assert "Stopped: interrupted by SIGTERM" in cli("stop", folder.path)
-    saved = folder.read_state()["checkpoint"]
-    assert 0 < saved < 9 and slurm.field(folder, "RestartCnt") == "0"
+    assert folder.read_state()["checkpoint"] == 2 and slurm.field(folder, "RestartCnt") == "0"
 
     assert "Failed: a worker was killed" in cli(*command, "backend.env.TOY_DIES_AT=9", status=1)
-    assert folder.read_state()["resumed_from_step"] == saved
+    assert folder.read_state()["resumed_from_step"] == 2
 
     assert "The model improved" in cli(*command)
     cli("fetch", folder.path)
     state = folder.read_state()
-    assert (state["resumed_from_step"], state["distributed"], state["processes"]) == (max(saved, 6), "zero3", 2)
+    assert (state["resumed_from_step"], state["distributed"], state["processes"]) == (6, "zero3", 2)
     assert_same_run(folder, finished(*ZERO3))
     # The task's own source names the value.
     stored = {file: text for file, text in runs.file_contents(folder.path).items() if "toy_task" not in file.name}
@@ -89,17 +93,19 @@ def test_zero3_on_two_nodes_is_stopped_and_killed_and_ends_as_a_local_run(
 
 def test_a_preempted_run_saves_and_requeues_itself(slurm, cli, toy, folder, finished):
     on_the_gpu = ("backend.partition=spot", "backend.sbatch.gres=gpu:1", "backend.sbatch.nodelist=node1")
-    slow_at_first = """backend.setup=['[ -n "$SLURM_RESTART_COUNT" ] || export TOY_PAUSE=0.05']"""
-    cli(*toy, *slurm.backend, *on_the_gpu, slow_at_first, DETACHED)
-    runs.wait_until(lambda: "step 1: reward" in cli("logs", folder.path) or not folder.is_unfinished())
-    slurm.run("sbatch", "--gres=gpu:1", "--nodelist=node1", "--mem=1G", "--output=/dev/null", "--wrap=true")
-    runs.wait_until(lambda: "Status: submitted (pending in Slurm's queue" in cli("status", folder.path), seconds=60)
-    saved = folder.read_state()["checkpoint"]
-    assert 0 < saved == len(folder.read_metrics()) < 12
+    cli(*toy, *slurm.backend, *on_the_gpu, HELD, DETACHED)
+    wait_for_line("is held", cli, folder)
+    urgent = ("--gres=gpu:1", "--nodelist=node1", "--mem=1G", "--output=/dev/null", "--wrap=sleep 600")
+    number = slurm.run("sbatch", "--parsable", *urgent)
+    try:
+        runs.wait_until(lambda: "Status: submitted (pending in Slurm's queue" in cli("status", folder.path), pause=0.3)
+    finally:
+        slurm.run("scancel", number)
+    assert folder.read_state()["checkpoint"] == len(folder.read_metrics()) == 2
     assert "Requeueing, because Slurm preempted the job" in cli("logs", folder.path, "follow=true")
     moved = RunFolder(folder.path.rename(folder.path.with_name("moved")))
     cli("fetch", moved.path)
-    assert moved.read_state()["resumed_from_step"] == saved
+    assert moved.read_state()["resumed_from_step"] == 2
     assert_same_run(moved, finished())
 
 
@@ -131,7 +137,7 @@ def forget(folder):
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
-        (["reward.terms.other._target_=toy_task.broken"], "KeyError: 'no such thing'"),
+        (["reward.terms.other._target_=toy_task.broken"], "raised KeyError ('no such thing')"),
         (["backend.memory=4M"], "Slurm killed the job, because it ran out of memory"),
         (
             ["backend.gpus=1", "backend.gpu_type=a100", """backend.setup=['[ "$CUDA_VISIBLE_DEVICES" != 0 ]']"""],
@@ -151,14 +157,14 @@ def test_a_failure_is_told_by_its_cause_also_after_slurm_has_forgotten_it(slurm,
     ("override", "said"),
     [
         ("backend.partition=mian", "Did you mean main?"),
-        ("backend.time=2:00:00", "time limit is invalid"),
+        ("backend.time=2:00:00", "the partition main allows 1:00:00"),
         ("backend.gpus=2", "node configuration is not available"),
         ("backend.sbatch.colour=red", "unrecognized option '--colour=red'"),
         ("backend.secrets.HF_TOKEN=/absent", "backend.secrets.HF_TOKEN: no such file"),
     ],
 )
 def test_what_the_cluster_cannot_give_is_refused_before_anything_is_written(slurm, cli, toy, folder, override, said):
-    assert said in cli(*toy, *slurm.backend, override, status=2)
+    assert said in cli(*toy, *slurm.backend, override, DETACHED, status=2)
     assert not folder.path.exists()
 
 
@@ -177,13 +183,13 @@ def test_a_run_outlives_the_time_limit_by_requeueing(slurm, cli, short_of_time, 
     folder = short_of_time[0]
     assert "Requeueing, because the job was near its time limit" in cli("logs", folder.path, "follow=true")
     cli("fetch", folder.path)
-    assert slurm.field(folder, "RestartCnt") == "1" and 0 < folder.read_state()["resumed_from_step"] < 12
+    assert int(slurm.field(folder, "RestartCnt")) >= 1 and folder.read_state()["resumed_from_step"] >= 2
     assert_same_run(folder, finished(*ZERO3))
 
 
 def test_a_job_that_does_not_save_in_time_is_told_as_a_time_out(slurm, cli, short_of_time):
     folder = short_of_time[1]
-    cli("logs", folder.path, "follow=true")
+    cli("logs", folder.path, "follow=true", status=3)
     assert slurm.field(folder, "State") == "TIMEOUT" and "reached its time limit" in folder.result().reason
     forget(folder)
     cli("logs", folder.path)

@@ -1,4 +1,4 @@
-"""A real Ray cluster: a head that takes no work, and two nodes that share only the folder /mnt/shared.
+"""A real Ray cluster: a head that takes no work, and two nodes that share only one folder.
 
 Ray asks cloud metadata addresses and reports to its makers even with its statistics off. The settings here stop that,
 the guard ends any of its Python processes that tries, and the network has only loopback.
@@ -11,7 +11,7 @@ import requests
 
 from tests.support import runs
 
-ADDRESS, SHARED = "http://127.0.0.1:8265", "/mnt/shared"
+ADDRESS, SHARED = "http://127.0.0.1:8265", "/mnt/shared disk"
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",

@@ -34,12 +34,18 @@ def start_command(*arguments, **environment):
     )
 
 
-def wait_until(condition, process=None, seconds=180):
+def wait_until(condition, process=None, seconds=180, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert process is None or process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause)
+
+
+def wait_for_line(text, cli, folder):
+    """In the log of a remote job."""
+    wait_until(lambda: text in cli("logs", folder.path) or not folder.is_unfinished(), seconds=400, pause=0.3)
+    assert text in folder.read_log()
 
 
 def is_alive(process):

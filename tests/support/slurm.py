@@ -36,13 +36,14 @@ JobAcctGatherParams=OverMemoryKill
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 KillWait=5
+# The tests ask about jobs that have ended long before.
+MinJobAge=3600
 ReturnToService=2
 GresTypes=gpu
 NodeName=DEFAULT CPUs=64 RealMemory=1000000 Gres=gpu:a100:1
 {nodes}
 PartitionName=main Nodes=ALL Default=YES MaxTime=60 PriorityTier=2 PreemptMode=OFF
-PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL GraceTime=30
-PartitionName=closed Nodes=ALL State=DOWN PreemptMode=OFF
+PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL GraceTime=300
 """
 
 
@@ -63,8 +64,8 @@ class SlurmCluster:
         for name, script in (scripts | dict.fromkeys(NODES, f"mkdir /tmp/spool; {daemon} -D")).items():
             network.start(name, script, self.environment, {shared: shared})
             is_up = {"munge": (folder / "munge.socket").exists, "head": lambda: self._says("Running as primary")}
-            runs.wait_until(is_up.get(name, lambda: True), seconds=60)
-        runs.wait_until(lambda: self._says("") and self.run("sinfo", "-hp", "main", "-o%D %T") == "2 idle", seconds=60)
+            runs.wait_until(is_up.get(name, lambda: True))
+        runs.wait_until(lambda: self._says("") and self.run("sinfo", "-hp", "main", "-o%D %T") == "2 idle")
 
     def run(self, *command):
         done = subprocess.run(command, env=os.environ | self.environment, capture_output=True, text=True)

@@ -88,6 +88,28 @@ if "RANK" in os.environ and os.environ.get("TOY_DIES_AT") and not os.path.exists
     die_in_save(int(os.environ["TOY_DIES_AT"]))
 
 
+def hold_in_step(step):
+    """Keeps a job inside that step until it is told to stop, or until the file that TOY_RELEASE names exists."""
+    from transformers.trainer_callback import CallbackHandler
+
+    begin = CallbackHandler.on_step_begin
+    files = [os.environ["GRPO_RECIPES_STOP_FILE"], os.environ.get("TOY_RELEASE", "")]
+
+    def held(self, args, state, control, **options):
+        if state.global_step + 1 == step:
+            print("The toy is held.", flush=True)
+            while not any(map(os.path.exists, files)):
+                time.sleep(0.1)
+            time.sleep(float(os.environ.get("TOY_LINGERS", 0)))
+        return begin(self, args, state, control, **options)
+
+    CallbackHandler.on_step_begin = held
+
+
+if "RANK" in os.environ and "TOY_HELD_IN" in os.environ:
+    hold_in_step(int(os.environ["TOY_HELD_IN"]))
+
+
 def lose_from_checkpoints(name):
     """Stands for a disk that drops a file after it was written."""
     from grpo_recipes.store import checkpoints
