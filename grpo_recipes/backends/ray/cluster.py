@@ -61,6 +61,8 @@ def request(address: str, method: str, endpoint: str, **options: Any) -> Any:
         try:
             reply = send(timeout=_TIMEOUT_SECONDS)
         except requests.exceptions.SSLError as error:
+            if "WRONG_VERSION_NUMBER" in str(error):
+                raise InputError(f"{address} does not use TLS. Write the address with http://.") from error
             raise InputError(
                 f"The certificate of {address} is not trusted ({first_line(error)}). "
                 "Name the file of its authority in REQUESTS_CA_BUNDLE."
