@@ -60,7 +60,8 @@ def assert_keeps(today, released):
 
 def assert_same_metrics(actual, expected):
     for line, stored in zip(*(read_lines(Path(run, "metrics.jsonl")) for run in (actual, expected)), strict=True):
-        learning = {key: value for key, value in stored.items() if not key.endswith("_time")}
+        # What a step costs may change, and what it learns may not.
+        learning = {key: value for key, value in stored.items() if not key.endswith(("_time", "computed_tokens"))}
         assert as_released(line, learning) == pytest.approx(learning, **METRIC_TOLERANCE)
 
 
