@@ -11,6 +11,9 @@ from grpo_recipes.run.run import Run
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
+# With shared prompts on a CPU, the output layer takes so many words at a time. Its temporaries then stay small.
+CPU_TILE_WORDS = 2048
+
 
 @dataclass(frozen=True)
 class Shape:

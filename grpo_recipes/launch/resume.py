@@ -32,7 +32,7 @@ _MAY_CHANGE = (
         "eval.batch_size",
         "decoding.",
     ),
-    *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers"),
+    *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers", "tools.straggler_seconds"),
     *("dataset.", "prompt.", "eval.size", "eval.validation_size", "eval.every_steps", "model.id", "model.revision"),
     *("trainer.max_steps", "trainer.num_train_epochs", "trainer.save_", "trainer.log_", "trainer.report_to"),
     *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),

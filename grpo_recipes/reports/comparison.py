@@ -170,6 +170,7 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     for table in settings:
         # Their defaults have changed since the first release, which means nothing for rows without tools.
         table |= {} if has_tools else dict.fromkeys(_ABOUT_CALLS)
+        table |= {} if any(record.run.tools.use for record in records) else {"tools.straggler_seconds": None}
         # The first release's rule splits most data as today's default does. Where it does not, a warning says so.
         table["dataset.split_by"] = table["dataset.split_by"].replace("first_request", "conversation")
 

@@ -7,10 +7,13 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import GenerationConfig
+from trl.trainer.utils import add_fused_lm_head
 
 from grpo_recipes.engine.decoding.generate import Generator
+from grpo_recipes.engine.shape import CPU_TILE_WORDS
 from grpo_recipes.engine.sharing import cpu_products
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
+from grpo_recipes.engine.sharing.log_probs import shared_log_probs
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from tests.support.models import make_model
 
@@ -41,6 +44,20 @@ def test_both_passes_use_onednn_and_give_the_same_gradients(products):
         actual = torch.autograd.grad(loss, list(model.parameters()))
     assert products[True] == 14
     torch.testing.assert_close(actual, expected)
+
+
+def test_the_output_layer_takes_narrow_tiles_through_onednn_and_gives_trls_results(products):
+    model = make_model("llama", **WIDE, vocab_size=2 * CPU_TILE_WORDS)
+    add_fused_lm_head(model)
+    tokens, weights = torch.randint(2 * CPU_TILE_WORDS, (1, 40)), list(model.parameters())
+    expected = model(tokens, labels=tokens, fused_lm_head=True).log_probs[:, -30:]
+    with onednn_products(model):
+        actual, _ = shared_log_probs(model, model, tokens, torch.ones_like(tokens), 30)
+        assert products[True] == 2
+        gradients = torch.autograd.grad(actual.sum(), weights)
+    assert products[True] == 6  # Each tile's logits again, and their gradient's way back.
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(gradients, torch.autograd.grad(expected.sum(), weights), rtol=1e-4, atol=1e-4)
 
 
 def test_other_threads_later_code_and_narrow_models_keep_torchs_product(products):

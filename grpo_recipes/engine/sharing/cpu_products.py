@@ -26,11 +26,20 @@ def onednn_products(model: PreTrainedModel) -> AbstractContextManager[object]:
 class _OneDnn(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Tensor] = (), kwargs: Any = None) -> object:
         if func.__name__ == "mm.default" and _suits_onednn(*args):
-            return torch.ops.mkldnn._linear_pointwise.default(args[0], args[1].mT, None, "none", [], "")
+            return _product(*args)
+        # TRL's output layer uses these two. LoRA's thin products come with a scale, and gain nothing.
+        if func.__name__ == "mm.out" and _suits_onednn(*args):
+            return kwargs["out"].copy_(_product(*args))
+        if func.__name__ == "addmm_.default" and not kwargs and _suits_onednn(*args[1:]):
+            return args[0].add_(_product(*args[1:]))
         if func.__name__ in _CALLERS_OF_MM:
             with self:
                 return func.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), *args, **kwargs or {})
         return func(*args, **kwargs or {})
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(left, right.mT, None, "none", [], "")
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:

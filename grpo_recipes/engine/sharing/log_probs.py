@@ -1,6 +1,7 @@
 """Log-probabilities of completions from one forward pass over their prefix tree."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
+from trl.trainer import utils as trl_utils
 
+from grpo_recipes.core.replaced import replaced
+from grpo_recipes.engine.shape import CPU_TILE_WORDS
 from grpo_recipes.engine.sharing.attention import TreeLayout, UnsupportedAttention, layout_attention
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.tree import Tokens, Tree, build_tree
@@ -106,7 +110,11 @@ def _score_edges(
         output.last_hidden_state = output.last_hidden_state.index_select(1, nodes)
         return output
 
-    with layout_attention(unwrapped), unwrapped.base_model.register_forward_hook(keep_scored_nodes):
+    with (
+        layout_attention(unwrapped),
+        unwrapped.base_model.register_forward_hook(keep_scored_nodes),
+        replaced(trl_utils, "_CHUNKED_LOGPROB_CHUNK_SIZE", CPU_TILE_WORDS) if edges.is_cpu else nullcontext(),
+    ):
         output = model(**layout.inputs, prompt_layout=layout, shift_labels=targets[None], fused_lm_head=True, **extra)
     if len(layout.layers_seen) != unwrapped.config.num_hidden_layers:
         raise UnsupportedAttention("some of the model's layers mix tokens without transformers' attention interface")

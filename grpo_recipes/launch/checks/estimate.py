@@ -9,7 +9,7 @@ from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
 from grpo_recipes.engine.decoding.nodes import MOST_NODES
-from grpo_recipes.engine.shape import Shape
+from grpo_recipes.engine.shape import CPU_TILE_WORDS, Shape
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
@@ -148,7 +148,8 @@ def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
     # On a CPU, stock TRL's output layer also scores the prompts.
     scored = min(tokens, rows * new) if work.shares else batch.per_device * new if work.hardware.gpu else tokens
     logit = size if work.hardware.gpu else size + 4 * _TILE_TEMPORARIES
-    head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, _TILE_WORDS) * logit
+    words = CPU_TILE_WORDS if work.shares and not work.hardware.gpu else _TILE_WORDS
+    head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, words) * logit
     head += 0 if run.strategy.lora else 4 * shape.vocabulary * shape.hidden
     recomputes = run.trainer.get("activation_checkpointing", True)
     if not (recomputes and (not work.sft or run.sft.get("activation_checkpointing", True))):
