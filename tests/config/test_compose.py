@@ -36,7 +36,7 @@ def test_every_pair_of_group_choices_composes(first):
         run = compose(*(f"{group}={choice}" for group, choice in choices.items()), *REQUIRED.get(choices["reward"], ()))
         assert run.origin.choices == choices | {"method": "grpo"}
         assert (run.strategy.lora is not None) == ("lora" in choices["strategy"])
-        assert (run.strategy.deepspeed is not None) == ("zero3" in choices["strategy"])
+        assert (run.strategy.deepspeed is not None) == ("zero" in choices["strategy"])
         assert run.trainer["learning_rate"] == (2e-5 if run.strategy.lora else 1e-6)
 
 
