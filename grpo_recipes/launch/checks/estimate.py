@@ -14,6 +14,8 @@ from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
 _LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.8 * GB, 1.5 * GB
+# A CPU's worker keeps freed memory for its next tensors, which do not fill it all.
+_HEAP_GAPS = 0.25
 # DeepSpeed updates this many weights at a time.
 _ZERO_GROUP = 1e9
 # TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
@@ -89,6 +91,8 @@ def estimate(run: Run, work: Workload) -> Estimate:
             # Gradients in float32 and Adam's temporaries, or DDP's buckets.
             "buffers": 8 * min(trained / shards, _ZERO_GROUP) if deepspeed and not offloads else bucket,
         }
+    for phase in () if on_gpu else filter(None, (generating, updating)):
+        phase["gaps in the heap"] = _HEAP_GAPS * sum(phase.values())
     # Weights that keep their dtype stay in the mapped file, and are not there twice.
     converts = not on_gpu and shape.stored_size != size
     loading = always["runtime"] + always["weights"] + always["reference"] + shape.weights * shape.stored_size * converts
