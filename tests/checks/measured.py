@@ -55,28 +55,31 @@ class Measured:
     settings: str
     peak_gb: float
     seconds: float | None = None
+    steps: int = 1
 
     def sized(self):
         sizes = [f"trainer.num_generations={self.group}", f"trainer.max_completion_length={self.completion_tokens}"]
-        overrides = [*sizes, f"batch.prompts_per_step={len(self.prompts)}", *self.settings.split()]
+        overrides = [*sizes, f"batch.prompts_per_step={len(self.prompts) // self.steps}", *self.settings.split()]
         run, work = sized(self.shape, self.prompts, *overrides)
-        return run, replace(work, test_rows=run.eval.size or 0)
+        return run, replace(work, hardware=replace(work.hardware, cpu_has_bfloat16=True), test_rows=run.eval.size or 0)
 
 
 _SHARED = "trainer.beta=0.1 trainer.activation_checkpointing=false"
 _STOCK = f"{_SHARED} share_prompts=false"
+_HALF = "model.dtype=bfloat16"
+_MAIN = [186, 218, 463, 560, 945, 1012]
 BENCHMARKS = {
-    "main, stock": Measured(smollm2(30), [184, 1010], 8, 64, _STOCK, 6.51, 422.9),
-    "main, shared": Measured(smollm2(30), [184, 1010], 8, 64, _SHARED, 4.68, 52.3),
-    "group4, stock": Measured(smollm2(30), [184, 1010], 4, 64, _STOCK, 6.9, 191.0),
-    "group4, shared": Measured(smollm2(30), [184, 1010], 4, 64, _SHARED, 3.9, 41.7),
-    "group16, stock": Measured(smollm2(30), [184], 16, 64, _STOCK, 3.0, 77.4),
-    "group16, shared": Measured(smollm2(30), [184], 16, 64, _SHARED, 3.5, 23.2),
-    "long_prompts, stock": Measured(smollm2(6), [5247], 4, 64, _STOCK, 7.5, 160.2),
-    "long_prompts, shared": Measured(smollm2(6), [5247], 4, 64, _SHARED, 2.6, 30.9),
-    "long_completions, stock": Measured(smollm2(6), [51], 8, 512, _STOCK, 2.3, 62.7),
-    "no-download, stock": Measured(smollm3(1), [512, 512], 4, 16, _STOCK, 3.3, 137.5),
-    "no-download, shared": Measured(smollm3(1), [512, 512], 4, 16, _SHARED, 3.4, 13.7),
+    "main, stock": Measured(smollm2(30), _MAIN, 8, 64, _STOCK, 9.68, 164.9, steps=3),
+    "main, shared": Measured(smollm2(30), _MAIN, 8, 64, _SHARED, 4.87, 28.5, steps=3),
+    "bfloat16, stock": Measured(smollm2(30), _MAIN, 8, 64, f"{_STOCK} {_HALF}", 6.42, 84.7, steps=3),
+    "bfloat16, shared": Measured(smollm2(30), _MAIN, 8, 64, f"{_SHARED} {_HALF}", 3.12, 17.7, steps=3),
+    "group4, stock": Measured(smollm2(6), [186, 1012], 4, 64, _STOCK, 4.34, 36.3),
+    "group4, shared": Measured(smollm2(6), [186, 1012], 4, 64, _SHARED, 1.54, 5.1),
+    "group16, stock": Measured(smollm2(6), [186], 16, 64, _STOCK, 1.87, 18.6),
+    "group16, shared": Measured(smollm2(6), [186], 16, 64, _SHARED, 1.49, 7.0),
+    "long_prompts, stock": Measured(smollm2(6), [5249], 4, 64, _STOCK, 10.23, 106.4),
+    "long_prompts, shared": Measured(smollm2(6), [5249], 4, 64, _SHARED, 2.44, 15.0),
+    "long_completions, stock": Measured(smollm2(6), [51], 8, 512, _STOCK, 2.71, 48.5),
 }
 
 
@@ -89,19 +92,19 @@ def _short_run(name, peak_gb):
 
 
 _PEAKS = {
-    "idle": 0.99,
-    "stock-lora": 2.28,
-    "stock-lora-recomputed": 1.97,
-    "stock-full": 2.25,
+    "idle": 1.00,
+    "stock-lora": 2.63,
+    "stock-lora-recomputed": 2.29,
+    "stock-full": 2.54,
     "shared-lora": 1.57,
-    "shared-full-recomputed": 2.13,
-    "shared-bfloat16": 1.43,
-    "other-stock-full-recomputed": 2.42,
-    "other-shared-lora-recomputed": 1.41,
-    "other-shared-full": 1.88,
-    "other-stock-lora": 2.62,
-    "other-evaluation": 1.36,
-    "other-ddp": 2.61,
-    "other-zero3": 2.46,
+    "shared-full-recomputed": 2.31,
+    "shared-bfloat16": 1.30,
+    "other-stock-full-recomputed": 2.61,
+    "other-shared-lora-recomputed": 1.61,
+    "other-shared-full": 2.01,
+    "other-stock-lora": 2.84,
+    "other-evaluation": 1.70,
+    "other-ddp": 2.77,
+    "other-zero3": 3.02,
 }
 SHORT_RUNS = {name: _short_run(name, peak_gb) for name, peak_gb in _PEAKS.items()}

@@ -15,7 +15,7 @@ from grpo_recipes.run.run import Run
 
 _LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.8 * GB, 1.5 * GB
 # A CPU's worker keeps freed memory for its next tensors, which do not fill it all.
-_HEAP_GAPS = 0.25
+_HEAP_GAPS = 0.3
 # DeepSpeed updates this many weights at a time.
 _ZERO_GROUP = 1e9
 # TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.

@@ -22,8 +22,8 @@ _STAND_IN = "A100"
 # These are guesses: no GPU has been measured.
 _SHARE_IN_16_BITS, _SHARE_IN_FLOAT32, _SHARE_OF_BANDWIDTH = 0.3, 0.6, 0.6
 _NVLINK, _OTHER_LINK = 100e9, 5e9
-# These two are fitted to the steps in docs/performance.md.
-_CORE_FLOPS, _CORE_BANDWIDTH = 29e9, 4e9
+# These are fitted to the steps in docs/performance.md.
+_CORE_FLOPS, _CORE_BANDWIDTH, _CORE_GAIN_IN_BFLOAT16 = 50e9, 5e9, 1.9
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Speed:
 
 def device_speed(hardware: Hardware, in_bfloat16: bool) -> Speed:
     if not hardware.gpu:
-        flops = _CORE_FLOPS * hardware.cores
+        gain = _CORE_GAIN_IN_BFLOAT16 if in_bfloat16 and hardware.cpu_has_bfloat16 else 1
+        flops = _CORE_FLOPS * gain * hardware.cores
         assumption = f"{flops / 1e9:.0f} GFLOP/s for each process, from {hardware.cores:.3g} of the CPU's cores"
         return Speed(flops, _CORE_BANDWIDTH * hardware.cores, _OTHER_LINK, assumption)
     known = next((word for word in re.findall(r"[A-Z0-9]+", hardware.gpu) if word in _GPUS), None)
