@@ -1,7 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 import torch
 
+from grpo_recipes.engine.sharing.known import NOTHING_KNOWN
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.training import reference
 from grpo_recipes.training.sharing_trainer import SharingTrainer
 from tests.support import forking, gradients
 from tests.support.gradients import assert_same_training
@@ -68,10 +72,17 @@ def test_each_prompt_is_computed_once_and_rows_without_signal_not_at_all(tiny_mo
     )
 
 
-def test_the_reference_reads_the_common_text_only_in_the_first_step(tiny_model):
-    for lora in (False, True):
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_reference_reads_the_common_text_once_and_in_no_step(tiny_model, monkeypatch, lora):
+    def tokens():
         logs, _ = gradients.train(gradients.Shared, tiny_model, beta=0.1, lora=lora)
-        assert logs[0]["computed_tokens"] - logs[1]["computed_tokens"] == len(["system", "a", "b", "c", "user"])
+        return [log["computed_tokens"] for log in logs[:2]]
+
+    monkeypatch.setattr(reference, "states_of", passes := Mock(wraps=reference.states_of))
+    reused = tokens()
+    assert passes.call_count == 1
+    monkeypatch.setattr(reference.ReferenceStart, "known", lambda *_: NOTHING_KNOWN)
+    assert tokens() == [count + len(["system", "a", "b", "c", "user"]) for count in reused]
 
 
 def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model):
