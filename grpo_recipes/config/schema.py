@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from grpo_recipes.core.forms import ApiAddress, form
+
 
 def _not_a_boolean(value: object) -> object:
     if isinstance(value, bool):
@@ -17,6 +19,8 @@ Count = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=0)]
 Seed = Annotated[Count, Field(lt=2**31)]
 Share = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
+StageName = Annotated[str, form(r"[a-z][a-z0-9_]*", "a lower-case letter, and then such letters, digits or _")]
+ProjectName = Annotated[str, form(r"[^/\\#?%:]{1,128}", "1 to 128 characters, and none of / \\ # ? % :")]
 Syntax = Literal[
     "auto",
     "hermes",
@@ -84,7 +88,7 @@ class Augment(Section):
 
 class Prompt(Section):
     max_tokens: Positive = Field(2048, description="A longer prompt is dropped and counted, never cut.")
-    tools_text: Annotated[str, Field(pattern=r"\{tools\}")] | None = Field(
+    tools_text: Annotated[str, form(r".*\{tools\}.*", "a text with {tools} where the tools go")] | None = Field(
         None, description="Your own system text, with `{tools}` where the tools go."
     )
     tool_style: Literal["auto", "native", "schema", "brief"] = Field(
@@ -159,7 +163,7 @@ class Strategy(Section):
 
 
 class Method(Section):
-    stages: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Target] = Field(
+    stages: dict[StageName, Target] = Field(
         # Hydra would merge a default into every method, so only a stored config that names no method gets this one.
         default_factory=lambda: {"grpo": Target(_target_="grpo_recipes.training.grpo.Grpo")},
         min_length=1,
@@ -208,7 +212,7 @@ class Evaluation(Section):
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")
     baseline: Text | None = Field(None, description="For the verb `eval`: the model to compare with.")
-    endpoint: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")] | None = Field(
+    endpoint: ApiAddress | None = Field(
         None, description="For the verb `eval`: the URL of an OpenAI-compatible server, which ends in /v1."
     )
     concurrency: Positive = Field(8, description="Requests to that server at one time.")
@@ -246,7 +250,7 @@ class Wandb(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = Field(
         "auto", description="`auto` follows WANDB_MODE. Without that it is online with a login, and else disabled."
     )
-    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")] = Field("grpo-recipes", description="In W&B.")
+    project: ProjectName = Field("grpo-recipes", description="In W&B.")
     entity: Text | None = Field(None, description="A team or user; null is the login's default.")
     tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = Field([], description="For filtering in W&B.")
     group: Text | None = Field(None, description="With null: the sweep's name.")

@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example, portable_answer
+from grpo_recipes.core.forms import ApiAddress, form
 from grpo_recipes.core.secrets import redact
 from grpo_recipes.rewards.markdown import fenced_blocks
 from grpo_recipes.rewards.patience import BadReply
@@ -44,13 +45,13 @@ class LlmJudge(BatchReward):
 
     def __init__(
         self,
-        endpoint: Annotated[str, Field(pattern=r"^https?://[^\s?#]+$")],
+        endpoint: ApiAddress,
         model: Annotated[str, Field(min_length=1)],
-        rubric: Annotated[str, Field(pattern=r"\S")],
+        rubric: Annotated[str, form(r".*\S.*", "a text that says how to grade")],
         mode: Literal["score", "rank"] = "score",
         columns: list[str] | None = None,
         concurrency: PositiveInt = 8,
-        key_variable: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = USUAL_KEY,
+        key_variable: Annotated[str, form(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")] = USUAL_KEY,
         request: dict[str, Any] | None = None,
         timeout_seconds: float = 300,
     ) -> None:

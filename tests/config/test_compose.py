@@ -105,7 +105,10 @@ def test_epochs_replace_the_default_steps():
         ("seed=(", "Cannot read the override"),
         ("dataset.single_call=perhaps", "dataset.single_call"),
         ("dataset._target_=no.such.module", "cannot be imported"),
-        ("prompt.tools_text=none", "prompt.tools_text"),
+        ("prompt.tools_text=none", "prompt.tools_text='none': it must be a text with {tools} where the tools go"),
+        ("eval.endpoint=localhost:8000", "it must be an address such as http://localhost:8000/v1"),
+        ("wandb.project=team/runs", "and none of /"),
+        ("method.stages.Mine._target_=a.B", "method.stages.Mine='Mine': it must be a lower-case letter"),
     ],
 )
 def test_a_mistake_is_refused_with_its_fix(override, message):

@@ -29,6 +29,9 @@ RAY = ("backend=ray", "backend.storage=/mnt/shared")
         ([*RAY, "backend.resources.GPU=2"], "Use backend.gpus"),
         ([*RAY, "backend.processes=2"], "a node has 1 GPUs"),
         ([*RAY, "backend.storage_endpoint=http://store"], "needs backend.storage=s3://"),
+        ([*RAY, "backend.storage_endpoint=store:9000"], "it must be an address that begins with http://"),
+        (["backend=slurm", "backend.memory=64Gi"], "it must be a whole number with a unit, such as 64G"),
+        (["backend=slurm", "backend.gpu_type=a100:4"], "it must be a type alone"),
         (["backend=slurm", "backend.time=4h"], "write MINUTES, HOURS:MM:SS or DAYS-HOURS"),
         (["backend=slurm", "backend.time=14400"], "with quotes in YAML"),
         (["backend=slurm", "backend.time=4:00"], "leaves no time to train"),
@@ -56,6 +59,14 @@ def test_the_settings_of_the_slurm_page_become_sbatchs_options(cli, toy, folder,
     assert {"--qos=normal", "--exclusive", "--mem-per-gpu=80G"} < options and "--mem=64G" not in options
     assert "'module load cuda'" in script and "PET_NPROC_PER_NODE=4" in script
     assert "open-sesame" not in output and not folder.path.exists()
+
+
+def test_sbatch_takes_a_unit_in_lower_case_a_python_at_home_and_its_own_way_to_ask_for_gpus(cli, toy, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    given = ("backend.memory=64g", "backend.python='~/env/bin/python'", "backend.sbatch.gpus_per_node=1")
+    output = cli(*toy, "backend=slurm", *given, "backend.dry_run=true")
+    assert "--mem=64g" in output and "grpo_python=/home/me/env/bin/python" in output
+    assert "--gpus-per-node=1" in output and "--gres" not in output
 
 
 def test_sbatch_gets_the_environment_without_secrets_or_an_outer_jobs_sizes(monkeypatch):

@@ -11,10 +11,11 @@ from grpo_recipes.backends.remote.known_images import image_problems
 from grpo_recipes.backends.remote.launcher import RemoteBackend
 from grpo_recipes.backends.remote.requirements import image_needs
 from grpo_recipes.core.errors import refuse
+from grpo_recipes.core.forms import StorageAddress, form
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
 
-Name = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
+Name = Annotated[str, form(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a Kubernetes name in lower case, such as team-a")]
 _SET_BY_CONTROLLER = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT")
 
 
@@ -29,8 +30,8 @@ class KubeflowSettings(RemoteBackend):
     pull_secrets: list[Name]
     gpus: Annotated[int, Field(ge=0)]
     gpu_resource: str
-    cpus: Annotated[str, Field(pattern=r"^\d+(\.\d+)?m?$")]
-    memory: Annotated[str, Field(pattern=r"^\d+(\.\d+)?[MGT]i?$")]
+    cpus: Annotated[str, form(r"\d+(\.\d+)?m?", "a number of cores, such as 8 or 500m")]
+    memory: Annotated[str, form(r"\d+(\.\d+)?[MGT]i?", "a number with a unit, such as 64Gi or 64G")]
     node_selector: dict[str, str]
     tolerations: list[dict[str, str | int | None]]
     queue: Name | None
@@ -38,8 +39,8 @@ class KubeflowSettings(RemoteBackend):
     grace_seconds: Annotated[int, Field(ge=0)]
     claim: Name  # The PersistentVolumeClaim (PVC).
     mount: str | None
-    storage: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None
-    storage_endpoint: Annotated[str, Field(pattern=r"^https?://")] | None
+    storage: Annotated[str, form(r"s3://[^/].*", "an address such as s3://BUCKET/FOLDER")] | None
+    storage_endpoint: StorageAddress | None
 
     def hardware(self, run: Run) -> Hardware:
         refuse([*self.setting_problems(), *self._own_problems(run)])

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from grpo_recipes.backends.remote.launcher import RemoteBackend
 from grpo_recipes.core.errors import refuse
+from grpo_recipes.core.forms import StorageAddress
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
 
@@ -18,7 +19,7 @@ class RaySettings(RemoteBackend):
 
     address: str
     storage: str | None
-    storage_endpoint: Annotated[str, Field(pattern=r"^https?://")] | None
+    storage_endpoint: StorageAddress | None
     mount: str | None
     gpus: Annotated[int, Field(ge=0)]
     cpus: Annotated[int, Field(gt=0)]

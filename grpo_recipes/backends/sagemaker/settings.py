@@ -15,6 +15,7 @@ from grpo_recipes.backends.sagemaker.driver import masked_name
 from grpo_recipes.backends.sagemaker.instances import instance_hardware
 from grpo_recipes.backends.sagemaker.prices import list_price
 from grpo_recipes.core.errors import refuse
+from grpo_recipes.core.forms import form
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
 
@@ -24,8 +25,8 @@ class SageMakerSettings(RemoteBackend):
     instance_type: str
     region: str | None
     role: str | None
-    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$")] | None
-    prefix: Annotated[str, Field(pattern=r"^[\w-][\w./-]{0,199}$")]
+    bucket: Annotated[str, form(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name alone, such as my-runs")] | None
+    prefix: Annotated[str, form(r"[\w-][\w./-]{0,199}", "a path such as team/runs, of at most 200 characters")]
     image: str | None
     volume_gb: Annotated[int, Field(ge=1, le=16384)]
     max_hours: Annotated[float, Field(ge=0.01, le=28 * 24)]

@@ -12,6 +12,7 @@ from grpo_recipes.backends.remote.launcher import RemoteBackend
 from grpo_recipes.core.disk import room_for
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.finding import Finding
+from grpo_recipes.core.forms import form
 from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.run.run import Run
 
@@ -38,9 +39,9 @@ class SlurmSettings(RemoteBackend):
     account: str | None
     time: str | None
     gpus: Annotated[int, Field(ge=0)]
-    gpu_type: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None
+    gpu_type: Annotated[str, form(r"[\w.-]+", "a type alone, such as a100, with no count")] | None
     cpus: Annotated[int, Field(gt=0)] | None
-    memory: Annotated[str, Field(pattern=r"^(0|\d+[MGT]B?)$")] | None
+    memory: Annotated[str, form(r"(?i)0|\d+[MGT]B?", "a whole number with a unit, such as 64G, or 0 for all")] | None
     sbatch: dict[str, str | bool]
     setup: list[str]
     python: str | None
