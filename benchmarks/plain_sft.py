@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+import torch
 from datasets import Dataset
 from transformers import TrainerCallback
 from trl import SFTConfig, SFTTrainer
@@ -55,6 +56,7 @@ class PlainSft(Stage):
             gradient_accumulation_steps=step // per_device,
             activation_checkpointing=run.trainer.get("activation_checkpointing", True),
             bf16=run.computes_in_bfloat16(loading.bfloat16_device()),
+            use_cpu=not torch.cuda.is_available(),
             max_length=None,
             save_strategy="no",
             report_to="none",
