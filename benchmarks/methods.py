@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from grpo_recipes import InputError, compose
@@ -17,10 +18,10 @@ from grpo_recipes.store.results import Evaluation
 
 METHODS = ("sft_grpo", "sft", "guided", "grpo", "plain_sft")
 # With these, every method trains the quickstart for about as long as the quickstart itself does.
-_ALONE = "trainer.max_steps=10 eval.every_steps=5"
+_ALONE = "trainer.max_steps=20 eval.every_steps=10"
 QUICKSTART = {
     "sft_grpo": "",
-    "sft": "sft.max_steps=24 eval.every_steps=12",
+    "sft": "sft.max_steps=32 eval.every_steps=16",
     "guided": f"{_ALONE} trainer.learning_rate=1e-3",
     "grpo": f"{_ALONE} trainer.learning_rate=5e-4",
 }
@@ -28,33 +29,44 @@ QUICKSTART = {
 
 def main() -> None:
     options = _arguments()
-    lines, longest, baselines = [], options.seconds, dict[str, Path]()
+    baselines = dict[str, Path]()
+    for seed in options.seeds:
+        out = options.out if seed is None else options.out / f"seed-{seed}"
+        lines = list(_compare(options, out, [] if seed is None else [f"seed={seed}"], baselines))
+        title = f"{options.experiment}: accuracy on the test rows"
+        chart = Chart(title, lines, is_share=True, axis="seconds of training")
+        (picture := out / "methods.png").write_bytes(as_png([chart], columns=1))
+        print(f"Chart: {picture}", flush=True)
+
+
+def _compare(options: argparse.Namespace, out: Path, common: list[str], baselines: dict[str, Path]) -> Iterator[Line]:
+    longest = options.seconds
     for method in options.methods:
-        folder = _train(method, options, longest, baselines)
+        folder = _train(method, [f"output_dir='{out / method}'", *common], options, longest, baselines)
         evaluation = folder.read_evaluation()
         assert evaluation and evaluation["gain"]
         gain, points = evaluation["gain"], _curve(folder, evaluation)
         longest = options.seconds or max(longest, points[-1][0])
         after = f"{wording.accuracy(evaluation['after'])}, a gain of {wording.difference(gain)}"
         print(f"{method:<10} {points[-1][0]:>5.0f} s  {after}", *wording.stage_findings(evaluation), flush=True)
-        lines.append(Line(method, points, COLOURS[METHODS.index(method)]))
-    chart = Chart(f"{options.experiment}: accuracy on the test rows", lines, is_share=True, axis="seconds of training")
-    (picture := options.out / "methods.png").write_bytes(as_png([chart], columns=1))
-    print(f"Chart: {picture}")
+        yield Line(method, points, COLOURS[METHODS.index(method)])
 
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark methods", description=__doc__)
     parser.add_argument("--experiment", default="quickstart")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[None], help="compare once with each, in its folder")
     parser.add_argument("--seconds", type=float, default=0, help="for plain_sft (default: the longest run before it)")
     parser.add_argument("--out", type=Path, default=Path("runs/methods"), help="finished runs there are used again")
     parser.add_argument("--set", nargs="+", default=[], metavar="[METHOD:]KEY=VALUE", help="for all runs, or for one")
     return parser.parse_args()
 
 
-def _train(method: str, options: argparse.Namespace, seconds: float, baselines: dict[str, Path]) -> RunFolder:
-    overrides = [f"experiment={options.experiment}", f"output_dir='{options.out / method}'", "wandb.mode=disabled"]
+def _train(
+    method: str, own: list[str], options: argparse.Namespace, seconds: float, baselines: dict[str, Path]
+) -> RunFolder:
+    overrides = [f"experiment={options.experiment}", "wandb.mode=disabled", *own]
     if method != "plain_sft":
         overrides += [f"method={method}", *QUICKSTART[method].split() * (options.experiment == "quickstart")]
     elif seconds:

@@ -5,16 +5,25 @@ defaults:
   - override /dataset: xlam
   - override /reward: tool_call_graded
   - override /method: sft
-  - override /strategy: lora_attention
 
+model:
+  dtype: fastest
 dataset:
   max_tools_chars: 1200
 augment:
   decline: 0.6
 prompt:
-  # The gold answers show the form of a call, so the text needs no example, and each row is shorter.
+  # The tools come last, so that the text before them is computed once for a whole step.
   tools_text: |-
-    Call the tool that fits the request. If none fits, say so.
+    Reply with the call of the tool that fits the request. If none fits, say so.
+    Example:
+    user
+    Open the red door.
+    assistant
+    <tool_call>
+    {"name": "open_door", "arguments": {"color": "red"}}
+    </tool_call>
+    You can call these tools:
     <tools>
     {tools}
     </tools>
@@ -24,8 +33,8 @@ batch:
 eval:
   size: 96
 sft:
-  max_steps: 48
-  per_device_train_batch_size: 3
+  max_steps: 80
+  per_device_train_batch_size: 4
   learning_rate: 8.0e-4
 # For the other methods, apart from the limit on a reply's length.
 trainer:
