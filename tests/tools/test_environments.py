@@ -169,6 +169,13 @@ def test_check_says_that_an_environment_gets_a_tables_numbers_as_text(cli, toy, 
     assert "litres only for the environment and the rewards" in plan and "the values of litres as text" in plan
 
 
+@pytest.mark.parametrize(("expected", "warns"), [("6", True), (6, False), (6.5, False), ("full", False)])
+def test_check_says_that_an_expected_number_is_written_as_text(cli, toy, rows, expected, warns):
+    data = rows(*({"prompt": f"Go {n}.", "litres": n, "expected_state": {"litres": expected}} for n in range(4)))
+    plan = cli("check", *toy, *data, TANK, "reward=state", "eval.size=0")
+    assert ("for litres, where the state has" in plan) == warns
+
+
 @pytest.mark.slow
 def test_it_trains_without_rows_stops_while_its_environment_is_down_and_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setenv("TOY_OUTAGE", str(outage := tmp_path / "outage"))

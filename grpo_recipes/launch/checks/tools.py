@@ -7,7 +7,9 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.text import visible
+from grpo_recipes.launch.checks.answers import PLAYED_ROWS
 from grpo_recipes.rewards.bfcl_multi_turn import is_case
+from grpo_recipes.rewards.shortcuts import untouched
 from grpo_recipes.run.reward_terms import OWN_REWARD
 from grpo_recipes.run.run import Run, problems_of
 from grpo_recipes.tools.dialogue import first_observation
@@ -46,14 +48,35 @@ def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     for row in {(*toolbox.providers_for(row), not row.messages[-1]["content"]): row for row in examples}.values():
         if not (first_observation(toolbox, run, row) or row.messages[-1]["content"]):
             yield Finding(f"The example {row.id} has no prompt, and its environment's `reset` returns none either.")
-    missing = next((row for row in examples if isinstance(row.answer, dict) and "expected_state" in row.answer), None)
-    if missing and not any(provider.has_state for provider in toolbox.providers):
+    expecting = [row for row in examples if isinstance(row.answer, dict) and "expected_state" in row.answer]
+    if expecting and not any(provider.has_state for provider in toolbox.providers):
         yield Finding("The rows have an `expected_state`, but no tool has a state. A server needs a `state_tool`.")
+    elif expecting:
+        yield from _check_expected_types(run, expecting[:PLAYED_ROWS])
     if toolbox.reads_columns and (names := _values_as_text(examples)):
         yield warning(
             f"The environment gets the values of {visible(', '.join(names))} as text, as a CSV file has them, and the "
             'text "3" does not equal the number 3. Convert them in `reset`, or give the rows as JSON Lines.'
         )
+
+
+def _check_expected_types(run: Run, rows: Sequence[Example]) -> Iterator[Finding]:
+    for row, outcome in zip(rows, untouched(run.build_scorer().without_models(), rows), strict=True):
+        for name, expected, found in _differently_typed(row.answer["expected_state"], outcome.initial_state):
+            yield warning(
+                f"The example {row.id} expects {visible(f'{expected!r} for {name}, where the state has {found!r}')}. "
+                "Text never equals a number or a truth value, so write it in `expected_state` as the state does."
+            )
+            return
+
+
+def _differently_typed(expected: object, found: object, name: str = "") -> Iterator[tuple[str, object, object]]:
+    if isinstance(expected, dict) and isinstance(found, dict):
+        for key in (key for key in expected if key in found):
+            yield from _differently_typed(expected[key], found[key], f"{name}.{key}" if name else key)
+    for text, other in ((expected, found), (found, expected)):
+        if isinstance(text, str) and _NOT_WORDS.fullmatch(text) and isinstance(other, int | float):
+            yield name, expected, found
 
 
 def _values_as_text(examples: Sequence[Example]) -> list[str]:
