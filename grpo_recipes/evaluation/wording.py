@@ -123,7 +123,8 @@ def stage_findings(evaluation: Evaluation) -> list[str]:
     found = []
     for earlier, stage in itertools.pairwise(evaluation.get("stages", [])[1:]):
         if gain := stage.get("gain"):
-            unclear = "added nothing" + " that the test rows can confirm" * (gain["value"] > 0)
+            doubt = " that the test rows can confirm" if gain["value"] > 0 else ", and may have done harm"
+            unclear = "added nothing" + doubt * (gain["value"] != 0)
             finding = {"better": "added a clear gain", "worse": "made the model worse"}.get(direction(gain), unclear)
             name = stage_name(stage["name"])
             found.append(f"After {stage_name(earlier['name'])}, {name} {finding}: {difference(gain)} {unit(gain)}.")

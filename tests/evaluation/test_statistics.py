@@ -11,7 +11,7 @@ from grpo_recipes.evaluation.statistics import (
     sign_flip_p,
     wilson_interval,
 )
-from grpo_recipes.evaluation.wording import direction
+from grpo_recipes.evaluation.wording import direction, stage_findings
 
 PAIRS = [(True, True), (False, True), (True, False), (False, False)]
 
@@ -93,3 +93,20 @@ def test_the_detectable_gain_is_found_in_four_runs_of_five(rows):
 def test_pass_at_k_counts_every_choice_of_k_samples():
     choices = list(itertools.combinations([True] * 2 + [False] * 6, 3))
     assert pass_at(3, 2, 8) == pytest.approx(sum(map(any, choices)) / len(choices))
+
+
+@pytest.mark.parametrize(
+    ("fixed", "broken", "said"),
+    [
+        (9, 0, "added a clear gain"),
+        (5, 0, "added nothing that the test rows can confirm"),
+        (2, 2, "added nothing"),
+        (0, 5, "added nothing, and may have done harm"),
+        (0, 9, "made the model worse"),
+    ],
+)
+def test_a_stage_is_told_by_what_it_added(fixed, broken, said):
+    before, after = zip(*[(0, 1)] * fixed, *[(1, 0)] * broken, *[(1, 1)] * 50, strict=True)
+    gain = paired_gain(before, after, range(len(before)))
+    [finding] = stage_findings({"stages": [{"name": "untrained"}, {"name": "sft"}, {"name": "grpo", "gain": gain}]})
+    assert finding.startswith(f"After SFT, GRPO {said}: ")
