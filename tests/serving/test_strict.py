@@ -59,12 +59,13 @@ def test_a_form_that_the_familys_parser_does_not_take_is_a_mistake_of_format(syn
 
 
 @pytest.fixture(scope="module")
-def hermes(common_folder):
+def hermes(tmp_path_factory):
     """vLLM's own class, from its wheel. What it imports from the rest of vLLM only holds data."""
-    options = ["--no-deps", "--only-binary=:all:", "--platform=manylinux_2_28_x86_64", f"--dest={common_folder}/vllm"]
+    folder = tmp_path_factory.mktemp("vllm")
+    options = ["--no-deps", "--only-binary=:all:", "--platform=manylinux_2_28_x86_64", f"--dest={folder}"]
     command = [sys.executable, "-m", "pip", "download", "--quiet", *options, "vllm==0.28.0"]
     subprocess.run(command, env=runs.environment_for_installs(), check=True)
-    (wheel,) = (common_folder / "vllm").glob("*.whl")
+    (wheel,) = folder.glob("*.whl")
     module = ast.parse(zipfile.ZipFile(wheel).read("vllm/tool_parsers/hermes_tool_parser.py"))
     wheel.unlink()
     imports = [node for node in module.body if isinstance(node, ast.ImportFrom) and node.module.startswith("vllm")]
@@ -115,6 +116,7 @@ def replies(draw):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("vllm_wheel")
 @settings(max_examples=1500)
 @given(replies())
 def test_strict_verdicts_agree_with_vllms_parser(hermes, reply):
@@ -130,6 +132,7 @@ def test_strict_verdicts_agree_with_vllms_parser(hermes, reply):
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("vllm_wheel")
 @given(st.lists(CALLS, min_size=1, max_size=3))
 def test_vllm_delivers_every_gold_text(hermes, calls):
     assert hermes(write_calls(calls, "hermes")) == calls
