@@ -16,6 +16,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
 from grpo_recipes.core.replaced import replaced
+from grpo_recipes.engine.sharing.cpu_attention import tiled_attention, tiling_pays
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.linears import lean_adapters, replaced_forwards
@@ -112,8 +113,10 @@ class _CausalBlock:
         self._nodes = _selector(np.concatenate([branch.ancestors, np.arange(branch.start, branch.stop)]), device)
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        query = pad(query, (0, 0, self._skip, 0)) if self._skip else query
         key, value = _select(key, self._nodes), _select(value, self._nodes)
+        if tiling_pays(value):
+            return tiled_attention(query, key, value, scale)
+        query = pad(query, (0, 0, self._skip, 0)) if self._skip else query
         if value.is_cuda and value.dtype == torch.float32:
             # CUDA's only float32 kernel with linear memory needs as many key heads as query heads.
             key, value = (states.repeat_interleave(query.size(1) // key.size(1), 1) for states in (key, value))
@@ -139,13 +142,16 @@ class _MaskedBlock:
         self._masks: dict[tuple[int, torch.dtype], Tensor] = {}
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        key, value = _select(key, self._nodes), _select(value, self._nodes)
+        if tiling_pays(value):
+            return tiled_attention(query, key, value, scale, self._mask(1, value.dtype)[0, 0])
         _, heads, tokens, size = query.shape
         repeats = heads // key.size(1)
         # Query heads that share a key head become more rows, so keys and values are not copied for each.
         output = scaled_dot_product_attention(
             query.reshape(1, key.size(1), repeats * tokens, size),
-            _select(key, self._nodes),
-            _select(value, self._nodes),
+            key,
+            value,
             attn_mask=self._mask(repeats, value.dtype),
             scale=scale,
         )
