@@ -98,7 +98,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     if data is None:
         found.refuse()
 
-    gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.examples, tokenizer), len(data.splits["test"])
+    gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.splits, tokenizer), len(data.splits["test"])
     has_tools = any(example.tools or is_calls(example.answer) for example in data.examples)
     check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
     check(tools.check_episodes, run, data.examples)

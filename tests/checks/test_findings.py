@@ -90,6 +90,12 @@ def test_lesser_findings_only_warn(cli, sound, overrides, message):
     assert message in cli(*sound, *overrides).partition("Warning: ")[2]
 
 
+@pytest.mark.parametrize(("method", "rows"), [("sft", 30), ("sft_grpo", 130)])
+def test_the_length_limit_concerns_only_rows_that_the_model_answers(cli, sound, method, rows):
+    sizes = "eval.size=30", "dataset.train_size=100", "trainer.max_completion_length=2"
+    assert f"{rows} of {rows} gold answers do not fit" in cli(*sound, f"method={method}", *sizes, status=2)
+
+
 @pytest.mark.parametrize("verb", [["check"], []], ids=["check", "launch"])
 def test_all_problems_come_at_once(cli, sound, verb):
     mistakes = ["trainer.loss_type=dr_gpro", "trainer.lerning_rate=1", "backend.processes=3", "trainer.top_k=1"]

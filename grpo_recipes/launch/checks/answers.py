@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from grpo_recipes.core.errors import refuse
@@ -153,9 +153,10 @@ def _check_signal(
         )
 
 
-def gold_lengths(run: Run, examples: Sequence[Example], tokenizer: Any) -> list[int]:
-    """Sorted, and with the stop token."""
-    scorer = run.build_scorer()
+def gold_lengths(run: Run, splits: Mapping[str, Sequence[RenderedExample]], tokenizer: Any) -> list[int]:
+    """Sorted, and with the stop token. With SFT alone, the model writes no answer for a training row."""
+    scorer, only_sft = run.build_scorer(), list(run.method.stages) == ["sft"]
+    examples = [row.example for name, rows in splits.items() if not (only_sft and name == "train") for row in rows]
     texts = [
         text
         for row in _sample(examples, _MEASURED_ROWS)
