@@ -11,7 +11,7 @@ model:
 dataset:
   max_tools_chars: 1200
 augment:
-  decline: 0.45
+  decline: 0.6
 prompt:
   # The tools come last, so that the text before them is computed once for a whole step.
   tools_text: |-
@@ -33,11 +33,8 @@ batch:
 eval:
   size: 96
 sft:
-  max_steps: 100
-  warmup_steps: 2
-  per_device_train_batch_size: 3
-  # Many gold answers hold values that no model could know, such as a city's exact coordinates.
-  loss_type: soft_dft
+  max_steps: 80
+  per_device_train_batch_size: 4
   learning_rate: 8.0e-4
 # For the other methods, apart from the limit on a reply's length.
 trainer:

@@ -66,7 +66,7 @@ _GRPO_CHOICES = {
     "vllm_mode": ("colocate", "server"),
     "save_strategy": ("steps", "epoch", "no"),
 }
-_CHOICES = {"trainer": _GRPO_CHOICES, "sft": _GRPO_CHOICES | {"loss_type": ("nll", "dft", "soft_dft")}}
+_CHOICES = {"trainer": _GRPO_CHOICES, "sft": _GRPO_CHOICES | {"loss_type": ("nll", "dft")}}
 _COUNTS = ("max_completion_length", "num_iterations", "per_device_train_batch_size", "gradient_accumulation_steps")
 
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {

@@ -18,7 +18,6 @@ from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.steps import StepLog
-from grpo_recipes.training import soft_dft
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.episode_trainer import EpisodeTrainer
 from grpo_recipes.training.gold import GoldAnswers
@@ -78,7 +77,6 @@ def build_sft_trainer(context: StageContext) -> SharingSftTrainer:
         data_collator=lambda items: {"rows": [gold.row(item["row"]) for item in items]},
         peft_config=loading.lora_config(run, context.trainable_source),
     )
-    trainer.uses_soft_dft = run.sft.get("loss_type") == soft_dft.NAME
     trainer.gathers_for_generation = run.trainer.get("ds3_gather_for_generation", True)
     _finish(trainer, run)
     return trainer
@@ -99,7 +97,7 @@ def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
 
 def sft_config(run: Run, max_steps: int) -> SFTConfig:
     given = {key: run.trainer[key] for key in (*SHARED_WITH_SFT, *_DEFAULTS_FOR_SFT) if key in run.trainer}
-    derived: dict[str, object] = {
+    derived = {
         "model_init_kwargs": None,
         "data_seed": run.seed,
         "dataloader_drop_last": True,
@@ -107,8 +105,6 @@ def sft_config(run: Run, max_steps: int) -> SFTConfig:
         "remove_unused_columns": False,
         "max_length": None,
     }
-    if run.sft.get("loss_type") == soft_dft.NAME:
-        derived["loss_type"] = "nll"
     batch = sft_batch(run, ranks.world_size())
     return SFTConfig(**_arguments(run, given | dict(run.sft), run.folder.sft, batch, max_steps) | derived)
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from trl import SFTTrainer
 
 from grpo_recipes.core import ranks
-from grpo_recipes.training import soft_dft
 from grpo_recipes.training.gold import GoldRow
 from grpo_recipes.training.gold_trainer import GoldTrainer
 
@@ -19,7 +18,6 @@ Batch = dict[str, list[GoldRow]]
 class SharingSftTrainer(GoldTrainer, SFTTrainer):
     # The loss is divided by the whole step's tokens already.
     loss_is_scaled_for_ga = True
-    uses_soft_dft = False
     _started = 0.0
 
     def get_batch_samples(
@@ -47,10 +45,7 @@ class SharingSftTrainer(GoldTrainer, SFTTrainer):
         rows = inputs["rows"]
 
         def forward(attention_mask: Tensor, fused_lm_head: bool, **options: object) -> object:
-            output = self._score_gold(model, rows, **options)
-            if self.uses_soft_dft:
-                soft_dft.weigh_gradient(output.log_probs, self.state.global_step / self.state.max_steps)
-            return output
+            return self._score_gold(model, rows, **options)
 
         counted = {"attention_mask": torch.ones(sum(len(row.tokens) for row in rows), device=self.args.device).long()}
         return self._finite(super().compute_loss(forward, counted, False, num_items_in_batch))

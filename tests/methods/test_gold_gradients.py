@@ -68,29 +68,6 @@ def test_the_gold_answers_give_the_gradient_of_a_stock_sft_trainer(toy, tiny_mod
     assert step["loss"] == pytest.approx(loss, rel=1e-4) == step.get("gold_loss", loss)
 
 
-@pytest.mark.parametrize("settings", [["share_prompts=false"], TWO_RANKS], ids=["unshared", "ddp"])
-def test_soft_dft_starts_as_nll_and_then_descends_the_generalised_cross_entropy(toy, tiny_model, settings):
-    two_steps = "sft.loss_type=soft_dft", "sft.max_steps=2", "sft.lr_scheduler_type=constant"
-    folder = runs.train(*toy, *ONE_STEP, *SFT, *two_steps, *settings)
-    model, tokenizer = (kind.from_pretrained(tiny_model) for kind in (AutoModelForCausalLM, AutoTokenizer))
-
-    def gold_log_probs(row):
-        prompt, answer = tokenizer([row.prompt, f" {row.example.answer} "], add_special_tokens=False)["input_ids"]
-        tokens = torch.tensor([*prompt, *answer, tokenizer.eos_token_id])
-        scores = model(tokens[None, :-1]).logits[0].log_softmax(-1)
-        return scores.gather(1, tokens[1:, None])[len(prompt) - 1 :, 0]
-
-    optimizer, logged = torch.optim.SGD(model.parameters(), RATE), folder.latest_log().read()
-    for step, loss in zip(logged, (torch.neg, lambda log_p: (1 - log_p.exp() ** 0.4) / 0.4), strict=True):
-        log_probs = torch.cat([gold_log_probs(row) for row in folder.read_split("train")])
-        assert step["loss"] == pytest.approx(-log_probs.mean().item(), rel=1e-4)
-        optimizer.zero_grad()
-        loss(log_probs).mean().backward()
-        optimizer.step()
-    actual, expected = (gradient(tiny_model, weights) for weights in (runs.weights(folder), model.state_dict()))
-    torch.testing.assert_close(actual, expected, rtol=0, atol=2e-5)
-
-
 def test_only_the_rows_that_were_never_right_learn_their_gold_answers(toy, tiny_model, tmp_path):
     """Doubling the gold answers' weight adds their gradient once more, and changes nothing else."""
     settings = [*toy, *ONE_STEP, *GUIDED, "reward.judge.every=2"]
