@@ -97,6 +97,9 @@ class McpEpisode(Environment):
             except TimedOut:
                 # A call that also hangs a process of its own is itself what takes too long.
                 is_the_call = (has_hung and is_local) or (self._connection and self._connection.responds())
+                # A remote server that responds may have been restarted during the call, and reading again is harmless.
+                if not (is_local or has_hung) and self._server.is_read_only(name):
+                    is_the_call = False
                 # A server may ignore the request to cancel, but a program of ours can be ended.
                 if is_local or not is_the_call:
                     self._drop()
