@@ -17,7 +17,6 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
-from pydantic import ValidationError
 
 from grpo_recipes.core.errors import first_line
 from grpo_recipes.core.loops import event_loop
@@ -118,8 +117,11 @@ class Connection:
             if not job.done():
                 raise self._ended.result()
             return job.result()
-        # The last two mean that the client has been closed, or cannot use what the server sent.
-        except (ConnectionClosedError, SessionNotFoundError, RuntimeError, ValidationError) as error:
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            raise self._disconnected(error) from None
+        except (MCPError, TimedOut, Disconnected):
+            raise
+        except Exception as error:  # A tool's own errors arrive as results or as MCPError, so this is not one.
             raise self._disconnected(error) from None
         finally:
             job.cancel()
@@ -140,6 +142,10 @@ class Connection:
                     await anyio.sleep_forever()
             except Exception as error:
                 ending = self._disconnected(error)
+            finally:
+                # A caller's thread may be reading the log, which is about to be closed.
+                with self._lock:
+                    self._log = None
         self._ended.set_result(ending)
 
     @asynccontextmanager
@@ -168,14 +174,18 @@ class Connection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         text = first_line(error)
-        if self._log and not self._log.closed:
-            size = os.fstat(self._log.fileno()).st_size
-            # More is read than is shown, so that no secret is cut in two before it is removed.
-            last = os.pread(self._log.fileno(), 20 * _LOG_BYTES, max(size - 20 * _LOG_BYTES, 0))
-            if lines := self._address.redact(last.decode(errors="replace"))[-_LOG_BYTES:].strip().splitlines():
-                text += f"; it last printed: {' | '.join(map(str.strip, lines[-3:]))}"
+        if lines := self._address.redact(self._end_of_log())[-_LOG_BYTES:].strip().splitlines():
+            text += f"; it last printed: {' | '.join(map(str.strip, lines[-3:]))}"
         is_answer = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
         return (Rejected if is_answer else Disconnected)(self._address.redact(text))
+
+    def _end_of_log(self) -> str:
+        """More than is shown, so that no secret is cut in two before it is removed."""
+        with self._lock:
+            if not self._log:
+                return ""
+            start = max(os.fstat(self._log.fileno()).st_size - 20 * _LOG_BYTES, 0)
+            return os.pread(self._log.fileno(), 20 * _LOG_BYTES, start).decode(errors="replace")
 
 
 def _first_of(one: "Future[Any]", other: "Future[Any]", seconds: float) -> bool:

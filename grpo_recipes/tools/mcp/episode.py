@@ -82,7 +82,6 @@ class McpEpisode(Environment):
     def _with_retries(self, name: str, arguments: JsonObject) -> Result:
         """Once after a death and once after a hang, in a session that no other episode's call can spoil."""
         has_died = has_hung = False
-        is_local = self._server.address.is_local
         while True:
             try:
                 connection = self._connection
@@ -95,19 +94,24 @@ class McpEpisode(Environment):
                     raise EnvironmentLost(f"the server was lost twice in a call of {name} ({error})") from None
                 has_died = True
             except TimedOut:
-                # A call that also hangs a process of its own is itself what takes too long.
-                is_the_call = (has_hung and is_local) or (self._connection and self._connection.responds())
-                # A remote server that responds may have been restarted during the call, and reading again is harmless.
-                if not (is_local or has_hung) and self._server.is_read_only(name):
-                    is_the_call = False
+                is_the_call = self._is_slow_itself(name, has_hung)
                 # A server may ignore the request to cancel, but a program of ours can be ended.
-                if is_local or not is_the_call:
+                if self._server.address.is_local or not is_the_call:
                     self._drop()
                 if is_the_call:
                     raise
                 if has_hung:
                     raise EnvironmentLost(f"the server stopped responding twice in a call of {name}") from None
                 has_hung = True
+
+    def _is_slow_itself(self, name: str, is_repeat: bool) -> bool:
+        """Whether a call that timed out is the model's failure, and not the server's."""
+        is_local = self._server.address.is_local
+        if is_local and is_repeat:
+            return True  # It has hung a process of its own.
+        if not (is_local or is_repeat) and self._server.is_read_only(name):
+            return False  # Other clients may have held the server up, and reading again is harmless.
+        return bool(self._connection and self._connection.responds())
 
     def _rebuild(self, private: bool) -> Connection:
         connection, self._is_own = self._server.connection(private)
