@@ -11,7 +11,8 @@ model:
 dataset:
   max_tools_chars: 1200
 augment:
-  decline: 0.6
+  decline: 0.45
+  first_token_weight: 4
 prompt:
   # The tools come last, so that the text before them is computed once for a whole step.
   tools_text: |-
@@ -34,6 +35,7 @@ eval:
   size: 96
 sft:
   max_steps: 80
+  warmup_steps: 2
   per_device_train_batch_size: 4
   learning_rate: 8.0e-4
 # For the other methods, apart from the limit on a reply's length.

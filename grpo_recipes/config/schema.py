@@ -84,6 +84,9 @@ class Augment(Section):
     distractor_tools: Positive = Field(2, description="How many tools such a copy gains.")
     reorder: Share = Field(0, description="With its tools in another order.")
     mask_names: Share = Field(0, description="With meaningless names for the tools and their parameters.")
+    first_token_weight: float = Field(
+        1, gt=0, allow_inf_nan=False, description="In SFT, the weight of the token that opens a call or words."
+    )
 
 
 class Prompt(Section):

@@ -77,6 +77,7 @@ def build_sft_trainer(context: StageContext) -> SharingSftTrainer:
         data_collator=lambda items: {"rows": [gold.row(item["row"]) for item in items]},
         peft_config=loading.lora_config(run, context.trainable_source),
     )
+    trainer.first_token_weight = run.augment.first_token_weight
     trainer.gathers_for_generation = run.trainer.get("ds3_gather_for_generation", True)
     _finish(trainer, run)
     return trainer

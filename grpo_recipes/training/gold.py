@@ -39,6 +39,11 @@ class GoldRow:
     def learned_tokens(self) -> int:
         return int((self.labels != IGNORED).sum())
 
+    @property
+    def opens_reply(self) -> list[bool]:
+        """For each learned token, whether it is the first of a reply."""
+        return (self.labels[:-1] == IGNORED)[self.labels[1:] != IGNORED].tolist()
+
 
 class GoldAnswers:
     """Rows are tokenized when they are used, since a run may see only a few of many."""

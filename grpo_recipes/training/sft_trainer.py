@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from transformers.utils import ModelOutput
 from trl import SFTTrainer
 
 from grpo_recipes.core import ranks
@@ -18,6 +19,7 @@ Batch = dict[str, list[GoldRow]]
 class SharingSftTrainer(GoldTrainer, SFTTrainer):
     # The loss is divided by the whole step's tokens already.
     loss_is_scaled_for_ga = True
+    first_token_weight = 1.0
     _started = 0.0
 
     def get_batch_samples(
@@ -45,10 +47,19 @@ class SharingSftTrainer(GoldTrainer, SFTTrainer):
         rows = inputs["rows"]
 
         def forward(attention_mask: Tensor, fused_lm_head: bool, **options: object) -> object:
-            return self._score_gold(model, rows, **options)
+            output = self._score_gold(model, rows, **options)
+            self._weigh_first_tokens(output, rows)
+            return output
 
         counted = {"attention_mask": torch.ones(sum(len(row.tokens) for row in rows), device=self.args.device).long()}
         return self._finite(super().compute_loss(forward, counted, False, num_items_in_batch))
+
+    def _weigh_first_tokens(self, output: ModelOutput, rows: list[GoldRow]) -> None:
+        """Only the gradient changes, so the logged loss compares between weights."""
+        weights = torch.ones_like(output.log_probs)
+        learned = [self.first_token_weight if first else 1.0 for row in rows for first in row.opens_reply]
+        weights[output.label_mask.bool()] = weights.new_tensor(learned)
+        output.log_probs.register_hook(lambda gradient: gradient * weights)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:

@@ -160,6 +160,8 @@ def test_check_counts_the_rows_without_gold_and_refuses_wrong_demonstrations(che
         ("method=sft sft.per_device_train_batch_size=12", "a supervised step takes 12", 2),
         ("method=guided method.stages.grpo.weight=0", "method.stages.grpo.weight=0", 2),
         ("batch.revisit_solved=0", "batch.revisit_solved=0", 2),
+        ("method=sft augment.first_token_weight=0", "augment.first_token_weight=0", 2),
+        ("method=guided augment.first_token_weight=4", "augment.first_token_weight has no effect", 0),
         ("sft.max_steps=5", "sft.max_steps has no effect", 0),
         ("method=sft trainer.max_steps=5", "Set sft.max_steps", 0),
         ("augment.decline=0.5", "augment.decline gives no rows", 0),

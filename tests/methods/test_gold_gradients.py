@@ -1,5 +1,6 @@
 """With plain SGD, one step's change of the weights is its gradient. Each is compared with a stock `SFTTrainer`'s."""
 
+import numpy as np
 import pytest
 import torch
 from datasets import Dataset
@@ -7,6 +8,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 
+from grpo_recipes.engine.sharing.log_probs import IGNORED
+from grpo_recipes.training.gold import GoldRow
 from tests.support import runs
 
 pytestmark = pytest.mark.slow
@@ -66,6 +69,27 @@ def test_the_gold_answers_give_the_gradient_of_a_stock_sft_trainer(toy, tiny_mod
     torch.testing.assert_close(gradient(tiny_model, runs.weights(folder)), expected, rtol=0, atol=2e-5)
     (step,) = folder.latest_log().read()
     assert step["loss"] == pytest.approx(loss, rel=1e-4) == step.get("gold_loss", loss)
+
+
+@pytest.mark.parametrize("settings", [["share_prompts=false"], TWO_RANKS], ids=["unshared", "ddp"])
+def test_a_weight_of_three_adds_the_gradient_of_the_first_tokens_twice_more(toy, tiny_model, tmp_path, settings):
+    folder = runs.train(*toy, *ONE_STEP, *SFT, *settings, "augment.first_token_weight=3")
+    usual, loss = stock_gradient(tiny_model, rows := folder.read_split("train"), tmp_path / "stock")
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(tiny_model), AutoTokenizer.from_pretrained(tiny_model)
+    replies = [tokenizer.encode(f" {row.example.answer} {tokenizer.eos_token}") for row in rows]
+    for row, reply in zip(rows, replies, strict=True):
+        logits = model(torch.tensor([tokenizer.encode(row.prompt)])).logits[0, -1]
+        (-logits.log_softmax(-1)[reply[0]] / sum(map(len, replies))).backward()
+    torch.optim.SGD(model.parameters(), RATE).step()
+    expected = usual + 2 * gradient(tiny_model, model.state_dict())
+    assert (expected - usual).abs().max() > 1e-2
+    torch.testing.assert_close(gradient(tiny_model, runs.weights(folder)), expected, rtol=0, atol=2e-5)
+    assert folder.latest_log().read()[0]["loss"] == pytest.approx(loss, rel=1e-4)
+
+
+def test_each_reply_of_an_episode_has_a_first_token():
+    labels = np.array([IGNORED, IGNORED, 5, 6, IGNORED, 7, 8, 9])
+    assert GoldRow(np.arange(8), labels).opens_reply == [True, False, True, False, False]
 
 
 def test_only_the_rows_that_were_never_right_learn_their_gold_answers(toy, tiny_model, tmp_path):

@@ -19,6 +19,7 @@ _GRPO_ALONE = (
     *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
     *("trainer.save_steps", "guards.", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
 )
+_SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
 _FOR_A_SERVER = ("eval.concurrency", "eval.retries", "eval.timeout_seconds", "eval.request")
 _FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
@@ -30,7 +31,7 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
     # For each group of settings: whether it is idle, and why.
     rules: list[tuple[tuple[str, ...], object, str]] = [
         (_TRAINING, task == "eval", "`eval` trains nothing"),
-        (("sft.",), "sft" not in stages, "this method has no such stage. Add method=sft_grpo"),
+        (_SFT_ALONE, "sft" not in stages, "this method has no such stage. Add method=sft_grpo"),
         (("trainer.max_steps",), "grpo" not in stages, "this method has no GRPO stage. Set sft.max_steps"),
         (_GRPO_ALONE, "grpo" not in stages, "this method has no GRPO stage. The supervised stage's settings are sft.*"),
         (
