@@ -48,7 +48,8 @@ class SharingSftTrainer(GoldTrainer, SFTTrainer):
 
         def forward(attention_mask: Tensor, fused_lm_head: bool, **options: object) -> object:
             output = self._score_gold(model, rows, **options)
-            self._weigh_first_tokens(output, rows)
+            if self.first_token_weight != 1:
+                self._weigh_first_tokens(output, rows)
             return output
 
         counted = {"attention_mask": torch.ones(sum(len(row.tokens) for row in rows), device=self.args.device).long()}
