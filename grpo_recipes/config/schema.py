@@ -218,6 +218,10 @@ class Evaluation(Section):
     endpoint: ApiAddress | None = Field(
         None, description="For the verb `eval`: the URL of an OpenAI-compatible server, which ends in /v1."
     )
+    key_variable: Text | None = Field(
+        None, description="The variable with that server's key. With null, only OpenAI gets one: OPENAI_API_KEY."
+    )
+    max_tokens: Positive | None = Field(None, description="Caps one reply of that server's, with its reasoning.")
     concurrency: Positive = Field(8, description="Requests to that server at one time.")
     retries: Count = Field(5, description="How often a request that failed is sent again.")
     timeout_seconds: float = Field(300, gt=0, description="How long one request may take.")
@@ -259,6 +263,7 @@ class Wandb(Section):
     group: Text | None = Field(None, description="With null: the sweep's name.")
     name: Text | None = Field(None, description="With null: the run folder's name.")
     log_model: bool = Field(False, description="Store the trained model as an artifact.")
+    log_text: bool = Field(False, description="Also send prompts, answers and transcripts, and not only figures.")
 
 
 class Origin(Section):
