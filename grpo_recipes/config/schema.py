@@ -115,6 +115,9 @@ class Reward(Section):
     )
     call_syntax: Syntax = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
     strict: bool = Field(True, description="Only what a server would hand over as a call counts as one.")
+    marked_answers: bool = Field(
+        True, description="Prompts ask for a marked final answer, and an answer within a sentence is not correct."
+    )
     measure: Literal["auto", "accuracy", "reward"] = Field(
         "auto", description="What the verdict is on. `auto` takes the mean reward where nothing says what is correct."
     )
