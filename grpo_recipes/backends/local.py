@@ -79,7 +79,7 @@ class Local:
             ) as torchrun,
             folder.log.open("ab", buffering=0) as log,
             Progress(folder) as progress,
-            _forward_signals(torchrun) as received,
+            _forward_signals(torchrun, self.grace_seconds) as received,
         ):
             assert torchrun.stdin and torchrun.stdout
             copier = threading.Thread(target=_copy_lines, args=(torchrun.stdout, log), daemon=True)
@@ -105,7 +105,6 @@ class Local:
             f"--nproc-per-node={self.hardware(run).processes}",
             # Port 0 picks a free one, so runs on one machine do not collide.
             *("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-            f"--shutdown-timeout={self.grace_seconds}",
             *("-m", "grpo_recipes.worker", str(run.folder.path)),
         ]
 
@@ -149,18 +148,36 @@ def _copy_lines(source: IO[bytes], log: IO[bytes]) -> None:
 
 
 @contextmanager
-def _forward_signals(torchrun: subprocess.Popen[bytes]) -> Iterator[list[signal.Signals]]:
-    """The first signal asks the workers to save and stop; a second Ctrl-C ends them at once."""
+def _forward_signals(torchrun: subprocess.Popen[bytes], grace_seconds: int) -> Iterator[list[signal.Signals]]:
+    """The first signal asks the workers to save and stop. A second Ctrl-C, or the end of the grace, ends them."""
     received: list[signal.Signals] = []
+    end_of_grace = threading.Timer(grace_seconds, _signal_workers, [torchrun, signal.SIGKILL])
 
     def handle(number: int, _: object) -> None:
-        if not received:
-            torchrun.send_signal(signal.SIGTERM)
+        received.append(signal.Signals(number))
+        if len(received) == 1:
+            _signal_workers(torchrun, signal.SIGTERM)
+            end_of_grace.start()
         elif number == signal.SIGINT:
             torchrun.kill()
-        received.append(signal.Signals(number))
 
     # An ignored SIGHUP is nohup's doing, and stays ignored.
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    with handled_by(handle, signal.SIGINT, signal.SIGTERM, *hangup):
-        yield received
+    try:
+        with handled_by(handle, signal.SIGINT, signal.SIGTERM, *hangup):
+            yield received
+    finally:
+        end_of_grace.cancel()
+
+
+def _signal_workers(torchrun: subprocess.Popen[bytes], number: signal.Signals) -> None:
+    """torchrun itself gets the signal only before it has workers, since that of torch 2.10 kills them 30 s later."""
+    has_workers = False
+    with suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(torchrun.pid).children():
+            with suppress(ProcessLookupError):
+                # Each worker leads a process group, unlike a program that a library runs while it is imported.
+                os.killpg(child.pid, number)
+                has_workers = True
+    if not has_workers:
+        torchrun.send_signal(number)

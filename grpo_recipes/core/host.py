@@ -14,7 +14,14 @@ def cpu_has_bfloat16() -> bool:
     """Without such instructions, bfloat16 is slower than float32."""
     import torch
 
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return torch.cpu._is_avx512_bf16_supported() or cpu_has_amx()
+
+
+def cpu_has_amx() -> bool:
+    import torch
+
+    # The public `get_capabilities` is missing from torch 2.10.
+    return torch.cpu._is_amx_tile_supported()
 
 
 def import_path() -> str:

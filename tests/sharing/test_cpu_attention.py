@@ -67,11 +67,12 @@ def test_the_backward_pass_keeps_nothing_that_grows_with_the_square_of_the_lengt
     [
         (["avx512_bf16"], torch.bfloat16, True),
         (["avx512_bf16"], torch.float32, False),
-        (["avx512_bf16", "amx_bf16"], torch.bfloat16, False),
+        (["avx512_bf16", "amx_tile"], torch.bfloat16, False),
         ([], torch.bfloat16, False),
     ],
 )
 def test_tiles_are_for_bfloat16_on_a_cpu_that_has_it_without_amx(monkeypatch, instructions, dtype, pays):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(instructions, True))
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: "avx512_bf16" in instructions)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: "amx_tile" in instructions)
     assert tiling_pays(torch.zeros(1, dtype=dtype)) is pays
     assert not tiling_pays(torch.zeros(1, dtype=dtype, device="meta"))

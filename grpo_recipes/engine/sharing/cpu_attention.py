@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from grpo_recipes.core.host import cpu_has_bfloat16
+from grpo_recipes.core.host import cpu_has_amx, cpu_has_bfloat16
 
 # Smaller tiles skip more of the masked half, and take more calls.
 _TILE_TOKENS = 96
@@ -14,7 +14,7 @@ _TILE_TOKENS = 96
 
 def tiling_pays(value: Tensor) -> bool:
     in_bfloat16 = value.is_cpu and value.dtype == torch.bfloat16 and cpu_has_bfloat16()
-    return in_bfloat16 and not torch.cpu.get_capabilities().get("amx_bf16")
+    return in_bfloat16 and not cpu_has_amx()
 
 
 def tiled_attention(query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
