@@ -73,6 +73,7 @@ class Run(Settings):
             if "origin" not in settings:
                 raise ValueError("its end is missing")
             settings["reward"].setdefault("strict", False)  # The first release had only the lenient rule.
+            settings["reward"].setdefault("marked_answers", False)  # Its prompts may never have asked for a mark.
             return cls.model_validate({**settings, "output_dir": str(folder.path)})
         except (OSError, AttributeError, LookupError, TypeError, ValueError, yaml.YAMLError) as error:
             raise DamagedFile(folder.config, error) from error
