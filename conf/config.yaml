@@ -20,6 +20,11 @@ output_dir: runs/${new_run_name:}
 dataset:
   split_by: conversation
 
+eval:
+  # These confirm a gain of about 3 points, where 256 rows need 7.
+  max_size: 1000
+  keep_best_stage: true
+
 tools:
   straggler_seconds: 2
 

@@ -208,12 +208,14 @@ class Decoding(Section):
 
 
 class Evaluation(Section):
-    size: Count | None = Field(None, description="Test rows; 0 skips evaluation; null is a fifth, at most 256.")
+    size: Count | None = Field(None, description="Test rows; 0 skips evaluation; null is a fifth, up to max_size.")
+    max_size: Positive = Field(256, description="The most test rows that a null `size` takes.")
     validation_size: Count | None = Field(
-        None, description="Rows to choose by. With null: as many as test rows in a sweep or with keep_best, else none."
+        None, description="Rows to choose by. With null there are some if a stage, a step or a sweep's point is chosen."
     )
     every_steps: Positive | None = Field(None, description="Also evaluate this often during training.")
     keep_best: bool = Field(False, description="The result is the step and stage that do best on the validation rows.")
+    keep_best_stage: bool = Field(False, description="The result is the stage that does best on the validation rows.")
     samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")
