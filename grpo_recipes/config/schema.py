@@ -7,6 +7,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from grpo_recipes.core.forms import ApiAddress, form
 
+LEAST_PROMPTS = 16
+
 
 def _not_a_boolean(value: object) -> object:
     if isinstance(value, bool):
@@ -21,6 +23,7 @@ Share = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 StageName = Annotated[str, form(r"[a-z][a-z0-9_]*", "a lower-case letter, and then such letters, digits or _")]
 ProjectName = Annotated[str, form(r"[^/\\#?%:]{1,128}", "1 to 128 characters, and none of / \\ # ? % :")]
+VariableName = Annotated[str, form(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")]
 Syntax = Literal[
     "auto",
     "hermes",
@@ -124,7 +127,7 @@ class Reward(Section):
     completions_as: Literal["auto", "text", "messages"] = Field(
         "auto", description="For a function in TRL's form. `auto` gives text where the column `prompt` is text."
     )
-    timeout_seconds: float = Field(300, gt=0, description="How long one call of a slow term may take.")
+    timeout_seconds: float = Field(300, gt=0, description="How long one call of a term or of the judge may take.")
     retries: Count = Field(6, description="How often a call that failed is repeated, after ever longer waits.")
     retry_seconds: float = Field(1, ge=0, description="The first of those waits.")
 
@@ -166,6 +169,10 @@ class Strategy(Section):
         None, description="A DeepSpeed config for ZeRO-2 or ZeRO-3; null uses DDP."
     )
     reference_8bit: bool = Field(False, description="With `strategy=full`, load the reference model in 8 bits.")
+    saved_dtype: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto",
+        description="Under ZeRO in bfloat16. `auto` takes float32 if bfloat16 loses a tenth of the update.",
+    )
 
 
 class Method(Section):
@@ -187,7 +194,9 @@ class Backend(Target):
 
 
 class Batch(Section):
-    prompts_per_step: Positive = Field(16, description="Prompts per optimizer step, over all devices.")
+    prompts_per_step: Positive | Literal["auto"] = Field(
+        16, description="Prompts per optimizer step, over all devices. `auto` is 16 for each, where rows allow."
+    )
     per_device: Positive | None = Field(
         None, description="Caps the completions in a micro-batch. With null: 2, or no cap when sharing."
     )
@@ -198,6 +207,11 @@ class Batch(Section):
     revisit_solved: Annotated[Share, Field(gt=0)] = Field(
         1, description="The chance that a row is used when its turn comes, if its last group was all correct."
     )
+
+    @property
+    def prompts(self) -> int:
+        """Those of a step. Until the plan has settled `auto`, the least that it can choose."""
+        return LEAST_PROMPTS if self.prompts_per_step == "auto" else self.prompts_per_step
 
 
 class Decoding(Section):
@@ -223,13 +237,15 @@ class Evaluation(Section):
     endpoint: ApiAddress | None = Field(
         None, description="For the verb `eval`: the URL of an OpenAI-compatible server, which ends in /v1."
     )
-    key_variable: Text | None = Field(
+    key_variable: VariableName | None = Field(
         None, description="The variable with that server's key. With null, only OpenAI gets one: OPENAI_API_KEY."
     )
-    max_tokens: Positive | None = Field(None, description="Caps one reply of that server's, with its reasoning.")
+    max_tokens: Positive | None = Field(
+        None, description="Caps one reply, with its reasoning. With null, only a run's own model has one: the run's."
+    )
     concurrency: Positive = Field(8, description="Requests to that server at one time.")
     retries: Count = Field(5, description="How often a request that failed is sent again.")
-    timeout_seconds: float = Field(300, gt=0, description="How long one request may take.")
+    timeout_seconds: float = Field(300, gt=0, description="How long one request may take, with its whole reply.")
     request: dict[str, Any] = Field({}, description="Fields to add to each request. A null leaves one of ours out.")
 
 
@@ -287,6 +303,9 @@ class Settings(Section):
     seed: Seed = Field(42, description="Seeds the adapter, the order of prompts and sampling.")
     share_prompts: Literal["auto", True, False] = Field(
         "auto", description="Compute each prompt once; `false` is stock TRL."
+    )
+    checkpoint_minutes: float | None = Field(
+        None, gt=0, description="The time between checkpoints. With null: 30 times what one takes, from 5 to 60."
     )
     model: Model
     dataset: Dataset
