@@ -39,6 +39,7 @@ OmegaConf.register_new_resolver("new_run_name", new_run_name, replace=True, use_
 ConfigStore.instance().store(name="schema_defaults", node=defaults())
 OmegaConf.register_new_resolver("steps_unless_epochs", lambda steps, epochs: -1 if epochs else steps, replace=True)
 OmegaConf.register_new_resolver("with_lora", lambda lora, rate, otherwise: rate if lora else otherwise, replace=True)
+OmegaConf.register_new_resolver("if_equal", lambda a, b, value, otherwise: value if a == b else otherwise, replace=True)
 
 
 def compose_config(
