@@ -20,6 +20,9 @@ output_dir: runs/${new_run_name:}
 dataset:
   split_by: conversation
 
+prompt:
+  plain_schemas: true
+
 eval:
   # These confirm a gain of about 3 points, where 256 rows need 7.
   max_size: 1000

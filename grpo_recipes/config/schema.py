@@ -100,6 +100,7 @@ class Prompt(Section):
     tool_style: Literal["auto", "native", "schema", "brief"] = Field(
         "auto", description="Who lists the tools: the model's template (`native`), or our system text."
     )
+    plain_schemas: bool = Field(False, description="Rewrite `$ref` and unions for a template that would hide them.")
     date: datetime.date = Field(datetime.date(2026, 1, 1), description="The date for templates that print today's.")
 
 
