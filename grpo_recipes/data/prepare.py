@@ -155,7 +155,7 @@ def prepare_data(
     else:
         splits = split(pool, test_size=test_size, validation_size=validation_size, train_size=train_size)
     held_out, wanted = len(splits.test) + len(splits.validation), test_size + validation_size
-    if held_out < wanted or (for_training and len(splits.train) < settings.batch.prompts_per_step):
+    if held_out < wanted or (for_training and len(splits.train) < settings.batch.prompts):
         rows, long = sum(len(source.examples) for source in sources), sum(row.reason == TOO_LONG for row in left_out)
         trained = " Rows that the model was trained on cannot be held out." * bool(seen_before)
         raise InputError(_shortage(settings, rows, long, wanted, len(splits.train), for_training) + trained)
@@ -210,7 +210,7 @@ def _shortage(settings: Settings, rows: int, too_long: int, held_out: int, train
     if for_training:
         sentence += (
             f" and fill a step: {train} are left for training (dataset.train_size={settings.dataset.train_size}), "
-            f"and batch.prompts_per_step={settings.batch.prompts_per_step}"
+            f"and batch.prompts_per_step={settings.batch.prompts}"
         )
     sentence += ". Change these, or add rows. Rows of one conversation, dataset.split_by or split_column go together."
     if too_long:

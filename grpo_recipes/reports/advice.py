@@ -106,7 +106,7 @@ def _little_effect(record: Record) -> Advice | None:
         return None
     run, evaluation, steps = record.run, record.evaluation, len(record.metrics)
     (first, last), gain = _trend(record, "full_match_rate"), evaluation and evaluation["gain"]
-    change, prompts = f"from {first:.0%} to {last:.0%}", steps * run.batch.prompts_per_step
+    change, prompts = f"from {first:.0%} to {last:.0%}", steps * run.batch.prompts
     learned, rows = last - first > _CLEAR_CHANGE, record.state["data"]["rows"]
     if not run.trainer.get("learning_rate", 1):
         return Advice("The learning rate is 0, so the weights did not change.", _rate(record, 1))

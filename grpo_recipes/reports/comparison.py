@@ -20,6 +20,11 @@ _NOT_A_DIFFERENCE = (
     *("seed", "output_dir", "origin.", "wandb.", "check."),
     *("backend.wait", "backend.poll_seconds", "backend.max_parallel"),
 )
+# Their defaults have changed, or the plan has chosen them. They are a difference only where somebody has set them.
+_ONLY_IF_NAMED = (
+    *("eval.max_size", "eval.keep_best_stage", "strategy.saved_dtype", "checkpoint_minutes"),
+    *("trainer.activation_checkpointing", "trainer.save_steps", "sft.activation_checkpointing", "sft.save_steps"),
+)
 _ABOUT_CALLS = ("reward.call_syntax", "reward.strict")
 
 
@@ -186,7 +191,7 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     for key, values in differing(settings).items():
         chosen = groups.get(key.partition(".")[0])
         follows_choice = chosen and len(set(zip(chosen, values, strict=True))) == len(set(chosen))
-        if key in named or not follows_choice:
+        if key in named or not (follows_choice or key in _ONLY_IF_NAMED):
             columns[key] = values
     return [{key: values[index] for key, values in (groups | columns).items()} for index in range(len(records))]
 
