@@ -13,10 +13,10 @@ from grpo_recipes.cli.main import run_command
 from grpo_recipes.reports import run_report
 from grpo_recipes.reports.charts import run_charts
 from grpo_recipes.store.folder import RunFolder
-from tests.support import forking, models, runs, sandbox
+from tests.support import forking, models, needs, runs, sandbox
 from tests.support.guard import sitecustomize as guard
 
-pytest_plugins = ["tests.support.pace", "tests.support.time_limit"]
+pytest_plugins = ["tests.support.needs", "tests.support.pace", "tests.support.time_limit"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -56,8 +56,6 @@ def real_launch():
 @pytest.fixture(autouse=True)
 def processes_by_marker(request, monkeypatch, real_launch):
     markers = {marker.name for marker in request.node.iter_markers()}
-    if "gpu" in markers and not os.environ.get("GRPO_RECIPES_TEST_GPU"):
-        pytest.skip("needs a GPU: run GRPO_RECIPES_TEST_GPU=1 scripts/test -m gpu")
     if markers & {"gpu", "torchrun"}:
         monkeypatch.setattr(Local, "launch", real_launch)
     monkeypatch.setattr(sandbox.Container, "forks_torchrun", "forked_jobs" in markers)
@@ -93,8 +91,8 @@ def downloads():
 
 @pytest.fixture(scope="session")
 def shared_data():
-    path = sandbox.ROOT.parent / "shared" / "data"
-    return path if path.is_dir() else sandbox.lacking("the public data in ../shared/data")
+    needs.use("shared")
+    return needs.SHARED / "data"
 
 
 @pytest.fixture(scope="session")
@@ -106,12 +104,12 @@ def common_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sandbox_kinds():
-    sandbox.program("bwrap")
+    needs.use("bwrap")
 
 
 @pytest.fixture(scope="session")
 def bfcl_package():
-    return find_spec("bfcl_eval") or sandbox.lacking("the package bfcl-eval: run scripts/setup bfcl")
+    assert find_spec("bfcl_eval"), "needs the package bfcl-eval: run scripts/setup bfcl"
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 import zipfile
 from pathlib import Path
@@ -20,7 +19,7 @@ from grpo_recipes.backends.remote.scripts import check_image
 from grpo_recipes.backends.sagemaker.images import DEFAULT_PYTHON, DEFAULT_TORCH
 from grpo_recipes.store import events
 from tests.support import runs
-from tests.support.sandbox import lacking, program
+from tests.support.needs import program
 
 SCRIPTS = Path(check_image.__file__).parent
 IMAGES = yaml.safe_load(Path(__file__).with_name("image_packages.yaml").read_text())
@@ -62,7 +61,7 @@ class Image:
         return done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize("name", IMAGES)
 def test_the_requirements_resolve_beside_what_a_job_keeps_of_each_image(tmp_path, name):
     image = IMAGES[name]
@@ -136,9 +135,8 @@ def test_what_a_run_needs_of_its_image():
     assert image_needs(runs.compose("trainer.use_liger_kernel=true"), []).triton_users
 
 
+@pytest.mark.needs("gcc", "headers")
 def test_a_compiler_that_works_is_accepted(tmp_path):
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        lacking("Python's headers")
     assert Image(tmp_path, "torch==2.13.0", WITH_VLLM).start("echo installing", CC=program("gcc")) == "installing\n"
 
 

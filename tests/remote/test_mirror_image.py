@@ -7,9 +7,9 @@ import tarfile
 import pytest
 
 from tests.support.kubernetes import free_port
+from tests.support.needs import program
 from tests.support.proxy import Proxy, json_reply
 from tests.support.runs import wait_until
-from tests.support.sandbox import program
 
 
 @pytest.fixture
@@ -25,6 +25,7 @@ def registry():
             server.kill()
 
 
+@pytest.mark.needs("crane")
 def test_an_image_is_copied_once_with_no_password_on_a_command_line(aws, cli, registry, tmp_path, monkeypatch):
     with tarfile.open(tmp_path / "layer.tar", "w") as layer:
         layer.add(__file__, "file")

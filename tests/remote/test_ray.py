@@ -13,7 +13,7 @@ from tests.support.proxy import Proxy
 from tests.support.ray_cluster import ADDRESS, SHARED, RayCluster
 from tests.support.runs import ZERO3, assert_same_run, wait_for_line
 
-pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.needs("bwrap", "root")]
 TWO_NODES = (*ZERO3, "backend.nodes=2", "backend.processes=1")
 DETACHED = "backend.wait=false"
 

@@ -17,7 +17,7 @@ from tests.support.proxy import QuietHandler, serve
 from tests.support.runs import ZERO3, assert_same_run
 
 # SageMaker's ports are fixed, so these run one after another.
-pytestmark = [pytest.mark.xdist_group("sagemaker"), pytest.mark.slow]
+pytestmark = [pytest.mark.xdist_group("sagemaker"), pytest.mark.needs("bwrap"), pytest.mark.integration]
 ON_CPUS = (*ON_SAGEMAKER, "backend.instance_type=ml.m5.xlarge", "backend.wait=false")
 
 

@@ -8,11 +8,11 @@ import pytest
 
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.sweep import SweepFolder
-from tests.support import models, network, runs
+from tests.support import models, needs, network, runs
 from tests.support.runs import ZERO3, assert_same_run, wait_for_line
 from tests.support.slurm import SlurmCluster
 
-pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
+pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.needs("bwrap", "root", *needs.SLURM)]
 TWO_NODES = (*ZERO3, "backend.nodes=2", "backend.processes=1")
 DETACHED = "backend.wait=false"
 SHORT = ("trainer.max_steps=1", "eval.size=2")

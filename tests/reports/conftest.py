@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from grpo_recipes.store.folder import RunFolder
-from tests.support.sandbox import program
+from tests.support.needs import program
 
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 NO_HOSTS = "--host-resolver-rules=MAP * ~NOTFOUND"

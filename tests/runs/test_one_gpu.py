@@ -109,9 +109,8 @@ def test_on_a_gpu(tmp_path, downloads, overrides):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_with_a_vllm_server_on_a_second_gpu(tmp_path, downloads, monkeypatch):
-    if torch.cuda.device_count() < 2:
-        pytest.skip("needs two GPUs")
     model, port = runs.compose("experiment=quickstart").model.id, str(free_port())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     with subprocess.Popen(

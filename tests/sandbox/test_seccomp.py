@@ -1,7 +1,6 @@
 """Each rule of the filter: on this machine's kernel, and for both machines against libseccomp's table of calls."""
 
 import ctypes
-import ctypes.util
 import errno
 import platform
 import struct
@@ -11,8 +10,8 @@ import pytest
 from grpo_recipes import InputError
 from grpo_recipes.config.schema import Sandbox
 from grpo_recipes.sandbox import runner, seccomp
-from tests.support.sandbox import lacking
 
+pytestmark = pytest.mark.needs("libseccomp")
 REFUSED = ("fork", "vfork", "clone", "memfd_create", "shmget", "msgget", "semget", "socket", "unshare")
 ERRORS = dict.fromkeys(REFUSED, errno.EPERM) | dict.fromkeys(("clone3", "io_uring_setup"), errno.ENOSYS)
 ALLOW, FAIL_WITH, CLONE_THREAD, X32 = 0x7FFF0000, 0x50000, 0x10000, 0x40000000
@@ -20,7 +19,7 @@ ALLOW, FAIL_WITH, CLONE_THREAD, X32 = 0x7FFF0000, 0x50000, 0x10000, 0x40000000
 
 @pytest.fixture(scope="module")
 def libseccomp():
-    library = ctypes.CDLL(ctypes.util.find_library("seccomp") or lacking("the system library libseccomp"))
+    library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_arch_resolve_name.restype = ctypes.c_uint32
     return library
 
@@ -58,10 +57,10 @@ def test_exactly_the_named_calls_fail(libseccomp, machine, its_32_bit_form):
         assert interpret(program, other, number) == interpret(program, arch, X32 | number) == FAIL_WITH | errno.EPERM
 
 
-@pytest.mark.parametrize("name", ERRORS)
+# aarch64 has only `clone`.
+@pytest.mark.parametrize("name", [name for name in ERRORS if platform.machine() == "x86_64" or "fork" not in name])
 def test_the_kernel_applies_each_rule(libseccomp, sandbox_kinds, name):
-    if (number := numbers(libseccomp, platform.machine()).get(name)) is None:
-        pytest.skip(f"this machine has no {name}")
+    number = numbers(libseccomp, platform.machine())[name]
     # Without the filter, these arguments give another error, and the two forks succeed.
     first = 0x800 if name == "clone" else -1
     call = f"ctypes.CDLL(None, use_errno=True).syscall({number}, {first}, -1, 0)"

@@ -15,7 +15,7 @@ from grpo_recipes.evaluation.endpoint import for_server
 from grpo_recipes.reports.export.gguf_file import obstacle, write_gguf
 from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.run.chat_style import settle_style
-from tests.support import families, models, ollama, runs, sandbox
+from tests.support import families, models, ollama, runs
 from tests.support.llama_server import post, serving
 
 pytestmark = pytest.mark.slow
@@ -46,6 +46,7 @@ def real_tokenizer(family):
     return tokenizer
 
 
+@pytest.mark.needs("llama-server")
 @pytest.mark.parametrize(
     ("family", "overrides"), [("llama", ["prompt.tool_style=brief"]), ("smollm3", []), ("qwen3", [])]
 )
@@ -102,9 +103,9 @@ def command_in_card(folder, program):
     )
 
 
+@pytest.mark.needs("llama-server", "llama-quantize")
 @pytest.mark.parametrize("quantize", [[], ["quantize=q8_0"], ["quantize=Q5_0"]])
 def test_the_cards_command_serves_proper_tool_calls(caller, cli, tmp_path, quantize):
-    sandbox.program("llama-quantize")
     cli("export", caller.path, tmp_path / "small", "format=gguf", *quantize)
     (file,) = (tmp_path / "small").glob("*.gguf")
     assert f"FROM ./{file.name}\n" in (tmp_path / "small/Modelfile").read_text()
@@ -120,6 +121,7 @@ def test_the_cards_command_serves_proper_tool_calls(caller, cli, tmp_path, quant
     assert "the same verdict as the run's own answers on all 4 held-out rows" in printed
 
 
+@pytest.mark.needs("ollama", "bwrap")
 def test_ollama_has_the_training_prompt_and_delivers_the_call(caller, cli, tmp_path):
     cli("export", caller.path, tmp_path / "small", "format=gguf")
     row = caller.read_split("test")[0]

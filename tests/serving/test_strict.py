@@ -115,7 +115,7 @@ def replies(draw):
     return calls, draw(st.sampled_from(["", "", "", "Sure. "])) + text
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.xdist_group("vllm_wheel")
 @settings(max_examples=1500)
 @given(replies())
@@ -131,7 +131,7 @@ def test_strict_verdicts_agree_with_vllms_parser(hermes, reply):
     assert judge(text, Example("0", [], [], calls), "hermes", strict=True).correct == (theirs == calls and only_blocks)
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.xdist_group("vllm_wheel")
 @given(st.lists(CALLS, min_size=1, max_size=3))
 def test_vllm_delivers_every_gold_text(hermes, calls):

@@ -15,9 +15,11 @@ from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.store.files import write_text
 from grpo_recipes.store.folder import RunFolder
 from tests.support import runs
-from tests.support.sandbox import program
+from tests.support.needs import program
 
 FULL = "The disk is full"
+
+pytestmark = pytest.mark.needs("bwrap")
 
 
 class Disk:

@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import boto3
@@ -187,6 +187,10 @@ class Replay:
 
     def __init__(self, aws, folder, **environment):
         self._aws, self._job = aws, aws.jobs[-1]
+        with self._failing_the_job():
+            self._start(aws, folder, environment)
+
+    def _start(self, aws, folder, environment):
         hosts = [f"algo-{number + 1}" for number in range(self._job["ResourceConfig"]["InstanceCount"])]
         self.disks = {host: folder / host for host in hosts}
         for host in hosts:
@@ -215,12 +219,9 @@ class Replay:
         self._end()
 
     def finish(self, status="Completed", exit_status=0):
-        try:
+        with self._failing_the_job():
             for node in self.nodes:
                 assert node.wait() == exit_status, node.output[-6000:]
-        except BaseException:
-            self._aws.end("Failed")  # Or a command that follows the job would wait for ever.
-            raise
         self._end()
         for name, folder in {"model.tar.gz": "model", "output.tar.gz": "output/data"}.items():
             packed = self.disks["algo-1"].parent / name
@@ -230,6 +231,15 @@ class Replay:
             self._aws.put_output(name, packed)
         failure = self.disks["algo-1"] / "output/failure"
         self._aws.end(status, **{"FailureReason": f"AlgorithmError: {failure.read_text()}"} if failure.exists() else {})
+
+    @contextmanager
+    def _failing_the_job(self):
+        """A command that follows the job would otherwise wait for ever, and the test for that command."""
+        try:
+            yield
+        except BaseException:
+            self._aws.end("Failed")
+            raise
 
     def _end(self):
         """AWS documents no last sync when a job ends, and no protection against nodes that write one key."""

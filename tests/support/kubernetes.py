@@ -13,9 +13,10 @@ from urllib.parse import parse_qs, urlsplit
 import yaml
 
 from tests.support import trainer_webhook
+from tests.support.needs import program
 from tests.support.proxy import Proxy, QuietHandler, Request, serve
 from tests.support.runs import wait_until
-from tests.support.sandbox import ROOT, program
+from tests.support.sandbox import ROOT
 
 TRAINER = "/apis/trainer.kubeflow.org/v1alpha1"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

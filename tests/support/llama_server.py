@@ -6,7 +6,7 @@ import subprocess
 import urllib.request
 from contextlib import contextmanager, suppress
 
-from tests.support import runs, sandbox
+from tests.support import needs, runs
 
 
 def post(url, body):
@@ -24,7 +24,7 @@ def serving(folder, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
-        sandbox.program("llama-server"),
+        needs.program("llama-server"),
         *map(str, arguments),
         "--offline",
         "--threads",

@@ -8,8 +8,8 @@ import struct
 import uuid
 from contextlib import contextmanager
 
-from tests.support import container_fork, forking
-from tests.support.sandbox import Container, hosts_file, lacking
+from tests.support import container_fork, forking, needs
+from tests.support.sandbox import Container, hosts_file
 
 CLONE_NEWNET, SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x40000000, 0x8914, 0x8916, 1
 
@@ -37,11 +37,11 @@ class Network:
 @contextmanager
 def isolated(folder):
     """Moves this thread, and so all that it starts, into a new network namespace."""
+    needs.use("root")
     forking.start(int).join()  # The server of the forks must stay outside, for later tests.
     libc = ctypes.CDLL(None, use_errno=True)
     with open("/proc/thread-self/ns/net") as before:
-        if libc.unshare(CLONE_NEWNET):
-            lacking(f"the right to make a network namespace, which root has ({os.strerror(ctypes.get_errno())})")
+        assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
         try:
             with socket.socket() as control:
                 fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))

@@ -5,16 +5,16 @@ import os
 import subprocess
 import sys
 
-from tests.support import runs, sandbox
+from tests.support import needs, runs, sandbox
 from tests.support.llama_server import post
 
 
 def chat(folder, create, requests):
     """Runs the command `create` in the folder, and returns the answer to each request."""
-    sandbox.program("ollama")
+    needs.use("ollama")
     apart = ["--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--proc", "/proc", "--die-with-parent"]
     done = subprocess.run(
-        [sandbox.program("bwrap"), *apart, sys.executable, "-m", __name__],
+        [needs.program("bwrap"), *apart, sys.executable, "-m", __name__],
         input=json.dumps([str(folder), create, requests]),
         cwd=sandbox.ROOT,
         env=os.environ | {"HOME": str(folder), "OLLAMA_NO_CLOUD": "1", "OLLAMA_HOST": "127.0.0.1:11434"},

@@ -11,7 +11,7 @@ from tests.support import forking
 
 # They train, download, go through a public dataset, or start a server, a sandbox or a browser.
 SLOW_FIXTURES = {"finished", "downloads", "shared_data", "api_server", "moto_url", "sandbox_kinds", "browser"}
-SLOW_MARKERS = {"torchrun", "forked_jobs", "gpu"}
+SLOW_MARKERS = {"torchrun", "integration", "gpu"}
 _modules_frozen = 0
 
 

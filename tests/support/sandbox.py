@@ -1,7 +1,5 @@
 """Stands in for a container: this Python is the image, and the checkout and the test's files are out of reach."""
 
-import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,19 +9,11 @@ import uuid
 from pathlib import Path
 
 import psutil
-import pytest
 
 from tests.support import container_fork, forking
+from tests.support.needs import program
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def lacking(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
-def program(name):
-    return shutil.which(name) or lacking(f"the program {name} on the PATH")
 
 
 class Container:
@@ -36,7 +26,10 @@ class Container:
         # bwrap cannot mount on a symbolic link.
         data = [folder.resolve() for folder in (ROOT.parent / "shared", Path.home() / ".cache") if folder.is_dir()]
         hidden = ["/tmp", "/opt", "/mnt", ROOT, *data]
-        image = {path: path for path in (sys.base_prefix, sys.prefix)} | {"/opt/guard": ROOT / "tests/support/guard"}
+        # The environment with the oldest torch takes its other packages from .venv.
+        packages = [path for path in sys.path if path.endswith("site-packages") and Path(path).is_dir()]
+        image = {path: path for path in (sys.base_prefix, sys.prefix, *packages)}
+        image |= {"/opt/guard": ROOT / "tests/support/guard"}
         image |= {Path(program("bwrap")).parents[1]: Path(program("bwrap")).parents[1]}
         arguments = ["--ro-bind", "/", "/", "--dev", "/dev", "--unshare-pid", "--as-pid-1", "--proc", "/proc"]
         arguments += [word for path in hidden for word in ("--tmpfs", path)]

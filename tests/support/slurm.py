@@ -5,7 +5,7 @@ import secrets
 import subprocess
 
 from tests.support import runs
-from tests.support.sandbox import program
+from tests.support.needs import program
 
 NODES = {"node1": 6818, "node2": 6819}
 CONFIG = """
