@@ -1,23 +1,25 @@
 """The one resolved object: checked settings that build the dataset mapper and the rewards."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import ValidationError, field_validator
+from pydantic import ValidationError, field_validator, model_validator
 
 from grpo_recipes.config import trainer_rules
 from grpo_recipes.config.schema import Dataset, Settings
 from grpo_recipes.config.targets import bind
+from grpo_recipes.config.typed_keys import key_problems, key_variables, typed_keys, without_keys
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, refuse, under_key
 from grpo_recipes.core.example import Collection, Example, Item, collect
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.core.secrets import secret_problems
+from grpo_recipes.core.secrets import protect
 from grpo_recipes.data.loading import read_items
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.run import reward_terms
@@ -46,11 +48,19 @@ class Run(Settings):
     def _freeze(cls, trainer: dict[str, Any]) -> dict[str, Any]:
         return FrozenDict(trainer_rules.normalise(trainer))
 
+    @model_validator(mode="before")
+    @classmethod
+    def _protect_secrets(cls, settings: Any) -> Any:
+        """Every process that knows a run then keeps its keys out of what it prints and stores."""
+        if isinstance(settings, dict):
+            protect(key_variables(settings), typed_keys(settings))
+        return settings
+
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         """Reports together every problem that can be found without torch or data."""
         # Secrets come first, because the other messages quote values.
-        refuse(secret_problems(settings))
+        refuse(key_problems(settings, _keys_stored_at(str(settings.get("output_dir")))))
         rules = [
             problem
             for section in ("trainer", "sft")
@@ -86,6 +96,10 @@ class Run(Settings):
 
     def to_settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
+
+    def shown_settings(self) -> dict[str, Any]:
+        """For reports and services. A run that an earlier release stored may hold keys, which these lack."""
+        return without_keys(self.to_settings())
 
     @property
     def folder(self) -> RunFolder:
@@ -185,6 +199,16 @@ class Run(Settings):
         checks += [(bind, self.reward.judge, "reward.judge", 2)] if self.reward.judge else []
         checks += [(bind, self.eval.dataset, "eval.dataset")] if self.eval.dataset else []
         return [problem for check in (*checks, (Toolbox, self.tools)) for problem in problems_of(*check)]
+
+
+def _keys_stored_at(output_dir: str) -> set[str]:
+    """A run that an earlier release stored with a key still resumes, and is evaluated inside its own folder."""
+    path = Path(os.path.expanduser(output_dir))
+    folder = RunFolder(path.parents[1] if path.parent.name == "evals" else path)
+    try:
+        return typed_keys(Run.from_folder(folder).to_settings())
+    except DamagedFile:
+        return set()
 
 
 def problems_of(step: Callable[..., object], *arguments: Any) -> tuple[str, ...]:

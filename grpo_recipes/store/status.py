@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from grpo_recipes.core import ranks
+from grpo_recipes.core.secrets import redact
 from grpo_recipes.store.events import announce, announce_file
 from grpo_recipes.store.files import write_lines
 from grpo_recipes.store.folder import RunFolder
@@ -28,6 +29,9 @@ class Status:
     def update(self, **changes: Unpack[StateChanges]) -> None:
         if phase := changes.get("phase"):
             changes["last_phase"] = phase
+        reason = changes.get("reason")
+        if reason:
+            changes["reason"] = redact(reason)
         if self.writes:
             self._folder.update_state(**changes)
             announce("state", changes)
@@ -38,6 +42,7 @@ class Status:
             self.update(**log.with_counts(self._folder.read_state(), **counts))
 
     def warn(self, warning: str | None) -> None:
+        warning = warning and redact(warning)
         if warning and warning not in self._warnings:
             self._warnings.append(warning)
             self.update(warnings=self._warnings)

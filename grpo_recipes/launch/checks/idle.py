@@ -21,7 +21,9 @@ _GRPO_ALONE = (
 )
 _SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
-_FOR_A_SERVER = ("eval.concurrency", "eval.retries", "eval.timeout_seconds", "eval.request")
+_FOR_A_SERVER = tuple(
+    f"eval.{name}" for name in ("concurrency", "retries", "timeout_seconds", "request", "key_variable", "max_tokens")
+)
 _FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
 _FOR_TOOLS = ("tools.max_turn", "tools.max_calls_per_turn", "tools.max_output_chars", "tools.straggler_seconds")
 
@@ -53,14 +55,13 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (_FOR_CALLS, not (has_tools or run.tools.use), "no row has tools"),
         (("sandbox.",), not run.runs_code, "no reward or tool runs code"),
         (("reward.workers",), not any(term.slow for term in terms), "no term is slow"),
-        (("reward.timeout_seconds",), all(t.ours or not t.slow for t in terms), "no term of your own has slow=true"),
         (
             ("reward.completions_as",),
             not any(isinstance(t.function, TrlReward) for t in terms),
             "no term is in TRL's form",
         ),
         (
-            ("wandb.project", "wandb.entity", "wandb.tags", "wandb.group", "wandb.name", "wandb.log_model"),
+            ("wandb.project", "wandb.entity", "wandb.tags", "wandb.group", "wandb.name", "wandb.log_"),
             run.wandb.mode == "disabled",
             "W&B is disabled",
         ),
