@@ -1,5 +1,6 @@
 """`reward=code`: the model's Python must pass the row's tests, in the sandbox."""
 
+import ast
 import builtins
 import inspect
 import keyword
@@ -14,7 +15,7 @@ from grpo_recipes.rewards.markdown import fenced_blocks
 from grpo_recipes.rewards.replies import after_thinking, gold
 from grpo_recipes.sandbox.runner import Outcome, Runner
 
-_PARTIAL, _MOST_BLOCKS = 0.5, 12
+_PARTIAL, _MOST_BLOCKS, _LONGEST_BLOCK = 0.5, 12, 100_000
 _IMPORT = re.compile(r"import |from \S+ import ")
 _DEFINITION = re.compile(r"^(?:def |class |import |from \S+ import |@\w)", re.MULTILINE)
 _DEFINED = re.compile(r"^(?:(?:async )?def |class )(\w+)|^(\w+) ?= ?lambda\b", re.MULTILINE)
@@ -75,10 +76,21 @@ class Code:
 
 def _find_blocks(completion: str) -> list[str]:
     text = after_thinking(completion) or ""
-    if blocks := fenced_blocks(text, r"py(?:thon)?\d?"):
+    if blocks := fenced_blocks(text, r"py(?:thon)?\d?", in_language=_is_solution):
         return blocks[-_MOST_BLOCKS:]
     start = _DEFINITION.search(text) if _PROSE.match(text) else None
     return [text[start.start() :] if start else text]
+
+
+def _is_solution(block: str) -> bool:
+    """Whether a bare fence holds code, and not a sample of output or a sketch."""
+    if not (_DEFINITION.search(block) or _defined(block) or re.search(r"\binput\(|\bstdin\b|open\(0", block)):
+        return False
+    try:
+        ast.parse(block[:_LONGEST_BLOCK])
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return False
+    return True
 
 
 def _solution(blocks: list[str], wanted: set[str]) -> list[tuple[str, bool]]:

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
+Test = Callable[[str], object]
 _MARKERS = re.compile(r"(?:[ \t]|[-*+] |\d{1,9}[.)] )*+")
 _ON_ONE_LINE = re.compile(r"```(sql|json|xml|python) (?![\w-]{1,20}=\"|\{[.#\d])((?:(?!```).)++)(```)?", re.IGNORECASE)
 _AT_THE_END = re.compile(r"```[\w+-]{0,20}[ \t\r]{0,20}$")
 _BEFORE_PROSE = re.compile(r"^([ \t]{0,20}```) ?(?=[A-Z][a-z]++[ ,.!:]++\w)")
 
 
-def fenced_blocks(text: str, language: str, wanted: Callable[[str], object] = str.strip) -> list[str]:
-    """The wanted blocks whose language matches the pattern, or else those that name none. The last may be left open."""
+def fenced_blocks(text: str, language: str, wanted: Test = str.strip, in_language: Test = lambda _: False) -> list[str]:
+    """The wanted blocks whose language matches the pattern, or else those that name none. The last may be left open.
+
+    A block that names no language counts as one that does if it is `in_language`.
+    """
     if "```" not in text and "~~~" not in text:
         return []
     # The parser's own rule for quotations takes quadratic time.
@@ -25,14 +29,17 @@ def fenced_blocks(text: str, language: str, wanted: Callable[[str], object] = st
     if "````" not in text and "~~~" not in text:
         text = "\n".join(_on_lines_of_their_own(line) if "```" in line else line for line in text.split("\n"))
     fences = [token for token in _parser().parse(text) if token.type == "fence" and wanted(token.content)]
-    named = [token.content for token in fences if re.match(rf"[\s{{.]*+(?:{language})\b", token.info, re.IGNORECASE)]
-    return named or [token.content for token in fences if not token.info.strip()]
+    label = re.compile(rf"[\s{{.]*+(?:{language})\b", re.IGNORECASE)
+    named = [token for token in fences if label.match(token.info)]
+    bare = [token for token in fences if not token.info.strip()]
+    chosen = named + [token for token in bare if not named or in_language(token.content)]
+    return [token.content for token in sorted(chosen, key=lambda token: token.map or [])]
 
 
 def _on_lines_of_their_own(line: str) -> str:
     """Models also write fences in the middle of a line, which Markdown does not allow."""
     if _ON_ONE_LINE.search(line):
-        return _ON_ONE_LINE.sub(lambda found: f"\n```{found[1]}\n{found[2]}" + "\n```\n" * bool(found[3]), line)
+        return _ON_ONE_LINE.sub(lambda found: f"\n```{found[1]}\n{found[2]}" + ("\n```\n" if found[3] else ""), line)
     if (fence := _AT_THE_END.search(line)) and not _MARKERS.fullmatch(line, 0, fence.start()):
         return f"{line[: fence.start()]}\n{fence[0]}"
     return _BEFORE_PROSE.sub("\\1\n", line)

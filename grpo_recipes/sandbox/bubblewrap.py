@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 import sys
+import zoneinfo
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,7 +31,7 @@ def _interpreter(executable: str) -> list[str]:
     multiarch = f"{platform.machine()}-linux-gnu"
     shown = [Path(executable), standard, *standard.parent.glob("lib*.so*"), Path("/lib64"), Path("/usr/lib64")]
     shown += [Path(root, multiarch) for root in ("/lib", "/usr/lib")] + list(Path("/lib").glob("ld-*"))
-    shown += [Path(sys.base_prefix, "lib", multiarch), Path("/etc/ld.so.cache")]
+    shown += [Path(sys.base_prefix, "lib", multiarch), Path("/etc/ld.so.cache"), *map(Path, zoneinfo.TZPATH)]
     mounts = [word for path in dict.fromkeys(shown) if path.exists() for word in ("--ro-bind", str(path), str(path))]
     for packages in standard.glob("*-packages"):
         mounts += ["--tmpfs", str(packages), "--remount-ro", str(packages)]

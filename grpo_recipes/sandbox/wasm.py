@@ -15,17 +15,28 @@ from pathlib import Path
 from grpo_recipes.sandbox import guest, wasm_host
 
 PACKAGES = ("componentize-py", "wasmtime")
-# The guest has no files, so it can import only what was imported when it was built.
-_MODULES = (
-    "abc array ast base64 binascii bisect calendar cmath collections.abc contextlib copy csv dataclasses datetime "
-    "decimal difflib enum encodings.ascii encodings.latin_1 encodings.unicode_escape encodings.utf_16 fractions "
-    "functools graphlib hashlib heapq html inspect io ipaddress itertools keyword math numbers operator pathlib pprint "
-    "queue random re statistics string struct textwrap time typing unicodedata unittest urllib.parse uuid _strptime"
-)
 _WORLD = "package local:sandbox;\nworld sandbox { export run: func() -> u8; }\n"
-_APPLICATION = f"""
-import __future__, {", ".join(_MODULES.split())}
+# The guest has no files, so it can import only what was imported when it was built. That is all of the standard library
+# that exists on WASI, except what acts when it is imported, needs a screen, or only installs packages.
+_APPLICATION = """
+import importlib, pkgutil, sys, warnings
 import guest
+
+LEFT_OUT = "__main__ antigravity this idlelib tkinter turtle turtledemo test ensurepip venv".split()
+
+def load(name):
+    if name.rpartition(".")[2] in LEFT_OUT:
+        return
+    try:
+        module = importlib.import_module(name)
+    except Exception:
+        return
+    for child in pkgutil.iter_modules(getattr(module, "__path__", [])):
+        load(f"{name}.{child.name}")
+
+with warnings.catch_warnings(action="ignore"):
+    for name in sorted(sys.stdlib_module_names):
+        load(name)
 
 class WitWorld:
     def run(self):
