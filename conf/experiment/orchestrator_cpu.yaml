@@ -11,12 +11,13 @@ dataset:
 prompt:
   tool_style: brief
   # With the default example, of another tool, a model this small invents a name for each question, and is never right.
+  # One example shows the marked answer. The last ends with its call, or the model would seldom try one.
   tools_text: |-
     You can call these tools:
     <tools>
     {tools}
     </tools>
-    To use a tool, reply with its call alone, and you get its result. Then give the answer in plain words.
+    To use a tool, reply with its call alone, and you get its result. Then reply with "Answer:" and the result.
     Examples:
     user
     What is 81 / 27?
@@ -24,6 +25,12 @@ prompt:
     <tool_call>
     {"name": "calculator", "arguments": {"expression": "81 / 27"}}
     </tool_call>
+    user
+    <tool_response>
+    3
+    </tool_response>
+    assistant
+    Answer: 3
     user
     A bus has 40 seats, and 12 are added. How many are there?
     assistant

@@ -129,7 +129,7 @@ def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: flo
             rest.placements.setdefault(row.id, row)
         elif isinstance(row, Dropped):
             dropped.append(row)
-        elif not checked and (problem := _problem(row)):
+        elif not checked and (problem := example_problem(row)):
             raise InputError(f"dataset: item {number} of {source} {problem}.")
         elif row.id in ids:
             dropped.append(Dropped(row.id, "repeated id", f"item {number} has the id {row.id!r} of an earlier one"))
@@ -148,7 +148,7 @@ def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: flo
         )
 
 
-def _problem(row: object) -> str | None:
+def example_problem(row: object) -> str | None:
     if not isinstance(row, Example):
         return f"is a {type(row).__name__}; yield grpo_recipes.Example or Dropped"
     if not isinstance(row.id, str):

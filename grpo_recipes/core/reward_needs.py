@@ -19,3 +19,5 @@ class RewardNeeds:
     episodes: bool = False
     # An environment sets the task or judges it, so a row needs neither an answer nor a prompt.
     environment: bool = False
+    # A reward judges the final answer that a reply marks, so the prompt must ask for the mark.
+    marked_answers: bool = False

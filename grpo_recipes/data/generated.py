@@ -81,7 +81,7 @@ def _calculation(chance: random.Random, new: bool) -> Cells:
     episode = [
         {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]},
         {"role": "tool", "content": str(result)},
-        {"role": "assistant", "content": f"The answer is {result}."},
+        {"role": "assistant", "content": f"Answer: {result}"},
     ]
     return {"question": phrasing.format(first, second), "answer": result, "demonstration": episode}
 

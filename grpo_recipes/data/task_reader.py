@@ -16,7 +16,7 @@ from grpo_recipes.data.discovery import modules_in
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import cell_of, chat_column, system_of
 from grpo_recipes.data.parsing.messages import is_message_list, read_demonstration, read_prompt
-from grpo_recipes.data.parsing.values import BadRow, check_storable, first_of
+from grpo_recipes.data.parsing.values import BadRow, Unwanted, check_storable, first_of
 from grpo_recipes.data.tasks import QUESTIONS, Problem, missing_column
 
 _PROBLEM = TypeAdapter(Problem)
@@ -72,7 +72,7 @@ class TaskReader:
     def _read(self, task: ModuleType, row: Cells) -> Problem:
         try:
             problem = task.read(row, self.folder)
-        except (BadRow, InputError, ServiceError, RecursionError):
+        except (BadRow, Unwanted, InputError, ServiceError, RecursionError):
             raise
         except Exception as error:  # What a user's code raises for one row costs that row.
             if isinstance(error, KeyError) and (name := str(error).strip("'")) in getattr(task, "COLUMNS", ()):

@@ -10,11 +10,13 @@ from decimal import Decimal
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.hedges import offers_both
+from grpo_recipes.rewards.marks import side_by_side
 from grpo_recipes.rewards.replies import after_thinking, find_json, gold, json_objects
 
 # A leading zero marks a code, such as 02134, and not a number.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3})+|[1-9]\d*)(\.\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+),\d+", re.ASCII)
+_DOTTED = re.compile(r"\d+\.\d+", re.ASCII)
 _LONGEST_NUMBER = 100
 _KEPT_APART = [
     (re.compile(pattern), replacement)
@@ -33,6 +35,15 @@ _MARKS = str.maketrans("“”‘’′−⁄", "\"\"'''-/")
 Field = tuple[tuple[str, ...], Hashable]
 
 
+class Dotted(Decimal):
+    """Text such as "1.10", which may be a version. It equals the number 1.1, but not the text "1.1"."""
+
+    __hash__ = Decimal.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other) if isinstance(other, Dotted) else super().__eq__(other)
+
+
 class Extraction:
     def __call__(self, completion: str, example: Example) -> Verdict | None:
         if not (answer := gold(example, "fields")):
@@ -41,7 +52,7 @@ class Extraction:
             given = _given(find_json(completion) or "null")
             if given is not None and _is_hedged(after_thinking(completion) or ""):
                 return Verdict(False, mistake="many_answers")
-        except RecursionError:
+        except (RecursionError, ArithmeticError):
             given = None
         if given is None:
             return Verdict(False, mistake="malformed")
@@ -62,7 +73,11 @@ def normalised(text: str) -> Hashable:
     # A lone quotation mark means feet, inches or minutes.
     if len(plain) > 1 and plain[0] == plain[-1] in "\"'":
         plain = plain[1:-1].rstrip(".,;: ")
-    return Decimal(plain.replace(",", "")) if len(plain) <= _LONGEST_NUMBER and _NUMBER.fullmatch(plain) else plain
+    if len(plain) > _LONGEST_NUMBER:
+        return plain
+    if _NUMBER.fullmatch(plain):
+        return Decimal(plain.replace(",", ""))
+    return Decimal(plain.replace(".", "").replace(",", ".")) if _DECIMAL_COMMA.fullmatch(plain) else plain
 
 
 def _given(text: str) -> set[Field] | None:
@@ -71,14 +86,14 @@ def _given(text: str) -> set[Field] | None:
     def numbered_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
         return {f"{number}:{key}": value for number, (key, value) in enumerate(pairs)}
 
-    found = json.loads(text, object_pairs_hook=numbered_keys)
+    found = json.loads(text, object_pairs_hook=numbered_keys, parse_float=Decimal)
     return set(_fields(found, numbered=True)) if isinstance(found, dict) else None
 
 
 def _is_hedged(text: str) -> bool:
     objects = [(span, dict(_given(text[slice(*span)]) or ())) for span in json_objects(text)]
     return any(
-        any(second.get(key, value) != value for key, value in first.items()) and offers_both(text[end:start])
+        any(second.get(key, value) != value for key, value in first.items()) and side_by_side(text[end:start])
         for ((_, end), first), ((start, _), second) in itertools.pairwise(objects)
     )
 
@@ -91,9 +106,20 @@ def _fields(value: object, path: tuple[str, ...] = (), numbered: bool = False) -
             yield from _fields(child, (*path, re.sub(r"[\s_-]+", "_", name.strip().casefold())), numbered)
     elif isinstance(value, list):
         items = [frozenset(_fields(item, (), numbered)) for item in value]
-        if counted := Counter(filter(None, items)):
+        if _is_numeric(value):
+            yield path, tuple(items)
+        elif counted := Counter(filter(None, items)):
             yield path, frozenset(counted.items())
-    elif isinstance(value, int | float) and not isinstance(value, bool):
+    elif _DOTTED.fullmatch(str(value).strip()) and (isinstance(value, str) or "version" in "".join(path[-1:])):
+        yield path, Dotted(str(value))
+    elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         yield path, Decimal(str(value))
     elif value is not None and (text := normalised(str(value))) != "":
         yield path, text
+
+
+def _is_numeric(value: object) -> bool:
+    """A list of numbers is a point, a range or a series, so its order counts."""
+    if isinstance(value, list):
+        return bool(value) and all(map(_is_numeric, value))
+    return not isinstance(value, dict) and isinstance(normalised(str(value)), Decimal)

@@ -48,8 +48,19 @@ def request_of(example: Example) -> str:
 
 
 def find_json(completion: str) -> str | None:
-    """The text of the last fenced block, of the whole reply, or of the first object or list among other text."""
+    """The text of the reply's JSON. A later object with one of the same keys corrects it."""
     text = after_thinking(completion) or ""
+    found = _first_choice(text)
+    if not (found and found.startswith("{")):
+        return found
+    _, is_there, rest = text.rpartition(found)  # A block in a list or a quotation has lost its indentation.
+    keys = json.loads(found).keys()
+    later = [rest[start:end] for start, end in json_objects(rest) if is_there]
+    return next((other for other in reversed(later) if keys & json.loads(other).keys()), found)
+
+
+def _first_choice(text: str) -> str | None:
+    """The whole reply, its last fenced block, or the first object or list among other text."""
     if _value_end(whole := text.strip(), 0) == len(whole):
         return whole
     text = (fenced_blocks(text, "json[c5]?") or [text])[-1].strip()

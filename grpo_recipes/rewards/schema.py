@@ -11,7 +11,7 @@ from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 from grpo_recipes.rewards.markdown import fenced_blocks
 from grpo_recipes.rewards.replies import after_thinking, find_json, gold, request_of
-from grpo_recipes.rewards.stated_values import as_json, count_met, stated_values
+from grpo_recipes.rewards.stated_values import as_json, count_met, is_blank, stated_values
 
 KINDS = ("json_schema", "xsd")
 
@@ -35,9 +35,13 @@ class Schema:
             return Verdict(False, mistake="malformed")
         if errors:
             return Verdict(False, mistake="invalid", credit=0.1 + 0.4 / errors)
-        stated = stated_values(_read(kind, answer.get("example") or ""), request_of(example))
-        if stated is not None and (met := count_met(stated, _read(kind, text))) < (wanted := count_met(stated, stated)):
+        sample, given = _read(kind, answer.get("example") or ""), _read(kind, text)
+        stated = stated_values(sample, request_of(example))
+        met, wanted = count_met(stated, given), count_met(stated, stated)
+        if met < wanted:
             return Verdict(False, mistake="wrong_values", credit=0.5 + 0.4 * met / wanted)
+        if is_blank(given) and not is_blank(sample):
+            return Verdict(False, mistake="wrong_values", credit=0.5)
         return Verdict(True)
 
     def write_answer(self, example: Example) -> str | None:

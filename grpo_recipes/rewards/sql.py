@@ -52,6 +52,8 @@ class Sql:
             )
         if "error" in found:
             return Verdict(False, mistake="query_fails")
+        if "constant" in found:
+            return Verdict(False, mistake="reads_no_table")
         credit = 0.1 + 0.4 * found["overlap"]
         return Verdict(True) if found["same"] else Verdict(False, mistake="wrong_rows", credit=credit)
 

@@ -9,14 +9,16 @@ from xml.etree.ElementTree import Element
 from pydantic import JsonValue
 
 from grpo_recipes.rewards.extraction import normalised
-from grpo_recipes.rewards.quantities import with_digits
 
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
+_SPELLED = "zero one two three four five six seven eight nine ten eleven twelve"
 
 
 def stated_values(example: JsonValue, request: str) -> JsonValue:
     """The example without the values that the request leaves open. None if that is all of them."""
-    text, numbers = " ".join(request.casefold().split()), set(map(normalised, _NUMBER.findall(with_digits(request))))
+    text = " ".join(request.casefold().split())
+    numbers = set(map(normalised, _NUMBER.findall(request)))
+    numbers |= {Decimal(number) for number, word in enumerate(_SPELLED.split()) if re.search(rf"\b{word}\b", text)}
 
     def stated(value: JsonValue) -> JsonValue:
         if isinstance(value, dict):
@@ -33,18 +35,27 @@ def stated_values(example: JsonValue, request: str) -> JsonValue:
 
 
 def count_met(stated: JsonValue, given: JsonValue) -> int:
-    """How many of the stated values stand at their place. The order of a list is free."""
+    """How many of the stated values stand at their place. Only a list of numbers has an order."""
     if isinstance(stated, dict):
         return sum(count_met(child, given.get(key)) for key, child in stated.items()) if isinstance(given, dict) else 0
     if not isinstance(stated, list):
         return stated is not None and not isinstance(given, dict | list) and _comparable(given) == _comparable(stated)
     left, total = list(given) if isinstance(given, list) else [], 0
+    if len(left) == len(stated) and all(type(item) in (int, float) for item in stated):
+        return sum(map(count_met, stated, left))
     for item in sorted(stated, key=lambda item: -count_met(item, item)):
         counts = [count_met(item, candidate) for candidate in left]
         if best := max(counts, default=0):
             total += best
             del left[counts.index(best)]
     return total
+
+
+def is_blank(value: JsonValue) -> bool:
+    """Whether a document holds nothing but empty texts and nulls."""
+    if isinstance(value, dict | list):
+        return all(map(is_blank, value.values() if isinstance(value, dict) else value))
+    return value in (None, "")
 
 
 def as_json(element: Element, depth: int = 50) -> JsonValue:

@@ -5,13 +5,13 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from grpo_recipes.clients.retries import RetryPolicy
 from grpo_recipes.config.schema import Reward, RewardTerm, Target
 from grpo_recipes.config.targets import bind, bind_scoring, locate
 from grpo_recipes.core.errors import InputError, first_line, suggestion
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.rewards import foreign, llm_judge, tool_call
-from grpo_recipes.rewards.patience import Patience
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.term import BatchReward, Term
 
@@ -20,13 +20,16 @@ _OURS = "grpo_recipes.rewards."
 _COSTS = f"{_OURS}costs."
 # These judge what became of an environment, whatever the task. `own_reward` is the person's code, as in TRL.
 _ENVIRONMENT = f"{_OURS}environment."
+_FINAL_ANSWERS = (f"{_OURS}final_answer.", f"{_OURS}maths.")
 OWN_REWARD = f"{_ENVIRONMENT}own_reward"
 
 
 def build_scorer(reward: Reward, encode: foreign.Encoder) -> Scorer:
     terms = [_term(name, section, reward, encode) for name, section in reward.terms.items()]
     judge = _following_rules(reward.judge, "reward.judge", reward) if reward.judge else None
-    return Scorer(terms, judge, reward.workers, Patience(reward.timeout_seconds, reward.retries, reward.retry_seconds))
+    return Scorer(
+        terms, judge, reward.workers, RetryPolicy(reward.timeout_seconds, reward.retries, reward.retry_seconds)
+    )
 
 
 def check_term(section: Target, where: str) -> None:
@@ -46,7 +49,10 @@ def needs_of(reward: Reward) -> RewardNeeds:
     named = [name for section in own for name in _columns_of(section, required=False)]
     is_own = bool(own) and len(own) == len(others)
     is_foreign = is_own and any(map(_is_foreign, own))
-    return RewardNeeds(bool(own), tuple(named), is_own, is_foreign, environment=bool(judges_state))
+    marked = reward.marked_answers and any(section.target.startswith(_FINAL_ANSWERS) for section in sections)
+    return RewardNeeds(
+        bool(own), tuple(named), is_own, is_foreign, environment=bool(judges_state), marked_answers=marked
+    )
 
 
 def measures_reward(reward: Reward, examples: Sequence[Example]) -> bool:
@@ -98,11 +104,11 @@ def _term(name: str, section: RewardTerm, reward: Reward, encode: foreign.Encode
 
 
 def _following_rules(section: Target, where: str, reward: Reward) -> Callable[..., Any]:
-    """Our rewards for calls follow the run's rules, wherever they are named, unless their section has its own."""
+    """Our rewards follow the run's rules, wherever they are named, unless their section has its own."""
     function = bind_scoring(section, where)
-    if not section.target.startswith(f"{tool_call.__name__}."):
+    if not section.target.startswith((f"{tool_call.__name__}.", f"{_OURS}final_answer.")):
         return function
-    rules = {"syntax": reward.call_syntax, "strict": reward.strict}
+    rules = {"syntax": reward.call_syntax, "strict": reward.strict, "marked": reward.marked_answers}
     open_rules = (rules.keys() & inspect.signature(function).parameters.keys()) - section.options.keys()
     return functools.partial(function, **{name: rules[name] for name in open_rules})
 

@@ -55,6 +55,8 @@ def test_an_answer_that_takes_forever_is_cut_short_and_the_next_is_scored(task):
     assert not tower.verdict.correct and after.verdict.correct and time.monotonic() - started < 60
 
 
-def test_a_spreadsheets_numbers_are_read_or_warned_of(task):
-    _, rows = task("math", [{"question": "?", "answer": text} for text in ("1.205E+03", "1,205", "12,5")])
-    assert rows.examples[0].answer == "1205" and rows.warnings[0].endswith("1 of the rows, such as 2.")
+def test_a_spreadsheets_numbers_are_read(task):
+    scorer, rows = task("math", [{"question": "?", "answer": text} for text in ("1.205E+03", "1,205", "12,5")])
+    assert rows.examples[0].answer == "1205"
+    assert [scorer.score("1205", row).verdict.correct for row in rows.examples] == [True, True, False]
+    assert scorer.score("12.5", rows.examples[2]).verdict.correct

@@ -27,9 +27,8 @@ def test_every_spider_query_is_correct_and_mutations_only_where_the_result_stays
     (tmp_path / "database").symlink_to(spider / "database")
     scorer, store = task("sql", more, "dataset=spider")
     singers = runs.compose("experiment=sql", f"dataset.path={spider}/dev_concert_singer.json").load_examples()
-    assert (len(singers.examples), len(store.examples)) == (45, 88) and "returns no rows" in str(
-        singers.warnings + store.warnings
-    )
+    assert (len(singers.examples), len(store.examples)) == (45, 86)
+    assert store.dropped_by_reason() == {"gold query depends on a tie or on chance": 2}
     assert 'CREATE TABLE "singer"' in singers.examples[0].messages[0]["content"]
     changed, tied = 0, []
     for example in singers.examples + store.examples:
@@ -47,9 +46,12 @@ def test_every_spider_query_is_correct_and_mutations_only_where_the_result_stays
                     same = False
                 changed += not same
                 tied += [] if scorer.score(mutated, example).verdict.correct == same else [(same, mutated)]
-    # Both years have three concerts, so either is right.
-    assert changed > 200 and set(tied) == {
-        (False, "SELECT YEAR FROM concert GROUP BY YEAR ORDER BY count(*) ASC LIMIT 1")
+    assert changed > 200
+    assert set(tied) == {
+        # Both years have three concerts, so either is right.
+        (False, "SELECT YEAR FROM concert GROUP BY YEAR ORDER BY count(*) ASC LIMIT 1"),
+        # It finds nothing, like the gold query, but has a column too many.
+        (True, "SELECT 1, LOCATION ,  name FROM stadium WHERE capacity BETWEEN 5000 AND 10000"),
     }
 
 

@@ -43,6 +43,41 @@ def test_documents(score, schema, completion, reward):
     assert (result.total, result.verdict.correct) == (pytest.approx(reward), reward == 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("date", "2026-02-28", "2026-02-30"),
+        ("date-time", "2026-02-28T10:00:00Z", "tomorrow at ten"),
+        ("duration", "PT2H", "2 hours"),
+        ("email", "ida@example.org", "ida"),
+        ("hostname", "example.org", "not a host"),
+        ("uri", "https://example.org/a", "a page"),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", "123"),
+    ],
+)
+@pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+def test_a_format_is_checked(task, draft, name, right, wrong):
+    scorer, rows = task("schema", [{"prompt": "?", "schema": draft | {"properties": {"a": {"format": name}}}}])
+    scores = scorer.score_all([json.dumps({"a": value}) for value in (right, wrong)], rows.examples * 2)
+    assert [score.verdict.correct for score in scores] == [True, False]
+
+
+def test_a_row_whose_example_breaks_its_schema_is_left_out(task):
+    rows = [{"prompt": "?", "schema": {"items": {"format": "date"}}, "example": [day]} for day in ("2026-01-01", "May")]
+    assert task("schema", rows)[1].dropped_by_reason() == {"example breaks its schema": 1}
+
+
+def test_an_empty_document_is_wrong_where_the_example_has_values(task):
+    scorer, rows = task("schema", [{"prompt": "Make up a cat.", "schema": {"type": "object"}, "example": {"a": "Bo"}}])
+    scores = scorer.score_all(["{}", '{"a": ""}', '{"a": "Al"}'], rows.examples * 3)
+    assert [score.verdict.correct for score in scores] == [False, False, True]
+
+
+def test_a_corrected_document_counts(score):
+    reply = '{"name": "Al"}\nI forgot the age: {"name": "Al", "age": 3}'
+    assert score("schema", {"prompt": "?", "schema": PERSON}, reply).verdict.correct
+
+
 def test_a_pattern_that_backtracks_for_ever_is_cut_short(score):
     completion = json.dumps({"name": "a" * 90 + "!", "age": 1})
     result = score("schema", {"prompt": "?", "schema": PERSON}, completion, "reward.terms.schema_reward.seconds=0.3")

@@ -94,7 +94,7 @@ def test_the_limits_hold(play, limit, reply, ending, turns, calls):
 
 def test_the_reward_is_the_recipes_and_no_cost_makes_giving_up_pay(cli, toy):
     scorer = runs.compose("reward=orchestrator", "reward.terms.price.per_token=0").build_scorer()
-    score = scorer.score(Episode("6 * 7 is 42.", calls=[ToolUse("x", False, 1, 0.02)], seconds=3), QUESTION)
+    score = scorer.score(Episode("Answer: 42", calls=[ToolUse("x", False, 1, 0.02)], seconds=3), QUESTION)
     assert score.total == pytest.approx(0.4 - 0.15 * (0.02 / 0.10 + 3 / 30)) and score.terms["energy"] is None
     dearest = Episode("42", calls=[ToolUse("x", False, 1, 1e9)], seconds=1e9, joules=1e9)
     dear, free, given_up = scorer.score_all([dearest, Episode("42"), Episode("")], [QUESTION] * 3)
@@ -106,8 +106,9 @@ def test_the_reward_is_the_recipes_and_no_cost_makes_giving_up_pay(cli, toy):
 @pytest.mark.parametrize(
     ("gold", "reply", "correct"),
     [
-        ("42", "6 times 7 makes 42", True),
-        (4200, "First 600, then 7. The answer is **4,200**.", True),
+        ("42", "6 times 7 makes 42", False),
+        ("42", "6 times 7 makes \\boxed{42}", True),
+        (4200, "First 600, then 7.\nAnswer: **4,200**.", True),
         ("42", "It is 41, 42 or 43.", False),
         ("42", "-42", False),
         ("42", "<tool_response>42</tool_response>", False),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import cell_of, has_any
-from grpo_recipes.data.parsing.values import BadRow, check_storable, first_of, parsed
+from grpo_recipes.data.parsing.values import BadRow, Unwanted, check_storable, first_of, parsed
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 
@@ -30,13 +30,23 @@ def read(row: Cells, folder: Path) -> Problem:
         raise BadRow(f"its schema cannot be used: {found['error']}", "unusable schema")
     if (example := cell_of(row, "example", "answer")) is not None:
         answer["example"] = example if isinstance(example, str) else json.dumps(example)
+        if _breaks(kind, text, str(answer["example"])):
+            raise Unwanted("example breaks its schema")
     return Problem(
         question=required_text(row, *QUESTIONS),
         answer=answer,
         instruction=f"Reply with {'XML' if is_xsd else 'JSON'} that is valid against this schema:",
         context=text,
-        warning=found["empty"] and _EMPTY_PASSES,
+        warning=_EMPTY_PASSES if found["empty"] and example is None else None,
     )
+
+
+def _breaks(kind: str, schema: str, example: str) -> bool:
+    """A reply could then not both be valid and have the example's values."""
+    try:
+        return bool(call("schemas", "count_errors", kind, schema, example, seconds=_INSPECT_SECONDS))
+    except LimitExceeded:
+        return True
 
 
 @functools.lru_cache(maxsize=1024)

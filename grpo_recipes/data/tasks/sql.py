@@ -5,7 +5,7 @@ from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.columns import has_any
-from grpo_recipes.data.parsing.values import BadRow, as_text, first_of
+from grpo_recipes.data.parsing.values import BadRow, Unwanted, as_text, first_of
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 
@@ -13,8 +13,9 @@ _DATABASES = ("database", "db_path", "db_id", "ddl", "sql_context")
 COLUMNS, PRIORITY = ("sql", "query", *_DATABASES), 50
 # Half of the reward's default, which covers the gold query and the model's.
 _GOLD_SECONDS = 2.5
+# Looking for ties runs it several times more.
+_TIE_SECONDS = 20
 _DDL = re.compile(r"\s*CREATE\s", re.IGNORECASE)
-_TIE_WARNING = "A subquery's LIMIT cuts through a tie, and of the tied rows only the first and the last are accepted"
 _INSTRUCTION = "Answer the question with one SQLite query, in a ```sql block. The database has these tables:"
 
 
@@ -36,10 +37,18 @@ def read(row: Cells, folder: Path) -> Problem:
         raise BadRow(f"the gold query fails: {found['error']}", "gold query fails")
     if "flaw" in found:
         raise BadRow(found["flaw"], "gold query cannot judge")
-    warning = None if found["rows"] else "The gold query returns no rows, so any query that returns none is correct"
-    warning = warning or (_TIE_WARNING if found["tied"] else None)
+    obstacle = _obstacle(database, query)
+    if obstacle:
+        raise Unwanted(obstacle)
     answer = {"sql": query, **database}
-    return Problem(question=question, answer=answer, instruction=_INSTRUCTION, context=found["schema"], warning=warning)
+    return Problem(question=question, answer=answer, instruction=_INSTRUCTION, context=found["schema"])
+
+
+def _obstacle(database: dict[str, str], query: str) -> str | None:
+    try:
+        return call("sql", "obstacle", database.get("file"), database.get("ddl"), query, seconds=_TIE_SECONDS)
+    except LimitExceeded:
+        return "gold query is too slow to check for ties"
 
 
 def _ddl_column(row: Cells) -> str | None:

@@ -8,11 +8,9 @@ from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.parsing.columns import cell_of
 from grpo_recipes.data.parsing.values import BadRow
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
-from grpo_recipes.rewards.maths import is_text
+from grpo_recipes.rewards.final_answer import is_text
 
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE][+-]\d{1,2}")
-_DECIMAL_COMMA = re.compile(r"-?(\d+,\d{1,2}|\d{1,3}([.\s]\d{3})+,\d+)")
-_COMMA_WARNING = "An answer such as 12,5 is read as a list. If it is one number, write it with a point"
 
 
 def only_value(cell: object) -> object:
@@ -26,4 +24,4 @@ def read(row: Cells, folder: Path) -> Problem:
     question, answer = required_text(row, *QUESTIONS), id_text(cell).strip()
     if _EXPONENT.fullmatch(answer):
         answer = f"{Decimal(answer):f}"  # As spreadsheets write long numbers.
-    return Problem(question=question, answer=answer, warning=_DECIMAL_COMMA.fullmatch(answer) and _COMMA_WARNING)
+    return Problem(question=question, answer=answer)

@@ -1,6 +1,7 @@
 """Decides with math-verify whether two answers are equivalent."""
 
 import cmath
+import dataclasses
 import logging
 from typing import Any
 
@@ -8,15 +9,26 @@ from math_verify import LatexExtractionConfig, parse, verify
 
 # It warns about its own timeouts being off. The helper's cap replaces them, and also stops C code.
 logging.getLogger("math_verify").setLevel(logging.CRITICAL)
+# Units have been taken off, and its own list of them would take the h from 2 \pi h.
+_LATEX = LatexExtractionConfig(
+    normalization_config=dataclasses.replace(LatexExtractionConfig().normalization_config, units=False)
+)
 
 
 def equivalent(gold: str, answer: str) -> bool:
-    expected, given = (
-        parse(f"\\boxed{{{text}}}", [LatexExtractionConfig()], parsing_timeout=None) for text in (gold, answer)
-    )
-    return bool(verify(expected, given, timeout_seconds=None, allow_set_relation_comp=True)) and _same_size(
-        expected, given
-    )
+    expected, given = _parsed(gold), _parsed(answer)
+    if not verify(expected, given, timeout_seconds=None, allow_set_relation_comp=True):
+        return False
+    return _same_size(expected, given)
+
+
+def is_readable(formula: str) -> bool:
+    """Where math-verify fails, it returns only the text."""
+    return formula.count("{") == formula.count("}") and not all(isinstance(each, str) for each in _parsed(formula))
+
+
+def _parsed(text: str) -> list[Any]:
+    return parse(f"\\boxed{{{text}}}", [_LATEX], parsing_timeout=None)
 
 
 def _same_size(expected: list[Any], given: list[Any]) -> bool:

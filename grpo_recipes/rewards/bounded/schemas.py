@@ -76,7 +76,9 @@ def _json_schema(text: str) -> Validator:
     draft.check_schema(schema, format_checker=None)
     # In place, since the library goes back to a draft's own class wherever a schema names one.
     draft.VALIDATORS["pattern"] = _pattern
-    return draft(schema, registry=referencing.Registry())
+    # The newest draft's formats, since people write `date` and `uuid` under drafts that lack them.
+    formats = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    return draft(schema, registry=referencing.Registry(), format_checker=formats)
 
 
 def _pattern(validator: Validator, pattern: str, value: object, _schema: object) -> Iterator[Exception]:

@@ -47,11 +47,9 @@ class Shape:
     def with_ties_broken(self, columns: int, direction: str) -> str:
         return self.body + _tie_breaker(self.ordered, columns, direction)
 
-    def with_inner_ties_broken(self, direction: str) -> str:
-        body = self.body
-        for place, ordered in reversed(self.inner):
-            body = body[:place] + _tie_breaker(ordered, 1, direction) + body[place:]
-        return body + self.limit
+    def with_inner_tie_broken(self, subquery: int, columns: int, direction: str) -> str:
+        place, ordered = self.inner[subquery]
+        return self.body[:place] + _tie_breaker(ordered, columns, direction) + self.body[place:] + self.limit
 
 
 def fits_the_ties(rows: Sequence[Row], offset: int, rising: Sequence[Row], falling: Sequence[Row]) -> bool:
