@@ -31,17 +31,22 @@ eval:
 tools:
   straggler_seconds: 2
 
+augment:
+  # Every row of xLAM needs a call, so a model that sees only those learns to call whatever is asked.
+  decline: ${if_equal:${dataset._target_},grpo_recipes.data.xlam.load,0.1,0.0}
+
+# The plan works out what is `auto` from the devices and the rows. docs/configuration.md has the rules.
 trainer:
-  # A run is 100 steps long, unless you count epochs instead.
-  max_steps: ${steps_unless_epochs:100,${oc.select:trainer.num_train_epochs,null}}
+  max_steps: ${steps_unless_epochs:auto,${oc.select:trainer.num_train_epochs,null}}
   num_generations: 8
   max_completion_length: 256
   temperature: 0.8
   beta: 0.0
-  # With a constant rate, a run that is extended equals one that was longer from the start.
-  lr_scheduler_type: constant
+  warmup_steps: auto
+  # The rate is constant after the warm-up, so a run that is extended equals one that was longer from the start.
+  lr_scheduler_type: auto
+  activation_checkpointing: auto
   disable_dropout: true
-  save_steps: 25
   save_total_limit: 2
 
 hydra:

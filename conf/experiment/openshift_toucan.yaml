@@ -11,6 +11,8 @@ defaults:
 
 dataset:
   train_size: 200
+eval:
+  max_size: 256
 prompt:
   max_tokens: 4096
 strategy:

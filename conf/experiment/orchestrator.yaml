@@ -27,6 +27,7 @@ trainer:
   num_generations: 8
   max_completion_length: 8768
   learning_rate: 1.0e-6
+  warmup_steps: 0
   max_grad_norm: 1.0
   temperature: 1.0
   beta: 1.0e-4

@@ -9,8 +9,15 @@ defaults:
   - override /backend: sagemaker
 
 dataset:
+  single_call: true
   train_size: 2000
   split_seed: 42
+augment:
+  decline: 0
+eval:
+  max_size: 256
+strategy:
+  saved_dtype: bfloat16
 # The recipe's table gives bare JSON the full reward.
 reward:
   strict: false
@@ -26,6 +33,7 @@ trainer:
   num_generations: 8
   learning_rate: 1.0e-8
   lr_scheduler_type: linear
+  warmup_steps: 0
   max_grad_norm: 0.05
   beta: 0.1
   loss_type: dapo

@@ -9,6 +9,7 @@ defaults:
 model:
   dtype: fastest
 dataset:
+  single_call: true
   max_tools_chars: 1200
 augment:
   decline: 0.45

@@ -8,5 +8,4 @@ sft:
   max_steps: ${steps_unless_epochs:100,${oc.select:sft.num_train_epochs,null}}
   learning_rate: ${with_lora:${strategy.lora},2.0e-4,1.0e-5}
   lr_scheduler_type: linear
-  save_steps: 25
   save_total_limit: 1

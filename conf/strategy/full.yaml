@@ -1,3 +1,4 @@
 # @package _global_
 trainer:
-  learning_rate: 1.0e-6
+  # At 1e-6, most weights move by less than bfloat16 can hold.
+  learning_rate: 3.0e-6

@@ -14,4 +14,5 @@ strategy:
     train_batch_size: auto
     train_micro_batch_size_per_gpu: auto
 trainer:
-  learning_rate: 1.0e-6
+  # At 1e-6, most weights move by less than bfloat16 can hold.
+  learning_rate: 3.0e-6

@@ -32,6 +32,10 @@ class Backend(ABC):
     def describe(self, run: "Run") -> str:
         """What would be started, for `backend.dry_run`."""
 
+    def other_machines(self, run: "Run") -> Iterator[tuple[str, Hardware]]:
+        """What else the service offers, each with the override that chooses it. The plan looks for a cheaper one."""
+        yield from ()
+
     def check_package(self, module: str, needed_by: str, extra: str | None = None) -> Iterator[Finding]:
         """Whether the workers will have a package. `extra` is the extra of ours that installs it, if one does."""
         if extra:

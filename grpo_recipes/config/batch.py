@@ -21,7 +21,7 @@ class BatchLayout:
 
 
 def derive_batch(batch: Batch, group_size: int, world_size: int) -> BatchLayout:
-    prompts = batch.prompts_per_step
+    prompts = batch.prompts
     if prompts * group_size % world_size:
         raise InputError(
             f"batch.prompts_per_step={prompts} × trainer.num_generations={group_size} is {prompts * group_size} "
@@ -44,5 +44,5 @@ def _nearest(value: int, other_factor: int, world_size: int, least: int) -> str:
 def sft_batch(settings: Settings, world_size: int) -> BatchLayout:
     """By default a step has batch.prompts_per_step rows, rounded up until the processes can share them evenly."""
     accumulation = settings.sft.get("gradient_accumulation_steps", 1)
-    rows = math.ceil(settings.batch.prompts_per_step / world_size)
+    rows = math.ceil(settings.batch.prompts / world_size)
     return BatchLayout(world_size, settings.sft.get("per_device_train_batch_size", rows), accumulation)

@@ -196,7 +196,7 @@ class Backend(Target):
 
 class Batch(Section):
     prompts_per_step: Positive | Literal["auto"] = Field(
-        16, description="Prompts per optimizer step, over all devices. `auto` is 16 for each, where rows allow."
+        "auto", description="Prompts per optimizer step, over all devices. `auto` is 16 for each, where rows allow."
     )
     per_device: Positive | None = Field(
         None, description="Caps the completions in a micro-batch. With null: 2, or no cap when sharing."

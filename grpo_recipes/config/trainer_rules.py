@@ -80,6 +80,8 @@ _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     ),
     **dict.fromkeys(("learning_rate", "beta", "top_k", "epsilon"), (lambda value: value >= 0, "0 or more")),
 }
+# The plan works these out when they are `auto`, before TRL sees them.
+_AUTOMATIC = ("max_steps", "warmup_steps", "lr_scheduler_type", "activation_checkpointing")
 _WHOLE = ("num_generations", "max_steps", "top_k", *_COUNTS)
 
 
@@ -96,9 +98,18 @@ def normalise(trainer: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def without_automatic(trainer: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in trainer.items() if not (key in _AUTOMATIC and value == "auto")}
+
+
 def rule_problems(fields: dict[str, Any], section: str) -> Iterator[str]:
     refused, choices = _REFUSED[section], _CHOICES[section]
-    for key, value in fields.items():
+    if fields.get("push_to_hub"):
+        yield (
+            f"{section}.push_to_hub would upload the checkpoints' folder, which holds answers to held-out rows. "
+            "Set it to false, and push the result with `export RUN DEST push=NAME`."
+        )
+    for key, value in (without_automatic(fields) if section == "trainer" else fields).items():
         if key in refused:
             yield f"{section}.{key} cannot be set; {refused[key]}."
         elif key in choices and value not in choices[key]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from grpo_recipes.config.trainer_rules import without_automatic
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, first_line, refuse, suggestion
 from grpo_recipes.core.host import temporary_environment
@@ -18,7 +19,7 @@ def checked_trainer_fields(trainer: dict[str, Any], defaults: dict[str, object] 
     from trl import GRPOConfig
 
     batch = {"generation_batch_size": 8 * trainer.get("num_generations", 8)}
-    return _checked(trainer, "trainer", GRPOConfig, (defaults or {}) | batch)
+    return {**trainer, **_checked(without_automatic(trainer), "trainer", GRPOConfig, (defaults or {}) | batch)}
 
 
 def checked_sft_fields(sft: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 def load(
     hub_id: str = "Salesforce/xlam-function-calling-60k",
     path: LocalPath | None = None,
-    single_call: bool = True,
+    single_call: bool = False,
     max_tools_chars: Annotated[int, Field(ge=1)] | None = None,
     encoding: str | None = None,
     rewards: RewardNeeds | None = None,

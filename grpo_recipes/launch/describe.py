@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB, Hardware
@@ -53,6 +52,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         "Disk": plan.estimate.disk and _against(plan.estimate.disk, hardware.disk_gb),
         **({} if start.finished else _time_and_cost(plan, start)),
         "Sharing": f"{'on' if plan.sharing.enabled else 'off'}: {plan.sharing.reason}",
+        "Better": "\n".join(plan.better),
         "Folder": f"{run.folder.path}{_start(plan, start)}",
     }
     shown = labelled(lines)
@@ -75,10 +75,13 @@ def labelled(lines: Mapping[str, object]) -> list[str]:
 
 
 def describe_duration(duration: Duration) -> str:
+    checkpoints = duration.checkpoints + duration.sft_checkpoints
+    saved = "1 checkpoint" if checkpoints == 1 else f"{checkpoints} checkpoints"
     parts = [
         duration.sft_steps and f"{duration.sft_steps} SFT steps of {timespan(duration.sft_step)}",
         duration.steps and f"{duration.steps} steps of {timespan(duration.step)}",
         duration.evaluations and f"{timespan(duration.evaluations)} to evaluate",
+        checkpoints and f"{timespan(duration.saving)} to save {saved}",
         f"{timespan(duration.start)} to start",
     ]
     return f"about {timespan(duration.total)}: {', '.join(map(str, filter(None, parts)))}"
@@ -130,10 +133,10 @@ def _against(needed: float, available_gb: float | None) -> str:
 
 def _time_and_cost(plan: Plan, start: Start) -> dict[str, str | None]:
     run, sft_steps = plan.run, max(plan.duration.sft_steps - start.sft_step, 0)
-    duration = replace(plan.duration, steps=plan.steps - start.step, sft_steps=sft_steps)
-    others = [f"the stage {name}" for name in run.method.stages if name not in ("sft", "grpo") and plan.batch]
-    left_out = ", ".join([*others, *["tools"] * bool(run.tools.use), "rewards and saving"])
-    assumptions = f"assuming {duration.assumption},\ncompletions of full length, and no time for {left_out}"
+    duration = plan.duration.for_steps(plan.steps - start.step, sft_steps)
+    left_out = [f"the stage {name}" for name in run.method.stages if name not in ("sft", "grpo") and plan.batch]
+    left_out.append("tools and rewards" if run.tools.use else "rewards")
+    assumptions = f"assuming {duration.assumption},\ncompletions of full length, and no time for {', '.join(left_out)}"
     return {
         "Time": f"{describe_duration(duration)}\n{assumptions}",
         "Cost": describe_cost(duration.total, plan.hardware),
@@ -160,6 +163,8 @@ def _training(plan: Plan) -> dict[str, str]:
     if lora:
         weights = "the earlier adapter, continued" if plan.model.adapter else f"LoRA r {lora.r}, alpha {lora.alpha}"
     lines = {"Strategy": f"{weights}" + (f", ZeRO-{run.zero_stage}" if run.zero_stage else "")}
+    if run.trainer.get("activation_checkpointing", True):
+        lines["Strategy"] += ", activation checkpointing"
     if (sft := plan.work.sft) and plan.gold:
         lines["SFT"] = (
             f"{sft.steps} steps of {sft.rows} rows, {sft.steps / (plan.gold.usable // sft.rows):.2g} epochs; "
@@ -167,10 +172,12 @@ def _training(plan: Plan) -> dict[str, str]:
         )
     if not plan.steps:
         return lines
-    prompts = run.batch.prompts_per_step
+    prompts = run.batch.prompts
     seen = math.ceil(plan.steps / run.trainer.get("num_iterations", 1)) * prompts
     epochs = plan.steps / run.trainer.get("num_iterations", 1) / (len(plan.data.splits["train"]) // prompts)
     rates = f"; learning rate {run.trainer.get('learning_rate', 1e-6):g}, beta {run.trainer.get('beta', 0):g}"
+    if warmup := run.trainer.get("warmup_steps"):
+        rates += f", warm-up {warmup:g}"
     steps = f"{plan.steps} of {prompts} prompts × {run.group_size} completions "
     steps += f"of up to {run.max_completion_tokens} tokens: {seen} prompts, {epochs:.2g} epochs"
     if rounds := run.batch.refill_rounds:

@@ -127,6 +127,7 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
             folder.keep_metrics_aside()
         state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
         state["finished_stages"] = before.get("finished_stages", [])
+        state["update_kept"] = before.get("update_kept", {})
         state["reward_usage"] = before.get("reward_usage", {})
     folder.set_result_aside()
     write_inputs(plan.run, state, plan.data)

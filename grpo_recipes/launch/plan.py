@@ -1,6 +1,5 @@
 """Works out everything about a run that needs no weights, and finds every reason why it cannot work."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,9 +16,18 @@ from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings, tools
+from grpo_recipes.launch.checks.automatic import grpo_steps, settle_automatic
+from grpo_recipes.launch.checks.better import better_choices
 from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
 from grpo_recipes.launch.checks.estimate import Estimate, estimate, with_larger_micro_batches
-from grpo_recipes.launch.checks.gold import GoldCount, check_derived_rows, check_gold, count_gold, sft_work
+from grpo_recipes.launch.checks.gold import (
+    GoldCount,
+    check_derived_rows,
+    check_gold,
+    count_gold,
+    sft_work,
+    unused_gold_share,
+)
 from grpo_recipes.launch.checks.idle import check_idle_settings
 from grpo_recipes.launch.checks.resources import check_resources
 from grpo_recipes.launch.checks.workload import Workload
@@ -57,6 +65,7 @@ class Plan:
     estimate: Estimate
     duration: Duration
     warnings: list[str]
+    better: list[str]
     gold: GoldCount | None = None
     library_output: str = ""
 
@@ -75,7 +84,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     """`known` keeps rows and prepared data from one plan of a sweep to the next."""
     found, trains = Findings(run), task == "train"
     attempt, check = found.attempt, found.check
-    run, hardware, batch = _from_settings(run, task, found)
+    run, hardware = _from_settings(run, task, found)
     model = attempt(stored.model_for if stored and trains else _find_model, run)
     check(check_code, run if trains and stored and stored.folder.has_progress() else None)
     baseline = None if trains else attempt(_find_baseline, run, model)
@@ -109,21 +118,47 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     lengths = data.mean_prompt_tokens, data.longest_prompt_tokens
     check(settings.check_context, run, config, data.longest_prompt_tokens)
     sharing = attempt(decide_from_shapes, run, config, *lengths)
-    steps = _steps(run, data) if trains else 0
     training_rows = data.splits["train"] if trains else None
     check(check_derived_rows, run, training_rows)
-    check(check_gold, run, gold := attempt(count_gold, run, training_rows, tokenizer), hardware)
+    gold = attempt(count_gold, run, training_rows, tokenizer)
     held_out = test_rows, len(data.splits["validation"])
-    work = attempt(Workload, shape, hardware, data.prompt_tokens, *held_out, bool(sharing and sharing.enabled), steps)
-    work = work and replace(work, sft=attempt(sft_work, run, gold, hardware))
+    work = attempt(Workload, shape, hardware, data.prompt_tokens, *held_out, bool(sharing and sharing.enabled), 0)
+    batch = None
+    if trains and work:
+        rows = len(data.splits["train"])
+        rows_for_all = gold.usable if gold and "sft" in run.method.stages else rows
+        run = attempt(settle_automatic, run, _with_training(run, work, rows, gold), rows, rows_for_all) or run
+        work = _with_training(run, work, rows, gold)
+        batch = attempt(derive_batch, run.batch, run.group_size, hardware.world_size)
+    check(check_gold, run, gold, hardware)
     work = attempt(with_larger_micro_batches, run, work if batch else None) or work
     needs = attempt(estimate, run, work if batch or not trains else None)
     check(check_resources, run, work, needs)
     found.refuse()
     duration = estimate_duration(run, work, backend_of(run).runs_here, has_baseline=trains or bool(baseline))
     check(check_time_limit, duration, hardware)
-    sizes = shape, data, gold_tokens, batch, steps
-    return Plan(run, task, hardware, model, baseline, *sizes, sharing, work, needs, duration, found.warnings, gold)
+    better = []
+    if trains and not stored:
+        better = list(better_choices(run, work, unused_gold_share(run, data.splits["train"], tokenizer)))
+    return Plan(
+        run=run,
+        task=task,
+        hardware=hardware,
+        model=model,
+        baseline=baseline,
+        shape=shape,
+        data=data,
+        gold_tokens=gold_tokens,
+        batch=batch,
+        steps=work.steps,
+        sharing=sharing,
+        work=work,
+        estimate=needs,
+        duration=duration,
+        warnings=found.warnings,
+        better=better,
+        gold=gold,
+    )
 
 
 def prepare_rows(run: Run, collection: Collection) -> PreparedData:
@@ -165,7 +200,7 @@ def _prepare(
     return found.attempt(prepare, None if run.eval.dataset and not tests else collection, tokenizer)
 
 
-def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware, BatchLayout | None]:
+def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware]:
     if trainer := found.attempt(checked_trainer_fields, run.trainer, engine_of(run).trainer_defaults()):
         run = Run.from_settings(run.to_settings() | {"trainer": trainer})
     if sft := found.attempt(checked_sft_fields, run.sft):
@@ -176,12 +211,14 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     found.check(tools.check_tools, run)
     found.check(features.check_low_bits, run, task == "train")
     if task == "eval":
-        return run, hardware, None
+        return run, hardware
     found.check(engine_of(run).check, hardware, backend_of(run).runs_here)
     found.check(features.check_stages, run)
     found.check(settings.check_combinations, run)
     found.check(settings.check_hardware, run, hardware)
-    return run, hardware, found.attempt(derive_batch, run.batch, run.group_size, hardware and hardware.world_size)
+    if run.batch.prompts_per_step != "auto":
+        found.attempt(derive_batch, run.batch, run.group_size, hardware and hardware.world_size)
+    return run, hardware
 
 
 def _hardware(run: Run) -> Hardware:
@@ -213,10 +250,11 @@ def _model_config(model: ModelSource, run: Run) -> Any:
         raise InputError(f"model.id={run.model.id}: transformers cannot read it ({first_line(error)}).") from error
 
 
-def _steps(run: Run, data: PreparedData) -> int:
+def _with_training(run: Run, work: Workload, rows: int, gold: GoldCount | None) -> Workload:
+    return replace(work, steps=_steps(run, rows), sft=gold and sft_work(run, gold, work.hardware))
+
+
+def _steps(run: Run, rows: int) -> int:
     if "sft" in run.method.stages and "grpo" not in run.method.stages:
         return 0
-    if (steps := run.trainer.get("max_steps", -1)) > 0:
-        return steps
-    per_epoch = len(data.splits["train"]) // run.batch.prompts_per_step * run.trainer.get("num_iterations", 1)
-    return math.ceil(run.trainer.get("num_train_epochs", 1) * per_epoch)
+    return grpo_steps(run, rows)

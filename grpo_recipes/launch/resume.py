@@ -21,6 +21,8 @@ _MAY_CHANGE = (
     *(
         "output_dir",
         "share_prompts",
+        "checkpoint_minutes",
+        "strategy.saved_dtype",
         "backend.",
         "guards.",
         "check.",
@@ -37,6 +39,7 @@ _MAY_CHANGE = (
     *("trainer.max_steps", "trainer.num_train_epochs", "trainer.save_", "trainer.log_", "trainer.report_to"),
     *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
     *("sft.max_steps", "sft.num_train_epochs", "sft.save_", "sft.activation_checkpointing"),
+    *("trainer.push_to_hub", "sft.push_to_hub"),
 )
 _REACHING_A_JUDGE = ("endpoint", "key_variable", "concurrency", "timeout_seconds")
 # These say where a remote run's checkpoints are.

@@ -58,7 +58,6 @@ def _trial_run(plan: Plan) -> Run:
         "generation_kwargs": (run.trainer.get("generation_kwargs") or {}) | full_length,
         "mask_truncated_completions": False,
         "report_to": "none",
-        "push_to_hub": False,
     }
     settings["tools"]["max_turn_tokens"] = None
     # The splits stay the run's own, since a job may have to prepare them again.

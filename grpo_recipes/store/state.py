@@ -40,6 +40,13 @@ class WeightCounts(TypedDict):
     per_process: int
 
 
+class UpdateKept(TypedDict):
+    """The shares of a stage's update that are in its saved weights, and in those weights once rounded to bfloat16."""
+
+    saved: float
+    in_bfloat16: float
+
+
 class TrialFindings(TypedDict):
     """The lengths of the prompts that it trained and was evaluated on, in ascending order."""
 
@@ -77,6 +84,8 @@ class StateChanges(TypedDict, total=False):
     dtype: str
     distributed: Literal["none", "ddp", "zero2", "zero3"] | None
     weights: WeightCounts
+    # By stage.
+    update_kept: dict[str, UpdateKept]
     sandbox: str | None
     share_prompts: bool | None
     share_prompts_reason: str

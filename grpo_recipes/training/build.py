@@ -10,6 +10,7 @@ from trl import GRPOConfig, SFTConfig
 from trl.trainer.utils import disable_dropout_in_model
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE, BatchLayout, derive_batch, sft_batch
+from grpo_recipes.config.checkpoints import saves_by_time
 from grpo_recipes.config.trainer_rules import SHARED_WITH_SFT
 from grpo_recipes.core import ranks
 from grpo_recipes.engine import loading
@@ -130,6 +131,9 @@ def _arguments(run: Run, given: dict[str, Any], log: StepLog, batch: BatchLayout
         # worker/tracking.py logs to W&B, and transformers would log everything a second time.
         "report_to": [name for name in run.reporters if name != "wandb"] or "none",
     }
+    if saves_by_time(given):
+        # Our callback asks for those checkpoints, and transformers still writes that of the last step.
+        ours["save_steps"] = max_steps
     return ours | copy.deepcopy(given) | derived
 
 

@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 from grpo_recipes.core.signals import interruption
 from grpo_recipes.store.results import Metrics
 from grpo_recipes.training import guards
+from grpo_recipes.training.checkpointing import CheckpointTimer
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.resumable import NonFinite
 
@@ -25,9 +26,13 @@ class WeightsSpoiled(Exception):
 
 class StepCallback(TrainerCallback):
     def __init__(
-        self, context: StageContext, before_first_step: Callable[[], None], evaluate: Callable[[], dict[str, float]]
+        self,
+        context: StageContext,
+        before_first_step: Callable[[], None],
+        evaluate: Callable[[], dict[str, float]],
+        timer: CheckpointTimer | None,
     ) -> None:
-        self._evaluate = evaluate
+        self._evaluate, self._timer = evaluate, timer
         self.guard_reason: str | None = None
         self.interrupted_by: str | None = None
         self._context, self._run, self._status = context, context.run, context.status
@@ -48,6 +53,8 @@ class StepCallback(TrainerCallback):
         self._before_first_step()
         self._last_log = time.perf_counter()
         self._baseline_time = self._last_log - started
+        if self._timer:
+            self._timer.restart(save_seconds=0)
         for logs in state.log_history:
             self._remember(logs, state.max_steps)
         self.guard_reason = self._stop_reason()
@@ -83,6 +90,8 @@ class StepCallback(TrainerCallback):
             return
         control.should_save = control.should_save or self._save_due or self.best_step() == state.global_step
         self._save_due = False
+        if self._timer and self._timer.is_due():
+            control.should_save = True
         self.guard_reason = self._stop_reason()
         self.interrupted_by = interruption()
         if self.guard_reason or self.interrupted_by:
@@ -91,6 +100,8 @@ class StepCallback(TrainerCallback):
             self._status.update(phase="saving a checkpoint")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._timer:
+            self._timer.restart(save_seconds=time.perf_counter() - self._last_log)
         self._status.update(phase=self._context.training_phase)
 
     def _times(self, step: int) -> dict[str, float]:

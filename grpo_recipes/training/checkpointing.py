@@ -1,8 +1,11 @@
 """What the ranks do together with checkpoints. Only rank 0 writes a manifest, since nodes may sync to one bucket."""
 
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from grpo_recipes.config.checkpoints import seconds_between_checkpoints
+from grpo_recipes.config.schema import Settings
 from grpo_recipes.core import ranks
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.folder import RunFolder
@@ -10,6 +13,21 @@ from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
 
 _CHUNK_BYTES = 64 << 20
+
+
+class CheckpointTimer:
+    """Says when a checkpoint is due by the clock. The longer the last one took, the later the next."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.restart(save_seconds=0)
+
+    def restart(self, save_seconds: float) -> None:
+        self._due = time.monotonic() + seconds_between_checkpoints(self._settings, save_seconds)
+
+    def is_due(self) -> bool:
+        """Rank 0's clock decides, since all ranks must save the same step."""
+        return ranks.broadcast(time.monotonic() >= self._due)
 
 
 def rewind_to_checkpoint(folder: RunFolder, log: StepLog, status: Status) -> Path | None:

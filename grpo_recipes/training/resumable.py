@@ -12,6 +12,8 @@ from grpo_recipes.core import ranks
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.store import checkpoints
+from grpo_recipes.store.files import read_json, write_json
+from grpo_recipes.training.update_kept import master_weights
 
 
 class NonFinite(Exception):
@@ -54,6 +56,15 @@ class ResumableTrainer(Trainer):
 
     def save_checkpoint(self) -> None:
         self._save_checkpoint(self.model_wrapped, None)
+
+    def save_in_float32(self, output: Path) -> None:
+        """Under DeepSpeed, `save_model` writes the bfloat16 copies that the model computes with."""
+        weights, masters = self.accelerator.get_state_dict(self.deepspeed), master_weights(self.model)
+        if ranks.rank() > 0:
+            return
+        self._save(str(output), state_dict=weights | masters)
+        if (output / "config.json").exists():
+            write_json(output / "config.json", read_json(output / "config.json") | {"dtype": "float32"})
 
     def load_weights(self, step: int) -> None:
         self.state.best_model_checkpoint = str(checkpoints.at_step(Path(self.args.output_dir), step))

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import torch
+
+from grpo_recipes.config.checkpoints import saves_by_time, sft_saving
 from grpo_recipes.core import ranks
 from grpo_recipes.core.signals import Interrupted, RewardsDown, defer_signals
 from grpo_recipes.data.families import families
 from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.engine.loading import bfloat16_device
 from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.answerer import ModelAnswerer
 from grpo_recipes.evaluation.evaluator import Answerer
@@ -16,14 +20,18 @@ from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.results import value_of
-from grpo_recipes.store.state import StateChanges
+from grpo_recipes.store.state import StateChanges, UpdateKept
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
 from grpo_recipes.training.callback import NothingToTrain, StepCallback, WeightsSpoiled
-from grpo_recipes.training.checkpointing import rewind_to_checkpoint, seal_and_prune
+from grpo_recipes.training.checkpointing import CheckpointTimer, rewind_to_checkpoint, seal_and_prune
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.resumable import NonFinite, ResumableTrainer
 from grpo_recipes.training.stage import Stage
+from grpo_recipes.training.update_kept import sample_start, share_kept_in_bfloat16
+
+_LEAST_KEPT_IN_SAVED_WEIGHTS = 0.9
+_MOST = 0.5
 
 
 class TrainerStage(Stage):
@@ -46,7 +54,10 @@ class TrainerStage(Stage):
         checkpoint = rewind_to_checkpoint(run.folder, log, status)
         trainer = self.build_trainer(context)
         context.answerer, context.release = lambda: _live_answerer(trainer, context), trainer.release
-        callback = StepCallback(context, lambda: _start(trainer, context), lambda: _held_out(trainer, context))
+        start = sample_start(trainer.model)
+        fields = sft_saving(run) if self.section == "sft" else run.trainer
+        timer = CheckpointTimer(run) if saves_by_time(fields) else None
+        callback = StepCallback(context, lambda: _start(trainer, context), lambda: _held_out(trainer, context), timer)
         trainer.add_callback(callback)
 
         def seal(step: int) -> None:
@@ -77,12 +88,33 @@ class TrainerStage(Stage):
             trainer.save_checkpoint()
         context.best_step = _go_back_to(callback.best_step(), trainer, log, status)
         context.seconds = sum(logs.get("step_time", 0) for logs in trainer.state.log_history)
-        trainer.save_model(str(context.output))
+        self._save_model(trainer, context, share_kept_in_bfloat16(trainer.model, start))
         if ranks.rank() == 0:
             # TRL's frozen copy of a continued adapter, and a pickle of the arguments, are no part of the model.
             shutil.rmtree(context.output / "ref", ignore_errors=True)
             (context.output / "training_args.bin").unlink(missing_ok=True)
         return callback.guard_reason
+
+    def _save_model(self, trainer: ResumableTrainer, context: StageContext, kept: float | None) -> None:
+        """`kept` is the share of the stage's update that bfloat16 keeps."""
+        run, status = context.run, context.status
+        in_bfloat16 = any(w.dtype == torch.bfloat16 for w in trainer.model.parameters() if w.requires_grad)
+        loses_too_much = kept is not None and kept < _LEAST_KEPT_IN_SAVED_WEIGHTS
+        wanted = run.strategy.saved_dtype
+        if in_bfloat16 and (wanted == "float32" or (wanted == "auto" and loses_too_much)):
+            trainer.save_in_float32(context.output)
+            in_bfloat16 = False
+        else:
+            trainer.save_model(str(context.output))
+        if kept is None or not status.writes:
+            return
+        measured = UpdateKept(saved=kept if in_bfloat16 else 1.0, in_bfloat16=kept)
+        status.update(update_kept=run.folder.read_state().get("update_kept", {}) | {self.name: measured})
+        if kept < _MOST and run.computes_in_bfloat16(bfloat16_device()):
+            status.warn(
+                f"bfloat16, in which the model is evaluated and usually served, keeps only {kept:.0%} of the update "
+                f"of the stage {self.name}. Raise {self.section}.learning_rate, or train for longer."
+            )
 
 
 def _start(trainer: ResumableTrainer, context: StageContext) -> None:

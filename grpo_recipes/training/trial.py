@@ -42,7 +42,7 @@ class Trial(Grpo):
         self._try_collective()
 
         status.update(phase="loading the model")
-        context.rows, lengths = _longest(context, context.rows, run.batch.prompts_per_step)
+        context.rows, lengths = _longest(context, context.rows, run.batch.prompts)
         evaluator.rows, test_lengths = _longest(context, evaluator.rows, run.eval.batch_size * ranks.world_size())
         evaluator.held_out = {"test": evaluator.rows} if evaluator.rows else {}
         with temporary_environment():

@@ -52,8 +52,9 @@ def test_a_sound_run_shows_a_prompt_its_lengths_and_its_arithmetic(cli, sound, u
         (["strategy.lora.target_modules=[q_prj]"], "Did you mean q_proj?"),
         (["strategy.lora.target_modules=q_proj"], "Write [q_proj]"),
         (["strategy.lora.target_modules=[lm_head]"], "adapter on lm_head"),
+        (["trainer.push_to_hub=true"], "export RUN DEST push=NAME"),
         (["eval.baseline=x"], "is for the verb `eval`"),
-        (["backend.processes=3"], "3 processes cannot share"),
+        (["backend.processes=3", "batch.prompts_per_step=16"], "3 processes cannot share"),
         (["prompt.max_tokens=5"], "300 prompts are longer"),
         (["trainer.max_completion_length=4096"], "exceed the model's context"),
         (["trainer.max_completion_length=2"], "270 of 270 gold answers do not fit"),
@@ -98,7 +99,8 @@ def test_the_length_limit_concerns_only_rows_that_the_model_answers(cli, sound, 
 
 @pytest.mark.parametrize("verb", [["check"], []], ids=["check", "launch"])
 def test_all_problems_come_at_once(cli, sound, verb):
-    mistakes = ["trainer.loss_type=dr_gpro", "trainer.lerning_rate=1", "backend.processes=3", "trainer.top_k=1"]
+    mistakes = ["trainer.loss_type=dr_gpro", "trainer.lerning_rate=1", "trainer.top_k=1"]
+    mistakes += ["backend.processes=3", "batch.prompts_per_step=16"]
     errors = cli(*verb, *sound[1:], *mistakes, "trainer.max_completion_length=2", status=2).splitlines()
     assert len(errors) == 5 and all(line.startswith("error: ") for line in errors)
 

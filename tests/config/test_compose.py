@@ -37,7 +37,7 @@ def test_every_pair_of_group_choices_composes(first):
         assert run.origin.choices == choices | {"method": "grpo"}
         assert (run.strategy.lora is not None) == ("lora" in choices["strategy"])
         assert (run.strategy.deepspeed is not None) == ("zero" in choices["strategy"])
-        assert run.trainer["learning_rate"] == (2e-5 if run.strategy.lora else 1e-6)
+        assert run.trainer["learning_rate"] == (2e-5 if run.strategy.lora else 3e-6)
 
 
 @pytest.mark.parametrize("experiment", GROUPS["experiment"])

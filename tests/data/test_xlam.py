@@ -21,9 +21,9 @@ def load(path, *overrides):
 @pytest.mark.parametrize(
     ("file", "overrides", "kept"),
     [
-        ("first_1200.jsonl", [], 576),
-        ("first_1200.jsonl", ["dataset.single_call=false"], 1200),
-        ("multi_call_500.json", ["dataset.single_call=false"], 500),
+        ("first_1200.jsonl", ["dataset.single_call=true"], 576),
+        ("first_1200.jsonl", [], 1200),
+        ("multi_call_500.json", [], 500),
     ],
 )
 def test_the_real_rows_load_and_their_answers_are_correct(shared_data, file, overrides, kept):

@@ -13,6 +13,7 @@ _BY_SIZE = {
 _DOLLARS_PER_HOUR = {"ml.p4d.24xlarge": 25.25, "ml.p5.48xlarge": 63.30} | {
     f"ml.{family}.{size}": price for family, row in _BY_SIZE.items() for size, price in zip(_SIZES, row, strict=True)
 }
+PRICED_TYPES = [name for name, price in _DOLLARS_PER_HOUR.items() if price]
 
 
 def list_price(instance_type: str, spot: bool) -> Price | None:

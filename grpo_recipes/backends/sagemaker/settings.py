@@ -13,7 +13,7 @@ from grpo_recipes.backends.remote.launcher import RemoteBackend
 from grpo_recipes.backends.remote.requirements import image_needs
 from grpo_recipes.backends.sagemaker.driver import masked_name
 from grpo_recipes.backends.sagemaker.instances import instance_hardware
-from grpo_recipes.backends.sagemaker.prices import list_price
+from grpo_recipes.backends.sagemaker.prices import PRICED_TYPES, list_price
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.forms import form
 from grpo_recipes.core.hardware import Hardware
@@ -38,13 +38,22 @@ class SageMakerSettings(RemoteBackend):
 
     def hardware(self, run: Run) -> Hardware:
         refuse([*self.setting_problems(), *self._limit_problems(run)])
-        hardware = instance_hardware(self.instance_type, run.backend.processes, run.backend.nodes, self.volume_gb)
-        return replace(hardware, price=list_price(self.instance_type, self.spot), max_hours=self.max_hours)
+        return self._hardware_of(self.instance_type, run)
+
+    def other_machines(self, run: Run) -> Iterator[tuple[str, Hardware]]:
+        # The person's number of processes may be more than another type has GPUs.
+        if run.backend.processes is None:
+            for instance_type in PRICED_TYPES:
+                yield f"backend.instance_type={instance_type}", self._hardware_of(instance_type, run)
 
     def job_environment(self, reveal: bool) -> dict[str, str]:
         # The home folder is on a small system disk, and /tmp is on the job's own.
         variables = {"HF_HOME": "/tmp/huggingface", "XDG_CACHE_HOME": "/tmp/cache", **super().job_environment(reveal)}
         return {masked_name(name) if name in self.plain_secrets else name: value for name, value in variables.items()}
+
+    def _hardware_of(self, instance_type: str, run: Run) -> Hardware:
+        hardware = instance_hardware(instance_type, run.backend.processes, run.backend.nodes, self.volume_gb)
+        return replace(hardware, price=list_price(instance_type, self.spot), max_hours=self.max_hours)
 
     def _limit_problems(self, run: Run) -> Iterator[str]:
         yield from image_problems(self.image or "", image_needs(run, self.requirements))

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE, derive_batch
+from grpo_recipes.config.checkpoints import saves_by_time, seconds_between_checkpoints, sft_saving
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.core.text import timespan
@@ -17,11 +19,12 @@ from grpo_recipes.run.run import Run
 _START_HERE, _START_REMOTELY = 30, 600
 # What Python takes to call one layer, however small that is.
 _LAYER_SECONDS = 1e-3
+_DISK_BYTES_PER_SECOND = 1e9
 
 
 @dataclass(frozen=True)
 class Duration:
-    """In seconds. `evaluations` is their sum over the run."""
+    """In seconds. `evaluations` is their sum over the run, and `checkpoint` the time to write one."""
 
     start: float
     step: float
@@ -30,10 +33,28 @@ class Duration:
     assumption: str
     sft_step: float = 0
     sft_steps: int = 0
+    checkpoint: float = 0
+    checkpoints: int = 0
+    sft_checkpoints: int = 0
+
+    def for_steps(self, steps: int, sft_steps: int) -> "Duration":
+        """What is left of a run that resumes."""
+        return replace(
+            self,
+            steps=steps,
+            sft_steps=sft_steps,
+            checkpoints=math.ceil(self.checkpoints * steps / max(self.steps, 1)),
+            sft_checkpoints=math.ceil(self.sft_checkpoints * sft_steps / max(self.sft_steps, 1)),
+        )
+
+    @property
+    def saving(self) -> float:
+        return (self.checkpoints + self.sft_checkpoints) * self.checkpoint
 
     @property
     def total(self) -> float:
-        return self.start + self.sft_steps * self.sft_step + self.steps * self.step + self.evaluations
+        training = self.sft_steps * self.sft_step + self.steps * self.step
+        return self.start + training + self.evaluations + self.saving
 
 
 def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: bool) -> Duration:
@@ -47,7 +68,31 @@ def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: b
         evaluations += count * device.evaluation(work.validation_rows or work.test_rows)
     start = _START_HERE if runs_here else _START_REMOTELY
     step, sft_step = device.step() if work.steps else 0, device.sft_step(work.sft) if work.sft else 0
-    return Duration(start, step, work.steps, evaluations, speed.assumption, sft_step, sft_steps)
+    checkpoint = work.checkpoint_bytes(run) / _DISK_BYTES_PER_SECOND
+    interval = seconds_between_checkpoints(run, checkpoint)
+    return Duration(
+        start=start,
+        step=step,
+        steps=work.steps,
+        evaluations=evaluations,
+        assumption=speed.assumption,
+        sft_step=sft_step,
+        sft_steps=sft_steps,
+        checkpoint=checkpoint,
+        checkpoints=_count_checkpoints(run.trainer, work.steps, step, interval),
+        sft_checkpoints=_count_checkpoints(sft_saving(run), sft_steps, sft_step, interval),
+    )
+
+
+def _count_checkpoints(fields: dict[str, Any], steps: int, step_seconds: float, interval: float) -> int:
+    """With that of the last step."""
+    if fields.get("save_strategy") == "no" or not steps:
+        return 0
+    if fields.get("save_strategy") == "epoch":
+        return math.ceil(fields.get("num_train_epochs", 1))
+    every = math.ceil(interval / step_seconds) if saves_by_time(fields) else fields["save_steps"]
+    # transformers takes a value below 1 as a share of the steps.
+    return math.ceil(steps / every if every >= 1 else 1 / every)
 
 
 def check_time_limit(duration: Duration, hardware: Hardware) -> Iterator[Finding]:

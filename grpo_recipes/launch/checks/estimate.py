@@ -10,6 +10,7 @@ from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
 from grpo_recipes.engine.decoding.nodes import MOST_NODES
 from grpo_recipes.engine.shape import CPU_TILE_WORDS, Shape
+from grpo_recipes.launch.checks.duration import estimate_duration
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.run.run import Run
 
@@ -56,7 +57,7 @@ def estimate(run: Run, work: Workload) -> Estimate:
     cast = {"cast weights": shape.weights * compute_size} if compute_size < size else {}
     shards = work.hardware.world_size if deepspeed else 1
     weight_shards = shards if run.shards_weights else 1
-    trained = (shape.adapter if lora else shape.weights) * work.trains
+    trained = work.trained_weights(run) if work.trains else 0
     zero = (deepspeed or {}).get("zero_optimization", {})
     offloads = on_gpu and (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
     has_reference = work.steps > 0 and not lora and bool(run.trainer.get("beta"))
@@ -96,18 +97,23 @@ def estimate(run: Run, work: Workload) -> Estimate:
     # Weights that keep their dtype stay in the mapped file, and are not there twice.
     converts = not on_gpu and shape.stored_size != size
     loading = always["runtime"] + always["weights"] + always["reference"] + shape.weights * shape.stored_size * converts
-    return Estimate(always, generating, updating, loading, _disk(run, work, size, trained))
+    return Estimate(always, generating, updating, loading, _disk(run, work))
+
+
+def fits_well(run: Run, work: Workload) -> bool:
+    """Whether the run leaves room for the estimate's error. It does not where the memory is not known."""
+    memory = work.hardware.memory_gb
+    return memory is not None and estimate(run, work).needed <= _SHARE_OF_MEMORY * memory * GB
 
 
 def with_larger_micro_batches(run: Run, work: Workload) -> Workload:
     """A GPU computes a large micro-batch hardly more slowly than a small one, so it gets the largest that fits well."""
-    memory = work.hardware.memory_gb
-    if not (work.hardware.gpu and memory and work.shares and work.trains) or run.batch.max_tokens:
+    if not (work.hardware.gpu and work.shares and work.trains) or run.batch.max_tokens:
         return work
     larger = (
         replace(work, micro_batch_tokens=tokens) for tokens in _MICRO_BATCH_TOKENS if tokens > work.limit(run).tokens
     )
-    return next((sized for sized in larger if estimate(run, sized).needed <= _SHARE_OF_MEMORY * memory * GB), work)
+    return next((sized for sized in larger if fits_well(run, sized)), work)
 
 
 def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
@@ -119,7 +125,7 @@ def _generation_values(run: Run, work: Workload) -> float:
     shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
     evaluated = min(run.eval.batch_size, math.ceil(work.held_out_rows / world))
     samples_here = work.steps and engine_of(run).uses_trained_model
-    sampled = run.batch.prompts_per_step * run.group_size // world if samples_here else 0
+    sampled = run.batch.prompts * run.group_size // world if samples_here else 0
     working = 3 * shape.feed_forward + 4 * shape.hidden
 
     def values(prompts: int, rows: int) -> float:
@@ -179,26 +185,18 @@ def _layer_bytes(run: Run, work: Workload, size: int) -> float:
     return (4 * shape.feed_forward + attention + inputs) * size + 2 * shape.hidden * 4
 
 
-def _disk(run: Run, work: Workload, size: int, trained: int) -> float:
+def _disk(run: Run, work: Workload) -> float:
     if not work.trains:
         return 0
-    model = trained * (4 if run.strategy.lora else size)
-    checkpoint = model + trained * 8
-    if run.strategy.deepspeed:
-        # DeepSpeed also stores the master weights.
-        checkpoint += trained * 4
-    kept = _kept_checkpoints(run, run.trainer, work.steps)
-    if work.sft:
-        kept += _kept_checkpoints(run, {"save_strategy": run.trainer.get("save_strategy"), **run.sft}, work.sft.steps)
-    return len(run.method.stages) * model + kept * checkpoint
+    duration = estimate_duration(run, work, runs_here=True, has_baseline=False)
+    kept = _kept_checkpoints(run, run.trainer, duration.checkpoints)
+    kept += _kept_checkpoints(run, run.sft, duration.sft_checkpoints)
+    # Every stage's model stays, and it may be saved in float32.
+    return len(run.method.stages) * 4 * work.trained_weights(run) + kept * work.checkpoint_bytes(run)
 
 
-def _kept_checkpoints(run: Run, settings: dict[str, Any], steps: int) -> int:
-    if settings.get("save_strategy") == "no" or not steps:
+def _kept_checkpoints(run: Run, settings: dict[str, Any], saves: int) -> int:
+    if not saves:
         return 0
-    interval = settings.get("save_steps", 500)
-    saves = math.ceil(steps / interval if interval >= 1 else 1 / interval)
-    if settings.get("save_strategy") == "epoch":
-        saves = math.ceil(settings.get("num_train_epochs", 1))
     # A new checkpoint is written before an old one is removed.
     return min(saves, (settings.get("save_total_limit") or saves) + 1) + run.eval.keep_best

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grpo_recipes.config.batch import sft_batch
+from grpo_recipes.config.schema import Method
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
@@ -17,6 +18,7 @@ from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.engine.sharing.tree import common_length
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
 from grpo_recipes.launch.checks.workload import SftWork
+from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.shortcuts import score_texts
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
@@ -70,6 +72,17 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
         judged=len(shown),
         thinks=any("</think>" in turn["content"] for number in sample for turn in rows[number].example.demonstration),
     )
+
+
+def unused_gold_share(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> float:
+    """The share of the rows that have a gold answer to learn, in a run of GRPO alone. In any other it is 0."""
+    if run.method != Method() or run.model.thinking:
+        return 0
+    sample = random.Random(0).sample(rows, min(len(rows), _TRIED_ROWS))
+    # A bare final answer teaches a model to skip its reasoning, so only calls and demonstrations count.
+    gold = GoldAnswers(run, sample, tokenizer)
+    examples = [sample[number].example for number in gold.usable]
+    return sum(bool(row.demonstration) or is_calls(row.answer) for row in examples) / len(sample)
 
 
 def check_gold(run: Run, gold: GoldCount, hardware: Hardware) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from omegaconf import OmegaConf
+import yaml
 
 from grpo_recipes.config.compose import CONF
 from grpo_recipes.core.finding import Finding
@@ -13,6 +13,7 @@ from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import BACK_TO_DECODER, engine_of
 from grpo_recipes.launch.checks.estimate import Estimate, estimate
 from grpo_recipes.launch.checks.workload import Workload
+from grpo_recipes.run.changes import with_settings
 from grpo_recipes.run.run import Run
 
 # Each is the words that a person would type, and the settings that those change.
@@ -43,15 +44,16 @@ def disk_finding(needed: float, disk_gb: float) -> Finding:
     )
 
 
+def deepspeed_of(strategy: str) -> dict[str, Any] | None:
+    """The DeepSpeed config in one of our strategies' files."""
+    return yaml.safe_load((CONF / f"strategy/{strategy}.yaml").read_bytes())["strategy"].get("deepspeed")
+
+
 def _cheapest_fit(run: Run, work: Workload, memory: float) -> str | None:
     """Goes down the list until it fits, then leaves out each change that turns out not to be needed."""
 
     def peak(changes: list[Change]) -> float:
-        settings = run.to_settings()
-        for key, value in (pair for _, values in changes for pair in values.items()):
-            section, _, name = key.partition(".")
-            settings[section][name] = value
-        changed = Run.model_validate(settings)
+        changed = with_settings(run, {key: value for _, values in changes for key, value in values.items()})
         prompts = [min(length, changed.prompt.max_tokens) for length in work.prompts]
         return estimate(changed, replace(work, prompts=prompts)).needed
 
@@ -76,9 +78,8 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     yield setting("batch.per_device", 1)
     if run.batch.max_tokens:
         yield setting("batch.max_tokens", work.longest_prompt + run.max_completion_tokens)
-    zero3: Any = OmegaConf.to_container(OmegaConf.load(CONF / "strategy/zero3.yaml"))
     if run.zero_stage == 2 and world > 1 and not run.strategy.lora:
-        yield "strategy=zero3", {"strategy.deepspeed": zero3["strategy"]["deepspeed"]}
+        yield "strategy=zero3", {"strategy.deepspeed": deepspeed_of("zero3")}
     if run.shards_weights and world > 1:
         yield setting("trainer.ds3_gather_for_generation", False)
     if engine.reserved_bytes(work.hardware):
@@ -86,11 +87,11 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     yield setting("trainer.beta", 0)
     if not run.strategy.lora:
         yield "strategy=lora", {"strategy.lora": {}, "strategy.deepspeed": None}
-    prompts = run.batch.prompts_per_step
+    prompts = run.batch.prompts
     while (prompts := prompts // 2) and prompts * run.group_size % world == 0:
         yield setting("batch.prompts_per_step", prompts)
     if world > 1:
-        yield "strategy=zero3_lora", {"strategy.lora": {}, "strategy.deepspeed": zero3["strategy"]["deepspeed"]}
+        yield "strategy=zero3_lora", {"strategy.lora": {}, "strategy.deepspeed": deepspeed_of("zero3")}
     elif engine.uses_trained_model:
         yield "strategy=qlora", {"strategy.lora": {}, "strategy.deepspeed": None, "model.quantization": "4bit"}
     if work.mean_prompt < work.longest_prompt:

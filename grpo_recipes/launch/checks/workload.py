@@ -40,6 +40,17 @@ class Workload:
     def limit(self, run: Run) -> MicroBatchLimit:
         return micro_batch_limit(run, self.longest_prompt, self.micro_batch_tokens)
 
+    def trained_weights(self, run: Run) -> int:
+        return self.shape.adapter if run.strategy.lora else self.shape.weights
+
+    def checkpoint_bytes(self, run: Run) -> int:
+        """The weights that are trained and Adam's two moments. DeepSpeed also stores its master weights."""
+        in_bfloat16 = run.in_bfloat16(self.hardware.bfloat16_device) and not run.strategy.lora
+        size = (2 if in_bfloat16 else 4) + 8
+        if run.strategy.deepspeed:
+            size += 4
+        return size * self.trained_weights(run)
+
     @property
     def trains(self) -> bool:
         return self.steps > 0 or self.sft is not None
