@@ -12,6 +12,7 @@ from tests.support.aws import BUCKET
 from tests.support.job_controller import JobController, run_job
 from tests.support.kubernetes import FORMS
 from tests.support.proxy import DROP, json_reply
+from tests.support.sandbox import ROOT
 
 DETACHED = ("backend=kubeflow", "backend.wait=false", "backend.poll_seconds=0.05")
 TWO_NODES = (*DETACHED, "backend.gpus=0", *runs.ZERO3, "backend.processes=1", "backend.nodes=2")
@@ -109,11 +110,16 @@ def test_the_job_has_the_clusters_form_and_keeps_the_webhooks_rules(cluster, cli
     assert pod["tolerations"] == [{"key": "gpu", "operator": "Exists"}]
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "research"
     assert config_map["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
-    request = cluster.sent(f"POST {cluster.trainer}")[-1]
+    (runtime,) = cluster.list("trainingruntimes")
+    assert runtime["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
+    assert job["spec"]["runtimeRef"]["name"] == runtime["metadata"]["name"]
+    request = cluster.sent(f"POST {cluster.trainer}/trainjobs")[-1]
     assert "fieldValidation=Strict" in request.path
     # A dry run asks no cluster, and shows what the newest release with that form gets.
     dry = re.sub(r" +terminationGracePeriodSeconds: 120\n", "", dry) if release == "2.2" else dry
-    assert next(yaml.safe_load_all(dry.replace("<id>", name[-6:]))) == request.json
+    shown = next(yaml.safe_load_all(dry.replace("<id>", name[-6:])))
+    shown["spec"]["runtimeRef"] = {"name": name, "kind": "TrainingRuntime"}
+    assert shown == request.json
 
 
 @pytest.mark.parametrize(
@@ -194,13 +200,41 @@ def test_local_files_that_exceed_a_config_map_are_refused(cluster, cli, toy, tmp
 
 def test_throttling_and_lost_replies_start_one_job(cluster, cli, toy):
     cluster.lose_reply(f"POST {cluster.core}/configmaps")
-    cluster.on("POST /apis", lambda request: request.forward() and DROP, times=1)
+    for plural in ("trainjobs", "trainingruntimes"):
+        cluster.on(f"POST {cluster.trainer}/{plural}", lambda request: request.forward() and DROP, times=1)
     cluster.on("dryRun", lambda request: request.forward())
     cluster.on("GET", json_reply({"message": "slow down"}, 429), times=2)
     cli(*toy, *DETACHED)
     assert "Still active" in cli(*toy, *DETACHED)
-    assert len(cluster.sent("POST /apis")) == 3
+    assert len(cluster.sent(f"POST {cluster.trainer}/trainjobs")) == 3
+    assert len(cluster.list("trainingruntimes")) == 1
     assert len(cluster.list("trainjobs")) == len(cluster.list("configmaps")) == 1
+
+
+@pytest.mark.parametrize(("said", "status"), [("trainingRuntime must be created before the TrainJob", 0), ("no", 2)])
+def test_a_job_waits_for_its_runtime_to_be_known_and_a_refused_one_leaves_nothing(cluster, cli, toy, said, status):
+    cluster.on(f"POST {cluster.trainer}/trainjobs", json_reply({"message": said}, 403), times=1)
+    cluster.on("dryRun", lambda request: request.forward())
+    cli(*toy, *DETACHED, status=status)
+    assert {len(cluster.list(kind)) for kind in ("trainjobs", "trainingruntimes", "configmaps")} == {int(status == 0)}
+
+
+def test_a_runtime_with_the_documented_failure_policy_is_used_as_it_is(cluster, cli, toy):
+    def with_policy(text):
+        spec = json.loads(text)
+        job = spec["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]
+        fields = yaml.safe_load(
+            re.search(r"```yaml\n(podFail.*?)```", (ROOT / "docs/kubeflow.md").read_text(), re.DOTALL)[1]
+        )
+        job["template"]["spec"] |= fields.pop("template")["spec"]
+        job |= fields
+        return json.dumps(spec)
+
+    chosen = cluster.add_runtime("strict", with_policy)
+    cli(*toy, *DETACHED, *chosen)
+    (job,) = cluster.list("trainjobs")
+    assert job["spec"]["runtimeRef"]["name"] == "strict"
+    assert cluster.admit_pods(job)["spec"]["restartPolicy"] == "Never"
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-"""Does for one TrainJob what Trainer, JobSet, the Job controller and the kubelets do with the stock runtime.
+"""Does for one TrainJob what Trainer, JobSet, the Job controller and the kubelets do with its runtime.
 
-A container that fails restarts in its pod, at once here. After six restarts the job fails and its pods are deleted.
-A pod that is lost or evicted is replaced under another name, without waiting for it to end.
+Unless the runtime says otherwise, a container that fails restarts in its pod, at once here, and the job fails after six
+restarts. A failed job's running pods are deleted. A pod that is lost or evicted is replaced under another name.
 """
 
 import base64
@@ -25,7 +25,7 @@ class Pod:
     container: Container = None
     restarts: int = 0
     lines_logged: int = 0
-    succeeded: bool = False
+    phase: str = "Running"
 
 
 class JobController:
@@ -36,6 +36,7 @@ class JobController:
         ((_, template),) = pod_templates(job["spec"])
         self._patch, self._port, self._numbers = template["spec"], free_port(), itertools.count()
         self.containers = []
+        self._policy = cluster.job_spec(job).get("podFailurePolicy")
         cluster.admit_pods(job)
         self._hosts = hosts_file(cluster.folder, *(f"pod-{index}" for index in range(self._trainer["numNodes"])))
         self.pods = [self._create(index) for index in range(self._trainer["numNodes"])]
@@ -50,6 +51,12 @@ class JobController:
     @property
     def output(self):
         return "\n".join(container.output for container in self.containers)
+
+    @property
+    def outcome(self):
+        """As `kubectl get trainjob` shows it."""
+        (job,) = self._cluster.list("trainjobs")
+        return job["status"]["conditions"][0]["type"]
 
     def until(self, condition):
         def holds():
@@ -75,24 +82,41 @@ class JobController:
 
     def _reconcile(self):
         """Returns whether the job has ended."""
-        for pod in (pod for pod in self.pods if not pod.succeeded):
+        running = [pod for pod in self.pods if pod.phase == "Running"]
+        for pod in running:
             status = None if pod.container.process.poll() is None else pod.container.wait()
             lines = pod.container.lines[pod.lines_logged :]
             self._cluster.log(pod.name, lines)
             pod.lines_logged += len(lines)
             if status == 0:
-                pod.succeeded = True
-                self._cluster.server.set_status(f"{self._cluster.core}/pods/{pod.name}", {"phase": "Succeeded"})
+                self._end(pod, "Succeeded", status)
+            elif status and self._policy:
+                assert self._fails_the_job(status), f"the pod would be replaced after status {status}"
+                self._end(pod, "Failed", status)
             elif status:
                 self._restart(pod)
-        if sum(pod.restarts for pod in self.pods) >= BACKOFF_LIMIT:
-            for pod in self.pods:
-                self._delete(pod)
+        phases = {pod.phase for pod in self.pods}
+        if "Failed" in phases or sum(pod.restarts for pod in running) >= BACKOFF_LIMIT:
+            for pod in running:
+                if pod.phase == "Running":
+                    self._delete(pod)
             self._cluster.end(self._job, "Failed", "jobset failed due to one or more job failures")
             return True
-        if has_succeeded := all(pod.succeeded for pod in self.pods):
+        if phases == {"Succeeded"}:
             self._cluster.end(self._job, "Complete")
-        return has_succeeded
+        return phases == {"Succeeded"}
+
+    def _fails_the_job(self, status):
+        rules = [rule["onExitCodes"] for rule in self._policy["rules"] if rule["action"] == "FailJob"]
+        return any((status in rule["values"]) == (rule["operator"] == "In") for rule in rules)
+
+    def _end(self, pod, phase, status):
+        """A container that is killed here stands for one that has run out of memory."""
+        pod.phase = phase
+        ending = {"exitCode": status, "reason": {0: "Completed", 137: "OOMKilled"}.get(status, "Error")}
+        containers = [{"name": "node", "restartCount": pod.restarts, "state": {"terminated": ending}}]
+        path = f"{self._cluster.core}/pods/{pod.name}"
+        self._cluster.server.set_status(path, {"phase": phase, "containerStatuses": containers})
 
     def _create(self, index):
         name = self._cluster.add_pod(self._job, f"{index}-{next(self._numbers)}", [], phase="Running")

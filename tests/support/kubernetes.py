@@ -32,7 +32,7 @@ def free_port():
 def documented(kind):
     """The tests run with exactly the role and the PVC that the docs give."""
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubeflow.md").read_text(), re.DOTALL)
-    return next(item for block in blocks for item in yaml.safe_load_all(block) if item["kind"] == kind)
+    return next(item for block in blocks for item in yaml.safe_load_all(block) if item.get("kind") == kind)
 
 
 class ApiServer:
@@ -233,7 +233,7 @@ class Namespace(Proxy):
         return f"backend.runtime={name}", "backend.runtime_kind=TrainingRuntime"
 
     def list(self, plural):
-        return self.server.call("GET", f"{self.trainer if plural == 'trainjobs' else self.core}/{plural}")["items"]
+        return self.server.call("GET", f"{self.trainer if plural.startswith('train') else self.core}/{plural}")["items"]
 
     def end(self, job, outcome, message=""):
         condition = {"type": outcome, "status": "True", "reason": "Tests", "message": message}
@@ -254,14 +254,30 @@ class Namespace(Proxy):
         for line in lines:
             self.server.logs[pod].append(f"{datetime.datetime.now(datetime.UTC):%Y-%m-%dT%H:%M:%S.%f}000Z {line}\n")
 
+    def job_spec(self, job):
+        (node,) = self.server.runtime_of(job)["template"]["spec"]["replicatedJobs"]
+        return node["template"]["spec"]
+
+    def forbid_runtimes(self):
+        """As Kubeflow's own role for the users of a namespace does."""
+        role = documented("Role")
+        role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["trainingruntimes"]]
+        self.server.apply(f"/apis/rbac.authorization.k8s.io/v1/namespaces/{self.name}/roles", role)
+        question = {"namespace": self.name, "verb": "create", "group": "trainer.kubeflow.org"}
+        review = {"spec": {"user": "person", "resourceAttributes": question | {"resource": "trainingruntimes"}}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        wait_until(lambda: not self.server.call("POST", path, review)["status"]["allowed"])
+
     def admit_pods(self, job):
         """Has the API server judge the Job that Trainer and JobSet would make, and returns its pods' template."""
         trainer, ((_, patch),) = job["spec"]["trainer"], trainer_webhook.pod_templates(job["spec"])
         container = {"image": trainer.get("image", "the-runtimes"), "resources": trainer["resourcesPerNode"]}
         container |= {"command": trainer["command"], "env": trainer["env"], **patch["spec"]["containers"][0]}
-        pod = patch["spec"] | {"containers": [container], "restartPolicy": "OnFailure"}
+        given = self.job_spec(job)
+        restarts = given["template"]["spec"].get("restartPolicy", "OnFailure")
+        pod = patch["spec"] | {"containers": [container], "restartPolicy": restarts}
         template = {"metadata": patch.get("metadata", {}), "spec": pod}
-        spec = {"completionMode": "Indexed", "completions": trainer["numNodes"], "template": template}
+        spec = given | {"completionMode": "Indexed", "completions": trainer["numNodes"], "template": template}
         name = f"{job['metadata']['name']}-node-0"
         # JobSet's webhook wants the longest name of a pod to be a DNS label.
         assert re.fullmatch(r"[a-z][-a-z0-9]{,62}", f"{name}-{trainer['numNodes'] - 1}-abcde")

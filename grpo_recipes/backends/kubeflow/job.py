@@ -29,10 +29,11 @@ class TrainJob:
         job, pods = self._job(), self._pods()
         listed = (job or {}).get("status", {}).get("conditions", [])
         conditions = {entry["type"]: entry for entry in listed if entry["status"] == "True"}
+        log = f"the log is in {self._kept_logs} on the PVC {self._record['claim']}"
         if "Complete" in conditions:
-            return JobState("completed", f"the log is in {self._kept_logs} on the PVC {self._record['claim']}")
+            return JobState("completed", log)
         if "Failed" in conditions:
-            return JobState("failed", "; ".join([conditions["Failed"]["message"], *_troubles(pods)]))
+            return JobState("failed", "; ".join([*_troubles(pods), conditions["Failed"]["message"], log]))
         is_running = any(map(_is_running, pods))
         if job and not job["spec"].get("suspend"):
             trouble = next(_troubles(pods), None) or (None if is_running else self._last_warning())

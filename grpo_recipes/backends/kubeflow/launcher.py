@@ -1,6 +1,7 @@
 """Runs the workers as a TrainJob of Kubeflow Trainer."""
 
 import re
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,8 +9,8 @@ from pathlib import Path
 import yaml
 
 from grpo_recipes.backends.job import Record
-from grpo_recipes.backends.kubeflow import delivery, manifest
-from grpo_recipes.backends.kubeflow.cluster import Cluster, Refusal, call, call_unless
+from grpo_recipes.backends.kubeflow import delivery, manifest, runtime
+from grpo_recipes.backends.kubeflow.cluster import PAUSES, TRAINER_API, Cluster, Refusal, call, call_unless
 from grpo_recipes.backends.kubeflow.job import TrainJob
 from grpo_recipes.backends.kubeflow.preflight import check_cluster
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
@@ -24,6 +25,7 @@ _OTHER_RELEASE = re.compile(r'unknown field "spec\.(runtimePatches|podTemplateOv
 class Kubeflow(KubeflowSettings):
     _cluster: Cluster = field(init=False, repr=False)
     _release: str = field(init=False, repr=False)
+    _runtime: manifest.Manifest | None = field(init=False, repr=False)
 
     def describe(self, run: Run) -> str:
         name, namespace, release = f"{run_slug(run)}-<id>", self.namespace or "<namespace>", self._releases()[0]
@@ -47,6 +49,7 @@ class Kubeflow(KubeflowSettings):
             trial = manifest.train_job(self, self.hardware(run), place, self.job_environment(reveal=False))
             try:
                 self._create(trial, dry_run="All")
+                self._runtime = runtime.plan_copy(self._cluster, self, name)
                 return
             except Refusal as refusal:
                 if not _OTHER_RELEASE.search(refusal.said):
@@ -57,29 +60,50 @@ class Kubeflow(KubeflowSettings):
         )
 
     def submit(self, submission: Submission) -> None:
-        core, namespace, name = self._cluster.core, self._cluster.namespace, submission.name
+        core, custom = self._cluster.core, self._cluster.custom
+        namespace, name = self._cluster.namespace, submission.name
         inputs = delivery.inputs_path(self, submission.remote_folder, submission.token)
         place = manifest.Placement(name, namespace, inputs, self._release, submission.token)
         # The ConfigMap comes first: a job without it would hold its GPUs and wait.
         if archive := delivery.deliver(self, submission):
             call_unless(409, core.create_namespaced_config_map, namespace, manifest.config_map(place, archive))
-        submission.record(self._record(submission))
+        job = manifest.train_job(self, submission.hardware, place, submission.environment)
+        own_runtime = (*TRAINER_API, namespace, runtime.PLURAL, name)
         try:
-            self._create(manifest.train_job(self, submission.hardware, place, submission.environment))
+            if self._runtime:
+                runtime.create(self._cluster, self._runtime, name)
+                job["spec"]["runtimeRef"] = {"name": name, "kind": runtime.KIND}
+            submission.record(self._record(submission))
+            self._create_once_runtime_is_known(job)
         except Refusal:
             with suppress(Refusal):
                 call(core.delete_namespaced_config_map, name, namespace)
-            raise
-        if archive:
-            # The job runs either way. Without its owner, the ConfigMap only outlives it.
             with suppress(Refusal):
-                job = call(self._cluster.custom.get_namespaced_custom_object, *self._cluster.train_jobs, name)
-                owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name}
-                owners = [owner | {"uid": job["metadata"]["uid"]}]
-                call(core.patch_namespaced_config_map, name, namespace, {"metadata": {"ownerReferences": owners}})
+                call(custom.delete_namespaced_custom_object, *own_runtime)
+            raise
+        # The job runs either way. Without their owner, these objects only outlive it.
+        with suppress(Refusal):
+            job = call(custom.get_namespaced_custom_object, *self._cluster.train_jobs, name)
+            owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name, "uid": job["metadata"]["uid"]}
+            owned = {"metadata": {"ownerReferences": [owner]}}
+            if archive:
+                call(core.patch_namespaced_config_map, name, namespace, owned)
+            if self._runtime:
+                call(custom.patch_namespaced_custom_object, *own_runtime, owned)
 
     def job(self, record: Record) -> TrainJob:
         return TrainJob(record)
+
+    def _create_once_runtime_is_known(self, job: manifest.Manifest) -> None:
+        """Trainer's webhook reads runtimes from a cache, which a new one takes a moment to reach."""
+        for pause in PAUSES:
+            try:
+                return self._create(job)
+            except Refusal as refusal:
+                if "must be created before" not in refusal.said:
+                    raise
+            time.sleep(pause)
+        self._create(job)
 
     def _create(self, job: manifest.Manifest, dry_run: str | None = None) -> None:
         """Our names are unique, so a conflict (409) means that an earlier try arrived and its reply was lost."""

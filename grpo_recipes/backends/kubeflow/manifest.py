@@ -21,7 +21,7 @@ _SENT, _ARCHIVE = "/mnt/sent", "input.tar.xz"
 _MANAGER = "grpo-recipes.example/launcher"
 # Istio's sidecar, which a Kubeflow profile adds, would stand between the ranks and keep a finished pod alive.
 _POD_METADATA = {"labels": {"sidecar.istio.io/inject": "false"}}
-_LABELS = {"app.kubernetes.io/managed-by": "grpo-recipes"}
+LABELS = {"app.kubernetes.io/managed-by": "grpo-recipes"}
 # The pod's user may have no name and no home, and may write nothing in the image.
 _WRITABLE = {
     "HOME": f"{SCRATCH}/home",
@@ -63,7 +63,7 @@ def train_job(
         "numProcPerNode": hardware.processes,
         "resourcesPerNode": {"requests": node_resources(settings), "limits": node_resources(settings)},
     }
-    labels = _LABELS | ({QUEUE_LABEL: settings.queue} if settings.queue else {})
+    labels = LABELS | ({QUEUE_LABEL: settings.queue} if settings.queue else {})
     return {
         "apiVersion": "/".join(TRAINER_API),
         "kind": "TrainJob",
@@ -80,7 +80,7 @@ def config_map(place: Placement, archive: str) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
-        "metadata": {"name": place.name, "namespace": place.namespace, "labels": dict(_LABELS)},
+        "metadata": {"name": place.name, "namespace": place.namespace, "labels": dict(LABELS)},
         "immutable": True,
         "binaryData": {_ARCHIVE: archive},
     }
@@ -97,7 +97,6 @@ def secret_reference(variable: str, secret: str) -> dict[str, str]:
 
 
 def _script(place: Placement) -> str:
-    """As in run_pod.py, a failure is reported and the container exits with 0, so that it is not restarted."""
     code = f"{place.inputs}/code"
     steps = {"python3 -c 'import tomllib'": "the image has no python3 of 3.11 or later. Set backend.image."}
     if place.inputs == UNPACKED:
@@ -106,7 +105,7 @@ def _script(place: Placement) -> str:
         steps[f"test -r {code}/run_pod.py"] = "the PVC lacks the files that were sent. Set backend.mount to its root."
     failure = f"{events.marker(place.token)}failure"
     lines = [
-        f"{step} || {{ echo {failure} {shlex.quote(json.dumps({'reason': reason}))}; exit 0; }}"
+        f"{step} || {{ echo {failure} {shlex.quote(json.dumps({'reason': reason}))}; exit 1; }}"
         for step, reason in steps.items()
     ]
     return "\n".join([*lines, f"exec python3 {code}/run_pod.py bash {code}/start.sh bash {code}/pod.sh"])

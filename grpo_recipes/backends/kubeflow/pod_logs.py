@@ -25,14 +25,18 @@ class PodLogs:
         self._seen_in_copies: set[str] = set()
 
     def new_lines(self, pods: list["V1Pod"]) -> Iterator[str]:
-        lines = self._from_pods(pods) if pods or self._read else self._from_copies()
+        # Later, a copy would repeat what has been read from its pod.
+        copied = [] if self._read else self._from_copies(pods)
+        lines = copied + self._from_pods(pods)
+        self._seen_in_copies.update(copied)
         return (line.partition(" ")[2] for line in sorted(lines, key=lambda line: line.partition(" ")[0]))
 
-    def _from_copies(self) -> list[str]:
+    def _from_copies(self, pods: list["V1Pod"]) -> list[str]:
+        """Those of the ranks whose pods are gone. A copy is named ATTEMPT-RANK.log."""
+        present = {pod.metadata.name.rpartition("-node-0-")[2].partition("-")[0] for pod in pods}
         files = self._copies.glob("*.log") if self._copies else ()
-        lines = [line for file in files for line in _lines(file.read_bytes()) if line not in self._seen_in_copies]
-        self._seen_in_copies.update(lines)
-        return lines
+        gone = [file for file in files if file.stem.partition("-")[2] not in present]
+        return [line for file in gone for line in _lines(file.read_bytes()) if line not in self._seen_in_copies]
 
     def _from_pods(self, pods: list["V1Pod"]) -> list[str]:
         lines, read, now = [], dict(self._read), time.time()
@@ -56,7 +60,8 @@ class PodLogs:
             return self._cluster.core.read_namespaced_pod_log(*where, _preload_content=False, **options).data
 
         # The outcome is in a finished pod's log. Any other may be on a lost node, and is asked again at the next poll.
-        has_finished = pod.status.phase == "Succeeded"
+        is_disrupted = any(entry.type == "DisruptionTarget" for entry in pod.status.conditions or ())
+        has_finished = pod.status.phase in ("Succeeded", "Failed") and not is_disrupted
         try:
             return _lines(call(read) if has_finished else call_once(read))
         except Refusal as refusal:

@@ -1,7 +1,7 @@
 """The first process of a TrainJob's pod. It runs its arguments, and runs them again only if the job has lost a pod.
 
-Kubernetes restarts a failed container six times and then deletes the pods with their logs, and a TrainJob cannot
-change that. So a job that has failed reports why and exits with 0.
+When the job has failed, one pod exits with 1 and the others with 0, since Kubernetes deletes the pods of a failed job
+that still run, with their logs. If the runtime restarts that container, it exits at once again.
 
 When one pod fails or is lost, the workers of the others fail too. To tell which it was, the pods leave empty files
 named ATTEMPT-RANK.STATE on the PVC. A failure is final once every pod has noted it. A lost pod notes nothing, and its
@@ -24,6 +24,8 @@ from pathlib import Path
 _PATIENCE_SECONDS = 3600
 # torchrun gives its workers 30 seconds to end.
 _ENDING_SECONDS = 60
+# Time for Kubernetes to learn that the other pods have ended.
+_LAST_TO_EXIT_SECONDS = 5
 _INTERRUPTED = 128 + signal.SIGTERM
 # This volume outlives a restart of the container, but not a reboot of the node.
 _RUNNING_ATTEMPT = Path("/dev/shm/grpo-recipes-attempt")
@@ -45,10 +47,13 @@ class PodRunner:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._run_attempts()
-            return _INTERRUPTED if self._terminating and not self._job_has_ended() else 0
+            if self._fails_the_job():
+                time.sleep(_LAST_TO_EXIT_SECONDS if self._nodes > 1 else 0)
+                return 1
+            return 0 if self._job_has_ended() else _INTERRUPTED
         except OSError as error:
             self._report(f"the pod cannot write to the PVC ({error}). Check its free space, its owner and its mode.")
-            return 0
+            return 1
         finally:
             _RUNNING_ATTEMPT.unlink(missing_ok=True)
 
@@ -80,6 +85,12 @@ class PodRunner:
         if self._meet("failed"):
             self._note("ended")
 
+    def _fails_the_job(self) -> bool:
+        """Whether this is the first of the pods that have failed in the attempt that ended the job."""
+        attempts = {file.name.partition("-")[0] for file in self._folder.glob("*.ended")}
+        failed = [file for attempt in attempts for file in self._folder.glob(f"{attempt}-*.failed")]
+        return min((int(file.stem.partition("-")[2]) for file in failed), default=None) == int(self._rank)
+
     def _run_command(self) -> int:
         self._child = child = subprocess.Popen(
             self._command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
@@ -108,6 +119,7 @@ class PodRunner:
         self._note(state)
         if not _wait_until(lambda: self._count(state) == self._nodes or is_over(), _PATIENCE_SECONDS):
             self._report("a pod of the job has been missing for an hour. Repeat the command when the cluster has room.")
+            self._note("failed")
             self._note("ended")
         return not is_over()
 
