@@ -30,3 +30,13 @@ quay.io/opendatahub/odh-th-torch-cuda-py312:odh-stable:
     cuda-bindings==13.0.3 cuda-pathfinder==1.5.6 cuda-python==13.0.3 cuda-tile==1.5.0 nvidia-cudnn-frontend==1.18.0
     nvidia-cutlass-dsl==4.5.2 nvidia-cutlass-dsl-libs-base==4.5.2 nvidia-ml-py==13.610.43 torch==2.11.0
     torch-c-dlpack-ext==0.1.5 torchao==0.17.0+git torchaudio==2.11.0 torchvision==0.26.0 triton==3.6.0
+
+# SageMaker's default, from docker/pytorch/2.13/cuda/uv.lock in aws/deep-learning-containers, without the tags +cu130.
+pytorch:2.13-cu133-amzn2023-sagemaker:
+  vllm: "0.28"
+  packages: >-
+    cuda-bindings==13.2.0 cuda-pathfinder==1.4.3 cuda-toolkit==13.0.3.0 nvidia-cublas==13.1.1.3
+    nvidia-cuda-cupti==13.0.85 nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cudnn-cu13==9.20.0.48
+    nvidia-cufft==12.0.0.61 nvidia-cufile==1.15.1.6 nvidia-curand==10.4.0.35 nvidia-cusolver==12.0.4.66
+    nvidia-cusparse==12.6.3.3 nvidia-cusparselt-cu13==0.8.1 nvidia-nccl-cu13==2.29.7 nvidia-nvjitlink==13.0.88
+    nvidia-nvshmem-cu13==3.4.5 nvidia-nvtx==13.0.85 torch==2.13.0 torchaudio==2.11.0 torchvision==0.28.0 triton==3.7.1

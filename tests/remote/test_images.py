@@ -16,14 +16,14 @@ import yaml
 from grpo_recipes.backends.remote.known_images import image_problems
 from grpo_recipes.backends.remote.requirements import image_needs, job_requirements
 from grpo_recipes.backends.remote.scripts import check_image
-from grpo_recipes.backends.sagemaker.images import DEFAULT_PYTHON, DEFAULT_TORCH
+from grpo_recipes.backends.sagemaker.images import job_image
 from grpo_recipes.store import events
 from tests.support import runs
 from tests.support.needs import program
+from tests.support.sandbox import ROOT
 
 SCRIPTS = Path(check_image.__file__).parent
 IMAGES = yaml.safe_load(Path(__file__).with_name("image_packages.yaml").read_text())
-IMAGES["SageMaker's default"] = {"packages": f"torch=={DEFAULT_TORCH}", "own_build": True, "python": DEFAULT_PYTHON}
 EVERY_EXTRA = ("strategy=zero3", "reward=code", "trainer.optim=adamw_8bit", "tools=calculator")
 ANY_RUN, WITH_VLLM = check_image.Needs((), []), check_image.Needs(("2.11", "2.13"), ["rollout=vllm"])
 
@@ -78,7 +78,7 @@ def test_the_requirements_resolve_beside_what_a_job_keeps_of_each_image(tmp_path
         requirements = job_requirements(run, ["boto3"])
         assert "torch" not in requirements
         command = [sys.executable, "-m", "uv", "pip", "compile", "-", "-c", "image.txt", "-f", "."]
-        command += [f"--python-version={image.get('python', '3.12')}", f"--python={sys.executable}"]
+        command += ["--python-version=3.12", f"--python={sys.executable}"]
         command += ["--python-platform=x86_64-manylinux_2_34"]
         options = {"input": requirements, "cwd": tmp_path, "env": runs.environment_for_installs()}
         done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -88,6 +88,12 @@ def test_the_requirements_resolve_beside_what_a_job_keeps_of_each_image(tmp_path
             assert f"vllm=={image['vllm']}" in done.stdout
         elif "own_build" in image:
             assert not re.search(r"^(nvidia-(?!ml-py)|triton|cuda-)", done.stdout, re.MULTILINE)
+
+
+def test_sagemakers_default_image_is_listed_and_has_the_torch_of_the_constraints():
+    name = job_image(None, True, "eu-west-1", "").partition("/")[2]
+    (pinned,) = re.findall(r"^torch==\S+", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    assert pinned in IMAGES[name]["packages"].split()
 
 
 def test_a_requirement_cannot_replace_the_images_torch(tmp_path):
@@ -106,6 +112,8 @@ def test_a_requirement_cannot_replace_the_images_torch(tmp_path):
         ("quay.io/opendatahub/odh-training-rocm64-torch29-py312@sha256:80878d", ANY_RUN, "has torch 2.9,"),
         ("quay.io/opendatahub/odh-th06-cuda130-torch291-py312:odh-3.4-ea2", ANY_RUN, "has torch 2.9,"),
         ("quay.io/opendatahub/odh-th06-cuda130-torch210-py312:odh-3.5-ea1", WITH_VLLM, "rollout=transformers"),
+        ("public.ecr.aws/deep-learning-containers/pytorch:2.12-cu130-amzn2023-sagemaker", WITH_VLLM, "has torch 2.12"),
+        ("public.ecr.aws/deep-learning-containers/pytorch-training:2.9-gpu-py312", ANY_RUN, "has torch 2.9,"),
         ("registry.example/my-torch:2.1.0", WITH_VLLM, None),
     ],
 )
@@ -149,3 +157,10 @@ def test_a_new_vllm_meets_neither_the_images_old_kernels_nor_a_services_variable
     (image.code / "requirements.txt").write_text("flashinfer-python")
     output = image.start(f"bash {image.code}/pod.sh", VLLM_PORT="tcp://service.example:8000")
     assert output.split()[-2:] == ["None", "None"]
+
+
+@pytest.mark.parametrize(("variables", "is_ignored"), [({}, False), ({"PET_SIGNALS_TO_HANDLE": "SIGINT"}, True)])
+def test_a_torchrun_that_must_not_handle_sigterm_does_not_die_of_it(tmp_path, variables, is_ignored):
+    image = Image(tmp_path, "torch==2.10.0")
+    image.write("torch/distributed/run.py", "import signal; print(signal.getsignal(signal.SIGTERM) == signal.SIG_IGN)")
+    assert image.start(f"bash {image.code}/pod.sh", **variables) == f"{is_ignored}\n"

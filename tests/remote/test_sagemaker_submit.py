@@ -34,7 +34,7 @@ def test_the_headline_command_creates_the_recipes_job(aws, cli, shared_data, dow
     assert job["TrainingJobName"] in output and "8 × 2 per device × 8 accumulation steps" in output
     assert job["ResourceConfig"] == {"InstanceType": "ml.p4d.24xlarge", "InstanceCount": 1, "VolumeSizeInGB": 200}
     assert (job["StoppingCondition"], job["Environment"]["NCCL_DEBUG"]) == ({"MaxRuntimeInSeconds": 21600}, "WARN")
-    assert job["AlgorithmSpecification"]["TrainingImage"].endswith("pytorch-training:2.10.0-gpu-py313")
+    assert job["AlgorithmSpecification"]["TrainingImage"].endswith("/pytorch:2.13-cu133-amzn2023-sagemaker")
     assert not [request for request in aws.requests if b"SimulatePrincipalPolicy" in request.body[:200]]
     files = {name.partition("/input/")[2]: text for name, text in uploads(aws).items()}
     assert json.loads(files["sm_drivers/distributed.json"])["process_count_per_node"] == 8

@@ -98,7 +98,7 @@ def test_vllms_share_is_in_the_estimate_and_jobs_install_what_they_need(toy, cli
     installed = job_requirements(runs.compose("experiment=orchestrator"), [])
     assert all(name in installed for name in ("bitsandbytes==", "wasmtime==", "componentize-py=="))
     request = json.loads(cli("rollout=vllm", "backend=sagemaker", "backend.region=eu-west-1", "backend.dry_run=true"))
-    assert "pytorch:2.11-cu130" in request["AlgorithmSpecification"]["TrainingImage"]
+    assert "pytorch:2.13-cu133" in request["AlgorithmSpecification"]["TrainingImage"]
 
 
 @pytest.mark.gpu

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from grpo_recipes.backends.remote.scripts.check_image import Needs, torch_problems
 
 _TORCH_IN_NAME = (
-    # PyTorch's own images, and AWS's.
-    r"(?:^|/)(?:pytorch/pytorch|pytorch-training):(\d)\.(\d+)\.",
+    # PyTorch's own images, and AWS's older series.
+    r"(?:^|/)(?:pytorch/pytorch|pytorch-training):(\d)\.(\d+)\b",
+    # AWS's series on Amazon Linux.
+    r"(?:^|/)pytorch:(\d)\.(\d+)\b.*-amzn2023",
     # Red Hat's, such as py312-cuda128-torch280 for 2.8.0 and cuda130-torch210-py312 for 2.10.
     r"^(?=.*py3\d\d).*(?:cuda\d+|rocm\d+|cpu)-torch(\d)(1\d|\d)\d?\b",
 )

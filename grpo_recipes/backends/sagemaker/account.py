@@ -23,19 +23,19 @@ class Account:
         return self.session.boto_region_name
 
 
-def open_account(settings: SageMakerSettings, on_gpu: bool, torch: str | None) -> Account:
+def open_account(settings: SageMakerSettings, on_gpu: bool) -> Account:
     boto = open_session(settings.region)
     with aws_errors():
         number = client(boto, "sts").get_caller_identity()["Account"]
         session = _sdk_session(boto, settings.bucket, f"sagemaker-{boto.region_name}-{number}")
         role = _find_role(session, settings.role)
-        image = images.job_image(settings.image, on_gpu, boto.region_name, number, torch)
+        image = images.job_image(settings.image, on_gpu, boto.region_name, number)
         refuse([*_secret_problems(boto, settings.secrets), *images.mirror_problems(boto, settings.image)])
         _check_bucket(boto, session.default_bucket(), number)
     return Account(session, number, role, image)
 
 
-def offline_account(settings: SageMakerSettings, on_gpu: bool, region: str, torch: str | None) -> Account:
+def offline_account(settings: SageMakerSettings, on_gpu: bool, region: str) -> Account:
     """Has placeholders for what only AWS knows. Its session sends nothing and stores nothing."""
     import boto3
 
@@ -49,7 +49,7 @@ def offline_account(settings: SageMakerSettings, on_gpu: bool, region: str, torc
     configured = session.sagemaker_config["SageMaker"].get("TrainingJob", {}).get("RoleArn")
     role = settings.role or configured or "<role>"
     arn = role if role.startswith("arn:") else f"arn:aws:iam::<account>:role/{role}"
-    return Account(session, "<account>", arn, images.job_image(settings.image, on_gpu, region, "<account>", torch))
+    return Account(session, "<account>", arn, images.job_image(settings.image, on_gpu, region, "<account>"))
 
 
 def _sdk_session(boto: Any, bucket: str | None, default_bucket: str) -> Any:

@@ -12,23 +12,22 @@ from typing import Any
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, is_denied, open_session
 from grpo_recipes.core.errors import InputError, ServiceError
 
-DEFAULT_TORCH, DEFAULT_PYTHON = "2.10.0", "3.13"
+# The torch of constraints.txt. AWS patches this image until 2027-07-20.
+DEFAULT_TORCH = "2.13"
 _PRIVATE = re.compile(r"\d{12}\.dkr\.ecr[.-]")
 _REFERENCE = re.compile(r"(?P<name>\w[\w.:/-]*?)(:(?P<tag>\w[\w.-]*))?(@sha256:(?P<digest>[0-9a-f]{64}))?", re.ASCII)
 _PLATFORM = "--platform=linux/amd64"
 
 
-def job_image(image: str | None, on_gpu: bool, region: str, account: str, torch: str | None = None) -> str:
-    """`torch` is the version that the run's packages need, if they need one. AWS's newer images are a new series."""
+def job_image(image: str | None, on_gpu: bool, region: str, account: str) -> str:
     if image is None:
         from sagemaker.core import image_uris
 
         try:
             return image_uris.retrieve(
-                "pytorch-amzn2023" if torch else "pytorch",
+                "pytorch-amzn2023",
                 region,
-                version=torch or DEFAULT_TORCH,
-                py_version=None if torch else f"py{DEFAULT_PYTHON.replace('.', '')}",
+                version=DEFAULT_TORCH,
                 instance_type="ml.p4d.24xlarge" if on_gpu else "ml.m5.xlarge",
                 image_scope="training",
             )

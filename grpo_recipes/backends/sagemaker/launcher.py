@@ -18,7 +18,6 @@ from grpo_recipes.backends.sagemaker.job import TrainingJob
 from grpo_recipes.backends.sagemaker.request import Request, create_job
 from grpo_recipes.backends.sagemaker.settings import SageMakerSettings
 from grpo_recipes.core.errors import InputError, ServiceError
-from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.run.run import Run
 
 _NODE = "grpo_recipes.backends.sagemaker.container.Container"
@@ -49,7 +48,7 @@ class SageMaker(SageMakerSettings):
             for name in ("code/job.py", "code/requirements.txt", "train/run.json", *["model/weights"] * has_weights):
                 Path(scratch, name).parent.mkdir(exist_ok=True)
                 Path(scratch, name).touch()
-            account = offline_account(self, bool(hardware.gpu), region or _STAND_IN_REGION, _torch_version(run))
+            account = offline_account(self, bool(hardware.gpu), region or _STAND_IN_REGION)
             environment, name = self.job_environment(reveal=False), f"{run_slug(run)}-<id>"
             submission = Submission(run, hardware, environment, "<id>", name, Path(scratch))
             create_job(self, account, submission, Path(scratch), before_sending=capture)
@@ -63,7 +62,7 @@ class SageMaker(SageMakerSettings):
     def preflight(self, run: Run, disk_bytes: float) -> None:
         super().preflight(run, disk_bytes)
         with _quiet_sdk():
-            self._account = open_account(self, bool(self.hardware(run).gpu), _torch_version(run))
+            self._account = open_account(self, bool(self.hardware(run).gpu))
 
     def submit(self, submission: Submission) -> None:
         region = self._account.region
@@ -96,10 +95,6 @@ class SageMaker(SageMakerSettings):
             return self.job(record).state().stage != "missing"
         except InputError:
             raise ServiceError(f"{error} Whether the job exists is unknown. Repeat the command to find out.") from None
-
-
-def _torch_version(run: Run) -> str | None:
-    return next(iter(engine_of(run).torch_versions), None)
 
 
 @contextmanager
