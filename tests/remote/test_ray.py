@@ -107,6 +107,11 @@ def test_a_trial_that_is_given_a_gpu_fails_once_with_the_workers_reason(ray, cli
     assert "The trial failed while finding the devices" in output and "The run was given GPUs" in output
 
 
+def test_a_job_that_asked_for_no_gpu_sees_none(ray, cli, toy, folder):
+    cli(*toy, *ray.backend, "trainer.max_steps=1", "eval.size=0", "reward.terms.job._target_=toy_job.sees_no_gpu")
+    assert folder.read_metrics()[0]["rewards/job/mean"] == 1
+
+
 def test_a_request_that_the_cluster_cannot_meet_is_refused_or_reported(ray, cli, toy, folder):
     command, lack = [*toy, *ray.backend, "backend.gpus=2"], "job needs 1 node with 1 CPU, 2 GPU, and the cluster has 0"
     assert lack in cli(*command, "backend.scale_up_minutes=0", status=2) and not folder.path.exists()

@@ -102,6 +102,7 @@ def test_a_preempted_run_saves_and_requeues_itself(slurm, cli, toy, folder, fini
     finally:
         slurm.run("scancel", number)
     assert folder.read_state()["checkpoint"] == len(folder.read_metrics()) == 2
+    assert "death signal" not in folder.read_log(), "torchrun would kill the workers 30 seconds later"
     assert "Requeueing, because Slurm preempted the job" in cli("logs", folder.path, "follow=true")
     moved = RunFolder(folder.path.rename(folder.path.with_name("moved")))
     cli("fetch", moved.path)
@@ -115,6 +116,11 @@ def test_a_sweep_of_two_points_runs_side_by_side_and_is_compared(slurm, cli, toy
     assert "2 finished" in output and output.rindex("Submitted the Slurm job") < output.index(": finished")
     assert all(folder.result().objective is not None for folder in SweepFolder(tmp_path / "run").runs())
     assert "learning_rate" in cli("compare", tmp_path / "run")
+
+
+def test_a_job_that_asked_for_no_gpu_sees_none(slurm, cli, toy, folder):
+    cli(*toy, *slurm.backend, "trainer.max_steps=1", "eval.size=0", "reward.terms.job._target_=toy_job.sees_no_gpu")
+    assert folder.read_metrics()[0]["rewards/job/mean"] == 1
 
 
 def test_the_trial_passes(slurm, cli, toy):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,12 +14,16 @@ from grpo_recipes.backends.remote import bucket, shared_disk
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.store.folder import RunFolder
 
+# Ray sends a log only whole, so a long one is read less often while its job runs.
+_LOG_BYTES_PER_SECOND = 200_000
+
 
 class RayJob(Job):
     def __init__(self, record: Record) -> None:
         self._record, self._name, self._lines_read = record, record["name"], 0
         self._is_in_bucket = record["storage"].startswith("s3://")
         self._place = record["storage"] + record["place"]
+        self._next_reading = 0.0
 
     @functools.cached_property
     def _client(self) -> Any:
@@ -34,6 +39,7 @@ class RayJob(Job):
             return JobState("missing", f"the cluster does not know the job {self._name}")
         if not job.status.is_terminal():
             return JobState("active", "waiting for Ray to start the job" if job.status == "PENDING" else "")
+        self._next_reading = 0.0
         if job.status == "FAILED":
             # If the driver did not end by itself, the workers knew nothing of it.
             said = first_line(Exception(job.message or "")).partition(", last available logs")[0]
@@ -41,8 +47,12 @@ class RayJob(Job):
         return JobState("stopped", "stopped on request") if job.status == "STOPPED" else JobState("completed")
 
     def new_lines(self) -> Iterator[str]:
+        if time.monotonic() < self._next_reading:
+            return
         with suppress(cluster.Unknown):
-            lines = self._client.get_job_logs(self._name).split("\n")[self._lines_read : -1]
+            log = self._client.get_job_logs(self._name)
+            self._next_reading = time.monotonic() + len(log) / _LOG_BYTES_PER_SECOND
+            lines = log.split("\n")[self._lines_read : -1]
             self._lines_read += len(lines)
             yield from lines
 

@@ -105,13 +105,15 @@ class Ray(RaySettings):
         """For run_ray.py. The variables are not in the request, where Ray would expand any ${NAME} in their values."""
         payload = "." if self.uses_bucket else self._in_storage(place)
         threads = {"OMP_NUM_THREADS": str(max(1, self.cpus // hardware.processes))}
+        # Ray shows all of a node's GPUs to an actor that has reserved none.
+        devices = {} if self.gpus else {"CUDA_VISIBLE_DEVICES": ""}
         return {
             "marker": marker(token),
             "nodes": hardware.nodes,
             "bundle": self.bundle,
             "shared_payload": None if self.uses_bucket else payload,
             "command": node_command(hardware, payload, rendezvous=None),
-            "environment": threads | self.job_environment(reveal=False),
+            "environment": threads | devices | self.job_environment(reveal=False),
             "secrets": self.secrets,
             **{name: getattr(self, name) for name in ("scale_up_minutes", "grace_seconds", "max_restarts")},
         }

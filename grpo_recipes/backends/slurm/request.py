@@ -46,7 +46,8 @@ def script(settings: SlurmSettings, hardware: Hardware, token: str, folder: Path
     plain = settings.job_environment(reveal=False)
     variables = {name: value for name, value in plain.items() if name not in settings.plain_secrets}
     # A preemption's SIGTERM reaches torchrun too, which would kill the workers after 30 seconds.
-    variables = {"PET_SHUTDOWN_TIMEOUT": str(settings.grace_seconds), **_hub_variables(settings), **variables}
+    variables = {"PET_SIGNALS_TO_HANDLE": "SIGINT,SIGHUP,SIGQUIT", **_hub_variables(settings), **variables}
+    command = [*_hiding_gpus(settings), *node_command(hardware, folder, rendezvous=None)]
     own = {"folder": str(folder), "marker": marker(token), "python": python}
     lines = [
         "#!/bin/bash",
@@ -56,7 +57,7 @@ def script(settings: SlurmSettings, hardware: Hardware, token: str, folder: Path
         *(shlex.join(["export", f"{name}={value}"]) for name, value in variables.items()),
         *(shlex.join(["grpo_read_secret", name, os.path.expanduser(file)]) for name, file in settings.secrets.items()),
         *(shlex.join(["grpo_set_up", line]) for line in settings.setup),
-        shlex.join(["grpo_train", str(settings.max_restarts), *node_command(hardware, folder, rendezvous=None)]),
+        shlex.join(["grpo_train", str(settings.max_restarts), *command]),
     ]
     return "".join(f"{line}\n" for line in lines)
 
@@ -69,6 +70,14 @@ def environment(plain_secrets: Sequence[str]) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in plain_secrets or not (looks_secret(name, value) or (is_in_a_job and _OF_ANOTHER_JOB.match(name)))
     }
+
+
+def _hiding_gpus(settings: SlurmSettings) -> list[str]:
+    """Without cgroups for devices, a job that asked for no GPU sees all of them. srun would unset the variable."""
+    has_gres = "gpu" in str(settings.sbatch.get("gres"))
+    if settings.gpus or has_gres or any(name.startswith("gpus") for name in settings.sbatch):
+        return []
+    return ["env", f"CUDA_VISIBLE_DEVICES={settings.env.get('CUDA_VISIBLE_DEVICES', '')}"]
 
 
 def _hub_variables(settings: SlurmSettings) -> dict[str, str]:

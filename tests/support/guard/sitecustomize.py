@@ -50,7 +50,8 @@ def hand_torchrun_over(address):
     socket.send_fds(connection, [b"!"], [0, 1, 2, *namespaces])
     description = (words[1:], os.getcwd(), dict(os.environb), os.umask(0), sys.executable, sys.path)
     connection.sendall(pickle.dumps(description))
-    signal.signal(signal.SIGTERM, lambda number, _: connection.sendall(bytes([number])))
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, lambda number, _: connection.sendall(bytes([number])))
     os._exit(ord(connection.recv(1) or b"\1"))
 
 

@@ -15,5 +15,7 @@ fi
 # Kubernetes sets this for a Service named vllm, and vLLM then takes it for its own port number.
 if [[ ${VLLM_PORT:-} == tcp://* ]]; then unset VLLM_PORT; fi
 if [[ $python == /* ]]; then PATH=$(dirname "$python"):$PATH; fi
+# Where the workers get SIGTERM themselves and need time to save, torchrun must outlive it.
+if [[ ${PET_SIGNALS_TO_HANDLE:-SIGTERM} != *SIGTERM* ]]; then trap '' TERM; fi
 # The PET_ variables tell torchrun about the other nodes.
 exec "$python" -m torch.distributed.run "$code/job.py"
