@@ -89,6 +89,7 @@ def caller(tmp_path_factory):
     task = [
         "tools=calculator",
         "reward=orchestrator",
+        "reward.marked_answers=false",
         "check.ignore=[rewards]",
         "trainer.activation_checkpointing=false",
     ]
