@@ -14,6 +14,7 @@ both_paces = pytest.mark.parametrize("passes", [ExactPasses(), QueuedPasses()], 
 @both_paces
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.oldest_torch
 def test_greedy_matches_generate_token_for_token(family, lora, passes):
     model = (with_lora(make_model(family)) if lora else make_model(family)).eval()
     prompts, greedy = uneven_prompts(24, repeats=2), config(do_sample=False, repetition_penalty=1.05)
@@ -51,6 +52,7 @@ def test_a_model_with_learned_positions_is_never_asked_for_one_beyond_them(passe
     ],
     ids=str,
 )
+@pytest.mark.oldest_torch
 def test_sampling_draws_what_generate_draws_from_the_same_random_numbers(monkeypatch, settings, passes):
     def multinomial(chances, num_samples):
         cumulative = chances.cumsum(-1, dtype=torch.float64)

@@ -60,6 +60,7 @@ def stock_gradient(model, rows, scratch, **settings):
     ],
     ids=["sft", "sft-unshared", "sft-ddp-dft", "sft-zero3", "guided", "guided-ddp-unshared", "guided-zero3"],
 )
+@pytest.mark.oldest_torch
 def test_the_gold_answers_give_the_gradient_of_a_stock_sft_trainer(toy, tiny_model, tmp_path, settings):
     common = [text for text in ONE_STEP if not (text == "strategy=full" and "strategy=zero3" in settings)]
     folder = runs.train(*toy, *common, *settings)

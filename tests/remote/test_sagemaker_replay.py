@@ -1,6 +1,7 @@
 """What was uploaded really runs, through the request's own entry point."""
 
 import base64
+import importlib.metadata
 import json
 import re
 import signal
@@ -123,20 +124,24 @@ def test_a_secret_that_the_job_cannot_read_fails_it_with_the_fix(aws, cli, toy, 
     assert "Failed: backend.secrets.TOY_TOKEN: the job cannot read toy" in cli("status", folder.path, status=1)
 
 
-@pytest.mark.forked_jobs
-def test_the_headline_command_trains_where_it_has_the_devices_that_it_asked_for(aws, cli, shared_data, tmp_path):
-    """With a tiny SmolLM3 on two CPU ranks, since the job of a GPU instance refuses to run here."""
+@pytest.mark.oldest_torch
+def test_the_headline_command_trains_on_xlam_with_the_hub_offline(aws, cli, shared_data, tmp_path):
+    """With a tiny SmolLM3 on two CPU ranks, in the precision that a GPU would choose, and for three steps."""
     folder = RunFolder(tmp_path / "run")
-    small = [f"model.id={models.write_model(tmp_path / 'model', 'smollm3')}", f"output_dir={folder.path}"]
-    small += [f"dataset.path={shared_data}/xlam/first_1200.jsonl", "dataset.train_size=4", "eval.size=2"]
-    small += ["trainer.max_steps=2", "trainer.max_completion_length=4", "batch.prompts_per_step=1"]
-    small += ["model.dtype=bfloat16", "check.ignore=[rewards]"]  # The model's few words cannot spell a call.
+    small = [f"model.id={models.write_caller(tmp_path / 'model', 'smollm3')}", f"output_dir={folder.path}"]
+    small += [f"dataset.path={shared_data}/xlam/first_1200.jsonl", "trainer.max_steps=3", "model.dtype=bfloat16"]
+    small += ["check.ignore=[rewards]"]  # The model's few words spell only one call, which is never the right one.
     cli("model=smollm3", "strategy=zero3", *ON_CPUS, "backend.processes=2", *small)
-    Replay(aws, tmp_path / "job").finish()
+    Replay(aws, tmp_path / "job", HF_HUB_OFFLINE="1").finish()
     cli("fetch", folder.path)
+
     state = folder.read_state()
-    assert (state["status"], state["distributed"], state["dtype"]) == ("finished", "zero3", "bfloat16")
-    assert len(folder.read_metrics()) == 2 and runs.weights(folder)
+    assert (state["status"], state["distributed"], state["processes"]) == ("finished", "zero3", 2)
+    assert (state["dtype"], state["versions"]["torch"]) == ("bfloat16", importlib.metadata.version("torch"))
+    assert runs.stored_settings(folder).batch.prompts_per_step == 32
+    assert {0, 1, 2} <= {len(row.example.answer) for row in folder.read_split("train")}
+    assert [step["grad_norm"] > 0 for step in folder.read_metrics()] == [True] * 3
+    assert state["update_kept"]["saved"] > 0.9
 
 
 @pytest.mark.forked_jobs

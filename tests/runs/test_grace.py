@@ -21,6 +21,7 @@ def interrupt_in_second_step(toy, tmp_path, *overrides, **environment):
     return folder
 
 
+@pytest.mark.oldest_torch
 def test_a_run_saves_after_torchrun_would_have_killed_it(toy, tmp_path):
     environment = {"TOY_LINGERS": "2", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "0"}
     folder = interrupt_in_second_step(toy, tmp_path, "trainer.save_steps=100", **environment)

@@ -34,6 +34,7 @@ def test_a_kill_in_the_middle_of_a_save_changes_nothing(finished, toy, tmp_path,
 @pytest.mark.parametrize(
     ("number", "overrides"), [(signal.SIGINT, ()), (signal.SIGTERM, ("strategy=lora", *TWO_RANKS))], ids=["int", "term"]
 )
+@pytest.mark.oldest_torch
 def test_a_signal_saves_the_current_step_first(finished, toy, number, overrides):
     folder = runs.compose(*toy).folder
     with runs.start_command(*toy, *overrides, "trainer.save_steps=100", TOY_PAUSE="0.05") as launcher:

@@ -47,6 +47,7 @@ def test_every_strategy_learns_on_two_ranks(finished, strategy, distributed):
     assert_plain_libraries_repeat_the_evaluation(folder)
 
 
+@pytest.mark.oldest_torch
 def test_bfloat16_learns_with_float32_adapters(finished):
     folder = finished("model.dtype=bfloat16")
     assert folder.read_state()["dtype"] == "bfloat16"
@@ -55,6 +56,7 @@ def test_bfloat16_learns_with_float32_adapters(finished):
 
 
 @pytest.mark.slow
+@pytest.mark.oldest_torch
 def test_the_headline_run_learns_and_resumes_in_bfloat16_under_zero3(toy, tiny_models):
     """sagemaker_xlam's trainer, with the toy task's rate and lengths."""
     recipe = runs.compose("experiment=sagemaker_xlam").trainer

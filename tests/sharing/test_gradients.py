@@ -46,6 +46,7 @@ def test_loss_and_gradients_match_stock_trl(tiny_models, family, lora, loss_type
     ],
     ids=str,
 )
+@pytest.mark.oldest_torch
 def test_other_settings_match_stock_trl(tiny_model, settings):
     assert_same_training(tiny_model, silent=(1,), **settings)
 
@@ -110,6 +111,7 @@ def test_signal_rate_counts_groups_even_when_rewards_are_scaled_by_batch(tiny_mo
 
 @pytest.mark.slow
 @pytest.mark.parametrize("distributed", ["ddp", "zero2", "zero3"])
+@pytest.mark.oldest_torch
 def test_two_ranks_match_stock_trl(tiny_models, tmp_path, distributed):
     log = tmp_path / "log"
     statuses = forking.run_ranks(2, "tests.support.gradients", tiny_models["smollm3"], distributed, log=log)

@@ -41,6 +41,7 @@ def test_a_policy_learns_to_call_resumes_exactly_and_needs_its_tool(episodes, cl
 
 
 @pytest.mark.parametrize("gather", ["true", "false"])
+@pytest.mark.oldest_torch
 def test_two_zero3_ranks_with_uneven_episodes_finish(episodes, monkeypatch, gather):
     monkeypatch.setenv("TOY_UNEVEN", "1")
     settings = [*runs.ZERO3, "trainer.max_steps=2", "eval.size=3", f"trainer.ds3_gather_for_generation={gather}"]
