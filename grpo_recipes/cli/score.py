@@ -3,9 +3,10 @@
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from grpo_recipes.cli.command import Command
+from grpo_recipes.cli.records import reserved_output
 from grpo_recipes.config.compose import shipped_models
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.example import Example
@@ -24,6 +25,11 @@ from grpo_recipes.tools.toolbox import Toolbox
 
 
 def score(command: Command) -> int:
+    with reserved_output() as records:
+        return _print_scores(command, records)
+
+
+def _print_scores(command: Command, records: TextIO) -> int:
     path, command = command.take("completions")
     if not path:
         raise InputError("score needs completions=FILE: JSON Lines with `id` and `completion`.")
@@ -45,7 +51,7 @@ def score(command: Command) -> int:
         else:
             correct = bool(result.verdict.correct) if knows_correct else None
             line.update(correct=correct, reward=result.total, rewards=result.terms)
-        print(json.dumps(line))
+        print(json.dumps(line), file=records)
     for sentence in describe_usage(scorer.usage()):
         print(sentence, file=sys.stderr)
     return int(any(result.failures for result in scores))

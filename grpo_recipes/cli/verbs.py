@@ -6,9 +6,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TextIO
 
 from grpo_recipes.cli.all_problems import compose_or_report_all
 from grpo_recipes.cli.command import Command, exit_status
+from grpo_recipes.cli.records import reserved_output
 from grpo_recipes.cli.score import score
 from grpo_recipes.cli.stored_verbs import evaluate, resume
 from grpo_recipes.config.schema import Augment
@@ -45,6 +47,11 @@ def check(command: Command) -> int:
 
 
 def data(command: Command) -> int:
+    with reserved_output() as records:
+        return _print_examples(command, records)
+
+
+def _print_examples(command: Command, records: TextIO) -> int:
     split, command = command.take("split")
     if split not in (None, *_SPLITS):
         raise InputError(
@@ -52,7 +59,7 @@ def data(command: Command) -> int:
         )
     run = command.compose()
     if not split and run.augment == Augment():
-        return _print_as_read(run)
+        return _print_as_read(run, records)
     collection = run.load_examples()
     _print_counts(len(collection.examples), collection)
     if split:
@@ -66,7 +73,7 @@ def data(command: Command) -> int:
             note = "A run derives them from its training rows alone, as `data split=train` shows."
             print(f"derived {len(derived)}, which come last. {note}", file=sys.stderr)
     for example in examples:
-        print(json.dumps(example_json(example)))
+        print(json.dumps(example_json(example)), file=records)
     return 0
 
 
@@ -95,7 +102,7 @@ VERBS: dict[str, Callable[[Command], int]] = {
 }
 
 
-def _print_as_read(run: Run) -> int:
+def _print_as_read(run: Run, records: TextIO) -> int:
     """The examples wait in a file and not in memory, since a dataset that is refused at its end must print none."""
     rest, kept = Collection([], []), 0
     with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
@@ -104,7 +111,7 @@ def _print_as_read(run: Run) -> int:
             kept += 1
         _print_counts(kept, rest)
         waiting.seek(0)
-        shutil.copyfileobj(waiting, sys.stdout)
+        shutil.copyfileobj(waiting, records)
     return 0
 
 

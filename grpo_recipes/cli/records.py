@@ -1,0 +1,25 @@
+"""Keeps standard output for a verb's records."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TextIO
+
+
+@contextmanager
+def reserved_output() -> Iterator[TextIO]:
+    """Yields standard output. Meanwhile all else that is printed, also by C code or a child, goes to standard error."""
+    stream = sys.stdout
+    with redirect_stdout(sys.stderr):
+        if stream is not sys.__stdout__:  # A caller in Python collects the output.
+            yield stream
+            return
+        stream.flush()
+        with open(os.dup(1), "w", encoding="utf-8") as records:
+            os.dup2(2, 1)
+            try:
+                yield records
+            finally:
+                stream.flush()
+                os.dup2(records.fileno(), 1)
