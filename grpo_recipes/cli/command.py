@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from grpo_recipes.config.typed_values import text_of
 from grpo_recipes.run.compose import compose_run
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result
@@ -21,7 +22,7 @@ class Command:
         """An override's text, and the command without it."""
         given = [text for text in self.overrides if text.lstrip("+").startswith(f"{key}=")]
         rest = replace(self, overrides=[text for text in self.overrides if text not in given])
-        return given[-1].partition("=")[2].strip("'\"") if given else None, rest
+        return text_of(given[-1]) if given else None, rest
 
 
 def exit_status(result: Result) -> int:

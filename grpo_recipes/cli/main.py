@@ -13,6 +13,7 @@ from grpo_recipes.cli.help import general_help, verb_help
 from grpo_recipes.cli.hydra_flags import complete_in_shell, delegate_to_hydra, warn_of_idle_overrides
 from grpo_recipes.cli.run_verbs import RUN_VERBS
 from grpo_recipes.config.compose import without_globs
+from grpo_recipes.config.typed_values import quote_values
 from grpo_recipes.core.disk import full_disk_reason, reporting_full_disk
 from grpo_recipes.core.errors import InputError, ServiceError, suggestion
 from grpo_recipes.core.secrets import redact
@@ -27,6 +28,7 @@ def main() -> None:
     try:
         exit_status = run_command(sys.argv[1:])
         sys.stdout.flush()
+        os.dup2(2, 1)  # What a library prints at exit, or C code has buffered, is not part of the result.
     except OSError as error:
         if not (isinstance(error, BrokenPipeError) or full_disk_reason(error)):
             raise
@@ -62,7 +64,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
         print(f"grpo-recipes {importlib.metadata.version('grpo-recipes')}")
         return 0
     words = [word for word in options.words if _is_word(word)]
-    overrides = [word for word in options.words if word not in words] + ["follow=true"] * options.follow
+    overrides = [word for word in options.words if word not in words]
+    if options.follow:
+        overrides.append("follow=true")
     verb = words.pop(0) if words else "train"
     known = verbs.VERBS | RUN_VERBS
     if verb not in known:
@@ -72,14 +76,13 @@ def _dispatch(arguments: Sequence[str]) -> int:
         return 0
     if extra := words[_PATHS.get(verb, int(verb in RUN_VERBS)) :]:
         raise InputError(f"{extra[0]}: not KEY=VALUE. Leave out any space around the = sign.")
-    command = Command(
-        without_globs(overrides, options.config_dir), options.config_dir, options.config_name, tuple(words)
-    )
+    is_sweep = bool(options.multirun or (verb == "train" and Command(overrides).take("sweep")[0]))
+    overrides = without_globs(quote_values(overrides, is_sweep), options.config_dir)
+    command = Command(overrides, options.config_dir, options.config_name, tuple(words))
     if options.shell_completion:
         return complete_in_shell(command, [name for name in known if name != "train"])
     if hydra_flags:
         return delegate_to_hydra(command, hydra_flags)
-    is_sweep = bool(options.multirun or (verb == "train" and command.take("sweep")[0]))
     if verb in verbs.VERBS and not command.paths:
         warn_of_idle_overrides(command, is_sweep)
     if is_sweep:

@@ -7,6 +7,7 @@ from typing import Any
 from grpo_recipes.backends import control
 from grpo_recipes.cli.command import Command, exit_status
 from grpo_recipes.cli.help import usage
+from grpo_recipes.config.typed_values import text_of
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.reports.compare_report import write_comparison
 from grpo_recipes.reports.comparison import Comparison
@@ -111,7 +112,7 @@ def _arguments(command: Command, verb: str, **options: Any) -> tuple[tuple[str, 
     """An option whose default is a bool takes true or false, and any other takes text."""
     output_dir, command = (None, command) if command.paths else command.take("output_dir")
     for text in command.overrides:
-        name, _, value = text.partition("=")
+        name, value = text.partition("=")[0], text_of(text)
         is_switch = isinstance(options.get(name), bool)
         if name not in options or not value or (is_switch and value.lower() not in ("true", "false")):
             raise InputError(f"{name}: `{verb}` takes its settings from the run. Write: {usage(verb)}")

@@ -115,10 +115,7 @@ def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str]
             override = OverridesParser.create().parse_override(text)
         except (OverrideParseException, HydraException):
             key = text.partition("=")[0]
-            problems.append(
-                f"Cannot read the override for {key!r}. Write KEY=VALUE, and quote a value that holds commas, "
-                f"brackets, accents or other signs: \"{key}='VALUE'\"."
-            )
+            problems.append(f"Cannot read the override for {key!r}. Write KEY=VALUE, with a setting's name as KEY.")
             continue
         key = override.key_or_group
         chosen = list(override.sweep_string_iterator()) if override.is_discrete_sweep() else [override.value()]

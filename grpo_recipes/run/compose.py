@@ -6,6 +6,7 @@ from pathlib import Path
 
 from grpo_recipes.config.compose import compose_config, group_options, hydra_errors, make_importable
 from grpo_recipes.config.hydra_habits import resolved_settings
+from grpo_recipes.config.typed_values import quote_values
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
@@ -13,7 +14,7 @@ from grpo_recipes.store.folder import RunFolder
 
 def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Run:
     """The Run that the command line would make of the same overrides."""
-    return compose_run(overrides, config_dir)
+    return compose_run(quote_values(overrides), config_dir)
 
 
 def compose_run(
