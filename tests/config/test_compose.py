@@ -102,7 +102,7 @@ def test_epochs_replace_the_default_steps():
         ("eval.size=-1", "eval.size"),
         ("seed=true", "seed"),
         ("seed=1,2", "-m"),
-        ("seed=(", "Cannot read the override"),
+        ("se(d=1", "Cannot read the override"),
         ("dataset.single_call=perhaps", "dataset.single_call"),
         ("dataset._target_=no.such.module", "cannot be imported"),
         ("prompt.tools_text=none", "prompt.tools_text='none': it must be a text with {tools} where the tools go"),
