@@ -3,8 +3,9 @@
 import functools
 import hashlib
 import json
+import math
 import statistics
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +17,11 @@ from grpo_recipes.data.chat_forms import as_plain_text
 from grpo_recipes.data.families import families, first_request
 from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
-from grpo_recipes.data.splits import split_examples
+from grpo_recipes.data.splits import Splits, split_examples
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import DataSummary, Overlap
 
 TOO_LONG = "prompt too long (prompt.max_tokens)"
-_DEFAULT_TEST_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def prepare_data(
     render = PromptRenderer(tokenizer, settings, text).render if tokenizer else _transcript
     # By identity, since two sources may use the same ids.
     rendered: dict[int, tuple[str, int]] = {}
-    left_out: list[Dropped] = []
+    too_long: dict[int, Dropped] = {}
     # By a conversation's first message, its shortest prompt that was too long. All later turns are longer still.
     outgrown: dict[int, Example] = {}
 
@@ -109,56 +109,29 @@ def prepare_data(
             return True
         earlier = outgrown.get(id(example.messages[0]))
         if earlier and _continues(example, earlier):
-            left_out.append(Dropped(example.id, TOO_LONG))
+            too_long[id(example)] = Dropped(example.id, TOO_LONG)
             return False
         prompt = render(example)
         tokens = len(encode_prompts(tokenizer, [prompt])[0]) if tokenizer else 0
         if tokens > settings.prompt.max_tokens:
-            left_out.append(Dropped(example.id, TOO_LONG))
+            too_long[id(example)] = Dropped(example.id, TOO_LONG)
             outgrown[id(example.messages[0])] = example
             return False
         rendered[id(example)] = prompt, tokens
         return True
 
-    pool, size, validation_size = sources[-1].examples, settings.eval.size, settings.eval.validation_size
-    test_size = min(_DEFAULT_TEST_ROWS, len(pool) // (1 if test_source else 5)) if size is None else size
-    if validation_size is None:
-        chooses = settings.origin.sweep or settings.eval.keep_best
-        validation_size = min(test_size, len(collection.examples) // 5) if chooses else 0
-    train_size = settings.dataset.train_size if for_training else 0
-    split = functools.partial(
-        split_examples,
-        seed=settings.dataset.split_seed,
-        fits=fits,
-        seen_before=seen_before,
-        by=(by := settings.dataset.split_by),
-        placements=collection.placements,
-    )
-    if settings.eval.dataset and test_source:
-        own_seed, placements = settings.eval.dataset.split_seed, test_source.placements
-        by = "conversation" if by == "tool" else by
-        test = split(
-            pool, seed=own_seed, by=by, placements=placements, test_size=test_size, validation_size=0, train_size=0
-        )
-        both = [*test.test, *collection.examples]
-        names = list(map(first_request, both)) if by == "first_request" else families(both)
-        taken, theirs = (
-            set(names[: len(test.test)]),
-            list(zip(collection.examples, names[len(test.test) :], strict=True)),
-        )
-        rest = [row for row, name in theirs if name not in taken]
-        left_out += [Dropped(row.id, "also in eval.dataset") for row, name in theirs if name in taken]
-        splits = replace(
-            split(rest, test_size=0, validation_size=validation_size, train_size=train_size), test=test.test
-        )
-        test_size = test_size if size else min(test_size, len(splits.test) or 1)
-    else:
-        splits = split(pool, test_size=test_size, validation_size=validation_size, train_size=train_size)
-    held_out, wanted = len(splits.test) + len(splits.validation), test_size + validation_size
-    if held_out < wanted or (for_training and len(splits.train) < settings.batch.prompts):
-        rows, long = sum(len(source.examples) for source in sources), sum(row.reason == TOO_LONG for row in left_out)
-        trained = " Rows that the model was trained on cannot be held out." * bool(seen_before)
-        raise InputError(_shortage(settings, rows, long, wanted, len(splits.train), for_training) + trained)
+    sizes = _held_out_sizes(settings, collection, test_source, for_training)
+    draw = functools.partial(_draw, settings, collection, test_source, fits, seen_before, for_training)
+    splits, tested_elsewhere = draw(sizes)
+    least_train = settings.batch.prompts if for_training else 0
+    if sizes.only_for_stages and len(splits.train) < least_train:
+        splits, tested_elsewhere = draw(replace(sizes, validation=0))
+    if not sizes.are_met_by(splits) or len(splits.train) < least_train:
+        rows, held_out = sum(len(source.examples) for source in sources), sizes.test + sizes.validation
+        message = _shortage(settings, rows, len(too_long), held_out, len(splits.train), for_training)
+        if seen_before:
+            message += " Rows that the model was trained on cannot be held out."
+        raise InputError(message)
     # A list keeps the rows alive, since `rendered` knows them by their addresses.
     derived = list(derive_rows(splits.train, settings.augment, settings.dataset.split_seed))
     splits = replace(splits, train=[*splits.train, *filter(fits, derived)])
@@ -170,7 +143,7 @@ def prepare_data(
     notes = [note for source in sources for note in source.notes]
     if len(lengths) < sum(map(len, named.values())):
         notes.append(f"only {len(lengths)} prompts were measured here; a launch measures all, and drops the long ones")
-    dropped = [row for source in sources for row in source.dropped] + left_out
+    dropped = [row for source in sources for row in source.dropped] + [*too_long.values(), *tested_elsewhere]
     return PreparedData(
         splits=named,
         dropped=Collection([], dropped, notes),
@@ -178,6 +151,82 @@ def prepare_data(
         tools_text=text,
         fingerprint=_fingerprint(named),
     )
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    """The rows to hold out, and the fewest that will do. A size that nobody asked for shrinks to what there is."""
+
+    test: int
+    least_test: int
+    validation: int
+    least_validation: int
+    only_for_stages: bool = False
+
+    def are_met_by(self, splits: Splits) -> bool:
+        return len(splits.test) >= self.least_test and len(splits.validation) >= self.least_validation
+
+
+def _held_out_sizes(
+    settings: Settings, collection: Collection, test_source: Collection | None, for_training: bool
+) -> _Sizes:
+    given, rows = settings.eval, len(collection.examples)
+    if given.size is None:
+        test = min(given.max_size, len(test_source.examples) if test_source else rows // 5)
+        least_test = min(test, 1)
+    else:
+        test = least_test = given.size
+    if given.validation_size is not None:
+        return _Sizes(test, least_test, given.validation_size, given.validation_size)
+    if settings.origin.sweep or given.keep_best:
+        validation = min(test, rows // 5)
+        return _Sizes(test, least_test, validation, min(validation, 1))
+    if for_training and given.keep_best_stage and len(settings.method.stages) > 1:
+        # A choice among a few stages needs fewer rows than one among many steps or points.
+        return _Sizes(test, least_test, min(math.ceil(test / 2), rows // 10), 0, only_for_stages=True)
+    return _Sizes(test, least_test, 0, 0)
+
+
+def _draw(
+    settings: Settings,
+    collection: Collection,
+    test_source: Collection | None,
+    fits: Callable[[Example], bool],
+    seen_before: Set[str],
+    for_training: bool,
+    sizes: _Sizes,
+) -> tuple[Splits, list[Dropped]]:
+    """The splits, and the rows that are left out because eval.dataset tests them."""
+    split = functools.partial(
+        split_examples,
+        seed=settings.dataset.split_seed,
+        fits=fits,
+        seen_before=seen_before,
+        by=settings.dataset.split_by,
+        placements=collection.placements,
+        validation_size=sizes.validation,
+        validates_on_seen=sizes.only_for_stages,
+        train_size=settings.dataset.train_size if for_training else 0,
+    )
+    if not (settings.eval.dataset and test_source):
+        return split(collection.examples, test_size=sizes.test), []
+    by = "conversation" if settings.dataset.split_by == "tool" else settings.dataset.split_by
+    test = split(
+        test_source.examples,
+        seed=settings.eval.dataset.split_seed,
+        by=by,
+        placements=test_source.placements,
+        test_size=sizes.test,
+        validation_size=0,
+        train_size=0,
+    ).test
+    both = [*test, *collection.examples]
+    names = list(map(first_request, both)) if by == "first_request" else families(both)
+    taken = set(names[: len(test)])
+    theirs = list(zip(collection.examples, names[len(test) :], strict=True))
+    rest = [row for row, name in theirs if name not in taken]
+    left_out = [Dropped(row.id, "also in eval.dataset") for row, name in theirs if name in taken]
+    return replace(split(rest, test_size=0), test=test), left_out
 
 
 def stored_data(folder: RunFolder, tokenizer: Any, for_training: bool) -> PreparedData:

@@ -29,12 +29,14 @@ def split_examples(
     train_size: int | None,
     fits: Callable[[Example], bool],
     seen_before: Collection[str] = (),
+    validates_on_seen: bool = False,
     by: SplitBy = "conversation",
     placements: Mapping[str, Placement] = MappingProxyType({}),
 ) -> Splits:
     """Test rows are drawn first, so no other size moves them. A split is short where the rows run out.
 
-    `fits` is asked only about rows that would be used. A family with a fingerprint in `seen_before` is never held out.
+    `fits` is asked only about rows that would be used. A family with a fingerprint in `seen_before` is never tested.
+    With `validates_on_seen`, such families fill up the validation rows once the others have run out.
     """
     names = list(map(first_request, examples)) if by == "first_request" else families(examples)
     family_of = {id(row): name for row, name in zip(examples, names, strict=True)}
@@ -43,12 +45,12 @@ def split_examples(
     sides = {name: {placements[row.id].side for row in rows if row.id in placements} for name, rows in groups.items()}
     held_out: set[str] = set()
 
-    def hold_out() -> Iterator[Example]:
+    def hold_out(avoided: Collection[str]) -> Iterator[Example]:
         for name in sorted(order, key=lambda name: "train" in sides[name]):
             own = {family_of[id(row)] for row in groups[name]}
             # Families that are joined into most of the data would leave little to train on.
             too_large = len(own) > 1 and len(groups[name]) > len(examples) / 2
-            if name in held_out or too_large or any(fingerprint(family) in seen_before for family in own):
+            if name in held_out or too_large or any(fingerprint(family) in avoided for family in own):
                 continue
             held_out.add(name)
             # A repeated prompt would count twice, and a turn that is only a greeting is in the training rows too.
@@ -59,8 +61,9 @@ def split_examples(
             unique = dict(zip(reversed(keys), reversed(rows), strict=True))
             yield from filter(fits, reversed(unique.values()))
 
-    test = list(itertools.islice(hold_out(), test_size))
-    validation = list(itertools.islice(hold_out(), validation_size))
+    test = list(itertools.islice(hold_out(seen_before), test_size))
+    candidates = itertools.chain(hold_out(seen_before), hold_out(()) if validates_on_seen else ())
+    validation = list(itertools.islice(candidates, validation_size))
     trainable = (name for name in order if name not in held_out and "held_out" not in sides[name])
     remaining = (row for name in trainable for row in groups[name])
     return Splits(test, validation, list(itertools.islice(filter(fits, remaining), train_size)))

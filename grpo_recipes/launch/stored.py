@@ -71,7 +71,8 @@ class Stored:
 
 def rows_settings(run: Run) -> tuple[object, ...]:
     """All that the rendered splits depend on, beside the tokenizer."""
-    held_out = run.eval.size, run.eval.validation_size, run.eval.keep_best, run.eval.dataset
+    sizes = run.eval.size, run.eval.max_size, run.eval.validation_size
+    held_out = *sizes, run.eval.keep_best, run.eval.keep_best_stage, run.eval.dataset
     template = run.model.chat_template, run.model.thinking, run.trainer.get("chat_template_kwargs")
     return (
         run.dataset,
