@@ -16,6 +16,9 @@ from grpo_recipes.run.run import Run
 
 # Ollama's own prompts and parsers, for the families whose calls are not JSON.
 _BUILT_IN = {"qwen3_coder": "qwen3-coder", "glm47": "glm-4.7", "gemma4": "gemma4", "functiongemma": "functiongemma"}
+# Ollama has these think unless each request forbids it. For a model that was trained without, this parser has no
+# thinking, and the prompt comes from our template.
+_PARSER_WITHOUT_THINKING = {"qwen3.5": "qwen3-coder", "glm-4.7": "glm-ocr"}
 _TOOLS: list[ToolSchema] = [PROBE_TOOL, PROBE_TOOL | {"name": "second_tool"}]
 # Ollama's own JSON has no spaces, so these write it as Python does.
 _LIST = '{{ define "list" }}[{{ range $i, $v := . }}{{ if $i }}, {{ end }}{{ json $v }}{{ end }}]{{ end }}'
@@ -41,18 +44,17 @@ _ARGUMENTS = (
     + _NEXT
     + "{{ json $key }}: {{ json $value }}{{ end }}}"
 )
+_LAST_REQUEST = (
+    '{{ $request := 0 }}{{ range $place, $_ := .Messages }}{{ if eq .Role "user" }}{{ $request = $place }}'
+    "{{ end }}{{ end }}"
+)
+# In the syntaxes that have a tag for each argument, text has no quotes.
+_BARE_VALUE = '{{ if eq (printf "%T" $value) "string" }}{{ $value }}{{ else }}{{ json $value }}{{ end }}'
+_Frames = dict[tuple[str, str], str]
 
 
 def modelfile(file_name: str, run: Run, renderer: PromptRenderer, model_type: str, stops: Sequence[str]) -> str:
-    lines = [f"FROM ./{file_name}"]
-    if built_in := _BUILT_IN.get(renderer.syntax):
-        name = "qwen3.5" if model_type.startswith("qwen3_5") else built_in
-        lines += [f"RENDERER {name}", f"PARSER {name}"]
-    else:
-        try:
-            lines.append(f'TEMPLATE """{_template(renderer, run.model.thinking)}"""')
-        except (InputError, LookupError, ValueError):
-            lines.append("# The training prompt has no form in Ollama's templates, so Ollama chooses one itself.")
+    lines = [f"FROM ./{file_name}", *_prompt_and_parser(renderer, model_type, run.model.thinking)]
     # Ollama's defaults sample, punish repeated tokens, and cut long prompts in silence.
     settings = {"temperature": 0, "repeat_penalty": 1, "num_predict": run.max_completion_tokens}
     settings["num_ctx"] = run.prompt.max_tokens + run.max_completion_tokens
@@ -60,23 +62,53 @@ def modelfile(file_name: str, run: Run, renderer: PromptRenderer, model_type: st
     return "\n".join([*lines, *(f'PARAMETER stop "{stop}"' for stop in stops)]) + "\n"
 
 
-def _template(renderer: PromptRenderer, thinks: bool) -> str:
+def _prompt_and_parser(renderer: PromptRenderer, model_type: str, thinks: bool) -> list[str]:
+    built_in = _BUILT_IN.get(renderer.syntax)
+    if built_in and model_type.startswith("qwen3_5"):
+        built_in = "qwen3.5"
+    if built_in == "gemma4" and not thinks:
+        # The larger models' prompts end with an empty block of thinking.
+        prompt = renderer.render(Example("", [Message(role="user", content="U-MARK")]))
+        return [
+            f"RENDERER {'gemma4-large' if prompt.endswith('<channel|>') else 'gemma4'}",
+            "PARSER gemma4-no-thinking",
+        ]
+    parser = None if thinks else _PARSER_WITHOUT_THINKING.get(built_in or "")
+    if built_in and not parser:
+        return [f"RENDERER {built_in}", f"PARSER {built_in}"]
+    try:
+        calls = _tagged_calls(renderer) if parser else _json_calls(renderer)
+        template = f'TEMPLATE """{_template(renderer, calls, thinks)}"""'
+    except (InputError, LookupError, ValueError):
+        return ["# The training prompt has no form in Ollama's templates, so Ollama chooses one itself."]
+    return [template, f"PARSER {parser}"] if parser else [template]
+
+
+def _template(renderer: PromptRenderer, calls: str, thinks: bool) -> str:
     heads = [_head(renderer, system, tools) for system, tools in itertools.product((True, False), repeat=2)]
     head = "{{ if and .System .Tools }}%s{{ else if .System }}%s{{ else if .Tools }}%s{{ else }}%s{{ end }}"
-    frames = _frames(renderer)
-    before_message = "".join(
-        f'{{{{ if and (eq $last "{last}") (eq .Role "{role}") }}}}{_text(frame)}{{{{ end }}}}'
-        for (last, role), frame in frames.items()
-        if role != "reply"
-    )
+    frames, since_request = _frames(renderer)
+    before_message = _before_message(frames)
+    if not thinks:
+        # Some templates put an empty block of thinking into the replies since the last request.
+        recent = _before_message(frames | since_request)
+        before_message = "{{ if gt $place $request }}" + recent + "{{ else }}" + before_message + "{{ end }}"
     before_reply = "".join(
         f'{{{{ if eq $last "{last}" }}}}{_text(frames[last, "reply"])}{{{{ end }}}}' for last in ("user", "tool")
     )
     # From this, Ollama learns the tags that it takes off a reply.
     thinking = "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}" * thinks
-    message = before_message + thinking + "{{ .Content }}" + _calls(renderer) + "{{ $last = .Role }}"
-    messages = '{{ $last := "" }}{{ range .Messages }}{{ if ne .Role "system" }}' + message + "{{ end }}{{ end }}"
-    return _LIST + head % tuple(heads) + messages + before_reply
+    message = before_message + thinking + "{{ .Content }}" + calls + "{{ $last = .Role }}"
+    each = '{{ $last := "" }}{{ range $place, $_ := .Messages }}{{ if ne .Role "system" }}'
+    return _LIST + head % tuple(heads) + _LAST_REQUEST + each + message + "{{ end }}{{ end }}" + before_reply
+
+
+def _before_message(frames: _Frames) -> str:
+    return "".join(
+        f'{{{{ if and (eq $last "{last}") (eq .Role "{role}") }}}}{_text(frame)}{{{{ end }}}}'
+        for (last, role), frame in frames.items()
+        if role != "reply"
+    )
 
 
 def _head(renderer: PromptRenderer, with_system: bool, with_tools: bool) -> str:
@@ -102,8 +134,8 @@ def _head(renderer: PromptRenderer, with_system: bool, with_tools: bool) -> str:
     raise LookupError("the template lists its tools in a form of its own")
 
 
-def _frames(renderer: PromptRenderer) -> dict[tuple[str, str], str]:
-    """What stands between the text of one role and that of the next."""
+def _frames(renderer: PromptRenderer) -> tuple[_Frames, _Frames]:
+    """What stands between the text of one role and that of the next, and what does so after the last request."""
 
     def between(*roles: str) -> list[str]:
         marks = [write_calls([PROBE_CALL], renderer.syntax) if role == "call" else f"{role}-MARK" for role in roles]
@@ -114,7 +146,7 @@ def _frames(renderer: PromptRenderer) -> dict[tuple[str, str], str]:
         return _around(renderer.render(Example("", messages)), marks)[1:]
 
     chat, episode = between("user", "assistant", "user"), between("user", "call", "tool", "tool")
-    return {
+    frames = {
         ("user", "assistant"): chat[0],
         ("assistant", "user"): chat[1],
         ("user", "reply"): chat[2],
@@ -124,9 +156,11 @@ def _frames(renderer: PromptRenderer) -> dict[tuple[str, str], str]:
         ("tool", "assistant"): between("user", "call", "tool", "assistant", "user")[2],
         ("tool", "user"): between("user", "call", "tool", "user")[2],
     }
+    recent = between("user", "call", "tool", "call", "tool")
+    return frames, {("user", "assistant"): recent[0], ("tool", "assistant"): recent[2]}
 
 
-def _calls(renderer: PromptRenderer) -> str:
+def _json_calls(renderer: PromptRenderer) -> str:
     family, (opening, closing) = renderer.family, renderer.family.around_calls
     if not family.is_portable:
         raise LookupError("Ollama's general parser reads only JSON")
@@ -137,6 +171,17 @@ def _calls(renderer: PromptRenderer) -> str:
     # Ollama's parser learns what opens a call from the unquoted text that directly follows the first `if .ToolCalls`.
     hint = "{{ if false }}{{ if .ToolCalls }}" + opening + before + "{{ end }}{{ end }}"
     return hint + '{{ if .ToolCalls }}{{ if .Content }}{{ "\\n" }}{{ end }}' + opening + each + closing + "{{ end }}"
+
+
+def _tagged_calls(renderer: PromptRenderer) -> str:
+    write = renderer.family.write
+    opening, closing = _around(write("N-MARK", {}), ["N-MARK"])
+    _, first, between, last = _around(write("N-MARK", {"K-MARK": "V-MARK"}), ["N-MARK", "K-MARK", "V-MARK"])
+    argument = _text(first) + "{{ $key }}" + _text(between) + _BARE_VALUE + _text(last.removesuffix(closing))
+    arguments = "{{ range $key, $value := .Function.Arguments }}" + argument + "{{ end }}"
+    call = _text(opening) + "{{ .Function.Name }}" + arguments + _text(closing)
+    separator = "{{ if $i }}" + _text(renderer.family.between_calls) + "{{ end }}"
+    return "{{ range $i, $call := .ToolCalls }}" + separator + call + "{{ end }}"
 
 
 def _around(text: str, marks: Sequence[str]) -> list[str]:
