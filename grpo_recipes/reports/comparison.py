@@ -3,9 +3,10 @@
 import json
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from pathlib import Path
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import flatten
@@ -26,19 +27,36 @@ _ONLY_IF_NAMED = (
     *("trainer.activation_checkpointing", "trainer.save_steps", "sft.activation_checkpointing", "sft.save_steps"),
 )
 _ABOUT_CALLS = ("reward.call_syntax", "reward.strict")
+_SETTINGS_IN_A_LABEL, _CANDIDATES_NAMED = 3, 2
+# The table's columns after the settings.
+FIGURES = ("runs", "validation", "test before", "test after", "by seed", "against the best", "p", "name")
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     """Runs with the same settings. `settings` has only those that set it apart from the other candidates."""
 
     settings: dict[str, str]
     records: list[Record] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
     against_best: Gain | None = None
 
     @property
+    def written_settings(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.settings.items())
+
+    @property
     def label(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.settings.items()) or self.records[0].state["name"]
+        """The runs' names. Several seeds are better known by the few settings that they have in common."""
+        if len(self.records) > 1 and 0 < len(self.settings) <= _SETTINGS_IN_A_LABEL:
+            return self.written_settings
+        return ", ".join(self.names)
+
+    @property
+    def scale(self) -> object:
+        """Only figures that have this in common can be compared."""
+        reward = self.records[0].run.reward
+        return reward.terms if self.by_reward else reward.judge and reward.judge.target
 
     @property
     def evaluated(self) -> list[Record]:
@@ -58,8 +76,9 @@ class Candidate:
         rows = [row for row in (verdicts[0] if verdicts else ()) if all(row in found for found in verdicts)]
         return {row: Fraction(sum(found[row] for found in verdicts)) / len(verdicts) for row in rows}
 
-    def accuracy(self, split: str) -> Interval | None:
-        shares = self.shares(split)
+    def accuracy(self, split: str, rows: Collection[Row] | None = None) -> Interval | None:
+        """On those of its rows that are among `rows`, or on all of them."""
+        shares = {row: share for row, share in self.shares(split).items() if rows is None or row in rows}
         units = [row.conversation for row in shares]
         return interval_of(list(shares.values()), units, self.by_reward) if shares else None
 
@@ -72,38 +91,58 @@ class Comparison:
                 "Some of these runs were measured by accuracy and others by their mean reward, so they cannot be "
                 "ranked. Compare each kind apart, or give all the same reward.measure."
             )
-        by_settings: dict[str, Candidate] = {}
-        for record, settings in zip(records, _differences(records), strict=True):
-            by_settings.setdefault(json.dumps(settings), Candidate(settings)).records.append(record)
-        scored = [candidate for candidate in by_settings.values() if candidate.shares("test")]
-        self.chosen_on_validation = bool(scored) and all(candidate.shares("validation") for candidate in scored)
+        self.names = _names(records)
+        candidates = _pooled(self.names)
+        scored = [candidate for candidate in candidates if candidate.shares("test")]
+        self.ranked = _comparable(scored)
+        self.apart = [candidate for candidate in scored if candidate not in self.ranked]
+        self.chosen_on_validation = bool(_shared_rows(self.ranked, "validation"))
         split = "validation" if self.chosen_on_validation else "test"
-        self.candidates = sorted(by_settings.values(), key=lambda candidate: _rank(candidate.accuracy(split)))
-        self.best = self.candidates[0] if scored else None
+        rows = _shared_rows(self.ranked, split)
+        self.ranked.sort(key=lambda candidate: _rank(candidate.accuracy(split, rows)))
+        self.candidates = [*self.ranked, *self.apart, *(other for other in candidates if other not in scored)]
+        self.best = self.ranked[0] if self.ranked else None
         self._test_against_best()
-        self.warnings = self._warnings(records, scored)
+        self.warnings = self._warnings(records)
 
     def conclusion(self) -> str:
-        if not self.best or not (test := self.best.accuracy("test")):
+        if not self.best and not self.apart:
             return "No run has been evaluated, so there is nothing to choose by."
-        figure = f"{wording.accuracy(test)} on {len(self.best.shares('test'))} test rows"
-        others = [candidate.against_best for candidate in self.candidates if candidate.against_best]
+        rows = _shared_rows(self.ranked, "test")
+        test = self.best and self.best.accuracy("test", rows)
+        if not (self.best and test):
+            return f"The runs cannot be ranked, because they {_why_apart(self.apart)}."
+        figure = f"{wording.accuracy(test)} on {len(rows)} test rows"
         if len(self.candidates) == 1:
             return f"All runs have the same settings. Together they have {figure}."
         chosen = "The winner on the validation rows" if self.chosen_on_validation else "The highest"
-        sentence = f"{chosen} is {self.best.label}, with {figure}."
-        directions = [wording.direction(gain) for gain in others]
-        if directions and set(directions) == {"worse"}:
-            return f"{sentence} Its runs are clearly ahead of all others there."
-        if ahead := directions.count("better"):
-            return f"{sentence} There it is clearly behind {ahead} of the others."
-        unclear = "the other" if len(others) == 1 else f"{directions.count('unclear')} of the others"
-        return f"{sentence} The data cannot tell it from {unclear}." if others else sentence
+        sentences = [f"{chosen} is {self.best.label}, with {figure}.", self._standing()]
+        if self.apart:
+            why = _why_apart([self.best, *self.apart])
+            sentences.append(f"No claim is made about {_listed(self.apart)}, because the runs {why}.")
+        return " ".join(filter(None, sentences))
 
-    def table(self) -> list[list[str]]:
+    def _standing(self) -> str:
+        """How the best does against the others on the test rows."""
+        others: dict[str, list[Candidate]] = {"better": [], "unclear": [], "worse": []}
+        for candidate in self.ranked:
+            if candidate.against_best:
+                others[wording.direction(candidate.against_best)].append(candidate)
+        if others["better"]:
+            return f"There it is clearly behind {_listed(others['better'])}."
+        if others["unclear"]:
+            return f"The data cannot tell it from {_listed(others['unclear'])}."
+        return f"It is clearly ahead of {_listed(others['worse'])} there." if others["worse"] else ""
+
+    def table(self, names_first: bool = False) -> list[list[str]]:
         """The header, then the candidates from the best down. A column that would be empty is left out."""
         rows = [candidate.settings | self._figures(candidate) for candidate in self.candidates]
         columns = [name for name in rows[0] if any(row[name] for row in rows)]
+        if names_first:
+            columns.remove("name")
+            # A sweep names its points after the settings that the table shows anyway.
+            if not all(each.settings and each.records[0].run.origin.sweep for each in self.candidates):
+                columns.insert(0, "name")
         return [columns, *([row[name] for name in columns] for row in rows)]
 
     def _figures(self, candidate: Candidate) -> dict[str, str]:
@@ -121,11 +160,12 @@ class Comparison:
             "by seed": ", ".join(by_seed) if len(by_seed) > 1 else "",
             "against the best": wording.difference(gain) if gain else "",
             "p": f"{gain['p']:.2g}" if gain else "",
+            "name": ", ".join(candidate.names),
         }
 
     def _test_against_best(self) -> None:
         best = self.best.shares("test") if self.best else {}
-        for candidate in self.candidates[1:]:
+        for candidate in self.ranked[1:]:
             shares = candidate.shares("test")
             if rows := [row for row in best if row in shares]:
                 units, ours, theirs = [r.conversation for r in rows], [best[r] for r in rows], [shares[r] for r in rows]
@@ -138,33 +178,87 @@ class Comparison:
         ours, theirs = self.best.by_seed if self.best else [], other.by_seed
         return len(ours) + len(theirs) > 2 and max(theirs) >= min(ours)
 
-    def _warnings(self, records: list[Record], scored: list[Candidate]) -> list[str]:
+    def _warnings(self, records: list[Record]) -> list[str]:
         warnings = []
         evaluated = [record for record in records if record.evaluation]
         for split in ("test", "validation") if self.chosen_on_validation else ("test",):
             rows = [record.verdicts(split).keys() for record in evaluated]
-            if other := next((run for run, found in zip(evaluated, rows, strict=True) if found != rows[0]), None):
+            other = next((run for run, found in zip(evaluated, rows, strict=True) if found != rows[0]), None)
+            if other:
                 warnings.append(
-                    f"{evaluated[0].folder.path.name} and {other.folder.path.name} were evaluated on different "
-                    f"{split} rows, so their accuracies are not comparable. The tests use only rows in common."
+                    f"{self.names[evaluated[0]]} and {self.names[other]} were evaluated on different {split} rows, so "
+                    "their figures in the table are not comparable. The order and the tests use only rows in common."
                 )
-        if len(scored) > 1 and not self.chosen_on_validation:
+        if len(self.ranked) > 1 and not self.chosen_on_validation:
             warnings.append(
-                "Not every run has validation rows, so the order follows the test rows, and the highest figure is "
-                "too high. Set eval.validation_size."
+                "The runs have no validation rows in common, so the order follows the test rows, and the highest "
+                "figure is too high. Set eval.validation_size."
             )
-        if close := [other.label for other in scored if other is not self.best and self._overlaps(other)]:
+        if close := [other.label for other in self.ranked[1:] if self._overlaps(other)]:
             warnings.append(
                 f"A seed of {close[0]} did as well as a seed of the best. The tests do not cover the variation "
                 "between seeds, so run more of them before you rely on the order."
             )
-        if len({record.run.reward.judge and record.run.reward.judge.target for record in evaluated}) > 1:
-            warnings.append("The runs have different judges, so `correct` may not mean the same in all of them.")
-        if any(record.by_reward and record.run.reward.terms != evaluated[0].run.reward.terms for record in evaluated):
-            warnings.append("The runs have different rewards, so their mean rewards are not on one scale.")
-        if missing := [record.folder.path.name for record in records if not record.evaluation]:
+        if missing := [self.names[record] for record in records if not record.evaluation]:
             warnings.append(f"Without an evaluation, these count only in the curves: {', '.join(missing)}.")
         return warnings
+
+
+def _names(records: Sequence[Record]) -> dict[Record, str]:
+    """Each folder's name, with as many of the folders above it as tell it from the others."""
+    paths = [record.folder.path.absolute().parts for record in records]
+
+    def name(own: tuple[str, ...]) -> str:
+        depths = (depth for depth in range(1, len(own)) if [path[-depth:] for path in paths].count(own[-depth:]) == 1)
+        return str(Path(*own[-next(depths, len(own)) :]))
+
+    return dict(zip(records, map(name, paths), strict=True))
+
+
+def _pooled(names: Mapping[Record, str]) -> list[Candidate]:
+    """The same settings can mean other rows or other weights, once a file or a default has changed."""
+    candidates: dict[str, Candidate] = {}
+    for record, settings in zip(names, _differences(list(names)), strict=True):
+        asked = [example.messages for (split, _), example in record.examples.items() if split == "test"]
+        key = json.dumps([settings, asked, record.state["model"]["fingerprint"]])
+        candidate = candidates.setdefault(key, Candidate(settings))
+        candidate.records.append(record)
+        candidate.names.append(names[record])
+    return list(candidates.values())
+
+
+def _comparable(scored: Sequence[Candidate]) -> list[Candidate]:
+    """The most candidates that have one scale and test rows in common. There are none if no two have."""
+    tested = {candidate: set(candidate.shares("test")) for candidate in scored}
+    largest: list[Candidate] = []
+    for first in scored:
+        group, rows = [], tested[first]
+        for other in scored:
+            if other.scale == first.scale and rows & tested[other]:
+                group.append(other)
+                rows = rows & tested[other]
+        largest = max(largest, group, key=len)
+    return largest if len(largest) > 1 or len(scored) == 1 else []
+
+
+def _shared_rows(candidates: Sequence[Candidate], split: str) -> set[Row]:
+    rows = [set(candidate.shares(split)) for candidate in candidates]
+    return set.intersection(*rows) if rows else set()
+
+
+def _why_apart(candidates: Sequence[Candidate]) -> str:
+    first = candidates[0]
+    if all(other.scale == first.scale for other in candidates):
+        return "share no test row"
+    if first.by_reward:
+        return "have different rewards, whose means are not on one scale"
+    return "have different judges, for which `correct` may not mean the same"
+
+
+def _listed(candidates: Sequence[Candidate]) -> str:
+    if len(candidates) > _CANDIDATES_NAMED:
+        return f"{len(candidates)} others"
+    return " and ".join(candidate.label for candidate in candidates)
 
 
 def _differences(records: Sequence[Record]) -> list[dict[str, str]]:

@@ -19,7 +19,9 @@ _SHORT = {
 
 def describe_comparison(comparison: Comparison) -> str:
     width = max(shutil.get_terminal_size().columns, 80)
-    header, *rows = [[redact(visible(cell)).replace("\n", " ") for cell in row] for row in comparison.table()]
+    header, *rows = [
+        [redact(visible(cell)).replace("\n", " ") for cell in row] for row in comparison.table(names_first=True)
+    ]
     lines, notes = _aligned([header, *rows]), []
     if max(map(len, lines)) > width:
         records = [dict(zip(header, row, strict=True)) for row in rows]
@@ -28,7 +30,9 @@ def describe_comparison(comparison: Comparison) -> str:
         lines = [*_aligned([["#", *map(_SHORT.__getitem__, figures)], *numbered]), ""]
         for number, (candidate, record) in enumerate(zip(comparison.candidates, records, strict=True), 1):
             seeds = f"; by seed {record['by seed']}" if record.get("by seed") else ""
-            notes.append(f"{number}: {candidate.label} ({record['runs']}{seeds})")
+            details = [record.get("name"), candidate.written_settings]
+            rest = "".join(f": {text}" for text in details if text and text != candidate.label)
+            notes.append(f"{number}: {candidate.label} ({record['runs']}{seeds}){rest}")
     notes += ["", comparison.conclusion(), *(f"Warning: {warning}" for warning in comparison.warnings)]
     wrapped = [textwrap.fill(redact(visible(n)), width, subsequent_indent="   ", break_on_hyphens=False) for n in notes]
     return "\n".join([*lines, *wrapped])

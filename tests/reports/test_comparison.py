@@ -31,9 +31,9 @@ def variant(finished, copy_of):
 
 def test_the_winner_is_chosen_on_validation_rows_even_where_another_has_the_better_test(variant):
     comparison = Comparison([variant("lucky", 15, 4, beta=0.1), variant("chosen", 3, 9, beta=0.2)])
-    assert comparison.best.label == "trainer.beta=0.2" and not comparison.warnings
+    assert comparison.best.label == "chosen" and not comparison.warnings
     assert "20.0% (7.0% to 45.2%) on 15 test rows" in comparison.conclusion()
-    assert "clearly behind 1" in comparison.conclusion()
+    assert "clearly behind lucky" in comparison.conclusion()
 
 
 def test_seeds_are_pooled_and_only_what_differs_is_shown(variant, cli, tmp_path, open_page):
