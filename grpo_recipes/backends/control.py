@@ -13,6 +13,7 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.backends.job import SUBMITTING
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.reports.record import Record
 from grpo_recipes.run.compose import stored_run
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.lock import holder, lock_folder
@@ -87,6 +88,17 @@ def fetch(folder: RunFolder, weights: bool) -> None:
             tracker.sync()  # Its log or its results may have come late.
         if weights and folder.has_remote_model():
             tracker.fetch_model()
+
+
+def fetch_stage(folder: RunFolder, stage: str) -> None:
+    """`fetch` brings only the run's own model. Those of its other stages stay with the job's checkpoints."""
+    record = Record(folder)
+    is_saved = stage in record.state.get("finished_stages", []) or record.state.get("model_saved")
+    is_wanted = stage in record.run.method.stages and not record.model_after(stage).exists()
+    if folder.read_job() and is_saved and is_wanted:
+        print(f"Fetching the model of the stage {stage}.", file=sys.stderr, flush=True)
+        with lock_folder(folder.path):
+            tracker_of(folder).fetch_model(None if stage == record.kept_stage else stage)
 
 
 def _wait(folder: RunFolder, on_poll: Callable[[], None]) -> None:

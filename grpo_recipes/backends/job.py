@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from grpo_recipes.core.errors import InputError
+
 # What a backend keeps in run.json to find its job again.
 Record = dict[str, Any]
 # The phase in which a job may be recorded and not exist yet.
@@ -42,3 +44,7 @@ class Job(Protocol):
     @abstractmethod
     def download_model(self, folder: Path) -> None:
         """Raises InputError, saying where the model is, if it cannot be reached from here."""
+
+    def download_stage(self, stage: str, folder: Path) -> None:
+        """Puts the files of the job's checkpoints/STAGE/result there, if it has any."""
+        raise InputError(f"Copy checkpoints/{stage}/result from where the job ran into the run's folder.")

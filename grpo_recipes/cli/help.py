@@ -32,8 +32,8 @@ _VERBS = {
     "report": ("RUN", "Draw report.html, curves.png and metrics.csv again.", "runs/one"),
     "compare": ("RUN_OR_SWEEP... [out=FILE.html]", "Print and draw how runs differ.", "runs/one runs/two"),
     "export": (
-        "RUN DEST [merge=false] [dtype=bfloat16] [format=gguf [quantize=TYPE] [converter=FOLDER]] [push=OWNER/NAME] "
-        "[private=false]",
+        "RUN DEST [stage=NAME] [merge=false] [dtype=bfloat16] [format=gguf [quantize=TYPE] [converter=FOLDER]] "
+        "[push=OWNER/NAME] [private=false] [fingerprints=true]",
         "Write a model that serves without this package.",
         "runs/one my-model",
     ),

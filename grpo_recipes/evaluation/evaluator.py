@@ -56,7 +56,8 @@ class Evaluator:
         for batch in _my_batches(lengths, max(batch_size // samples, 1)) if samples else ():
             judged = self._judged(answerer.sample, [rows[index] for index in batch for _ in range(samples)])
             for place, index in enumerate(batch):
-                answers[index]["sampled"] = [one["correct"] for one in judged[place * samples : (place + 1) * samples]]
+                own = judged[place * samples : (place + 1) * samples]
+                answers[index]["sampled"] = [None if "unscored" in one else one["correct"] for one in own]
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
         require_most_scored([answer.get("unscored") for answer in answers.values()])

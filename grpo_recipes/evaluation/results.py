@@ -1,12 +1,12 @@
 """Writes eval.json and eval_samples.jsonl from the judged answers of both models."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import Example
+from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.mean_reward import reward_gain, reward_interval
 from grpo_recipes.evaluation.parts import divide, trained_tools
@@ -39,20 +39,10 @@ def write_results(
 ) -> None:
     """The answers follow the order of the evaluator's rows. With no `before`, there is no gain."""
     run, folder = evaluator.run, evaluator.run.folder
-    rows = [(split, row) for split, members in evaluator.held_out.items() for row in members]
-    samples = [
-        Sample(id=row.example.id, split=split, prompt=row.prompt, answer=row.example.answer, before=None, after=new)
-        for (split, row), new in zip(rows, after, strict=True)
-    ]
-    for sample, old in zip(samples, before, strict=True) if before else ():
-        sample["before"] = old
-    kept = [n for n, sample in enumerate(samples) if is_scored(evaluator.by_reward, sample["before"], sample["after"])]
-    if not (kept and samples[kept[0]]["split"] == "test"):
-        raise InputError("No test row has a reward, so there is no verdict. Check the rewards with the verb `score`.")
-    samples, examples = [samples[n] for n in kept], [rows[n][1].example for n in kept]
+    samples, examples = scored_samples(evaluator.held_out, before, after, evaluator.by_reward)
     evaluation = summarise(samples, examples, evaluator.by_reward)
-    if len(kept) < len(rows):
-        evaluation["unscored"] = len(rows) - len(kept)
+    if len(samples) < len(after):
+        evaluation["unscored"] = len(after) - len(samples)
     tested = examples[: evaluation["n"]]
     units = families(tested)
     evaluation["parts"] = [
@@ -69,6 +59,28 @@ def write_results(
         evaluation["served"] = served
     write_lines(folder.samples, samples)
     write_json(folder.evaluation, {**evaluation, "best_step": None, **(stages or {})})
+
+
+def scored_samples(
+    held_out: Mapping[str, Sequence[RenderedExample]],
+    before: Sequence[Answer] | None,
+    after: Sequence[Answer],
+    by_reward: bool,
+) -> tuple[list[Sample], list[Example]]:
+    """The rows for which both answers were scored, and their examples."""
+    rows = [(split, row) for split, members in held_out.items() for row in members]
+    earlier: Sequence[Answer | None] = before or [None] * len(after)
+    samples, examples = [], []
+    for (split, row), old, new in zip(rows, earlier, after, strict=True):
+        if is_scored(by_reward, old, new):
+            example = row.example
+            samples.append(
+                Sample(id=example.id, split=split, prompt=row.prompt, answer=example.answer, before=old, after=new)
+            )
+            examples.append(example)
+    if not (samples and samples[0]["split"] == "test"):
+        raise InputError("No test row has a reward, so there is no verdict. Check the rewards with the verb `score`.")
+    return samples, examples
 
 
 def summarise(samples: Sequence[Sample], examples: Sequence[Example], by_reward: bool = False) -> Evaluation:
@@ -129,7 +141,17 @@ def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool 
         **accuracy_interval(outcomes, units), correct=sum(outcomes), lenient_accuracy=lenient, rewards=rewards
     )
     sampled = [answer.get("sampled", []) for answer in answers]
-    if count := min(map(len, sampled)):
-        sizes = sorted({2**power for power in range(count.bit_length())} | {count})
-        figures["pass_at"] = {str(k): fmean(pass_at(k, sum(row), len(row)) for row in sampled) for k in sizes}
+    scored = [[verdict for verdict in row if verdict is not None] for row in sampled]
+    if any(scored):
+        figures["pass_at"] = _pass_at_each_size(scored)
+    failed = sum(row.count(None) for row in sampled)
+    if failed:
+        figures["unscored_samples"] = failed
     return figures
+
+
+def _pass_at_each_size(rows: Sequence[Sequence[bool]]) -> dict[str, float]:
+    """A row with fewer than k scored samples has no part in pass@k."""
+    most = max(map(len, rows))
+    sizes = sorted({2**power for power in range(most.bit_length())} | {most})
+    return {str(k): fmean(pass_at(k, sum(row), len(row)) for row in rows if len(row) >= k) for k in sizes}

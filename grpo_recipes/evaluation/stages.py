@@ -19,9 +19,10 @@ class Outcome:
 
 
 def best_stage(evaluator: Evaluator, outcomes: Mapping[str, Outcome]) -> str:
-    """With eval.keep_best, the latest of those that are best on the validation rows. Otherwise the last."""
+    """The latest of those that are best on the validation rows, or the last where nothing is chosen."""
     every = [outcome.answers for outcome in outcomes.values()]
-    rows = _scored_rows(evaluator, "validation", every) if evaluator.run.eval.keep_best else {}
+    chooses = evaluator.run.eval.keep_best_stage or evaluator.run.eval.keep_best
+    rows = _scored_rows(evaluator, "validation", every) if chooses else {}
     return max(
         reversed(list(outcomes)),
         key=lambda name: sum(outcome_of(outcomes[name].answers[row], evaluator.by_reward) for row in rows),
@@ -36,9 +37,10 @@ def _scored_rows(evaluator: Evaluator, split: str, every: Sequence[Sequence[Answ
 
 
 def describe_stages(
-    evaluator: Evaluator, baseline: Sequence[Answer], outcomes: Mapping[str, Outcome], best: str
+    evaluator: Evaluator, start: str, baseline: Sequence[Answer], outcomes: Mapping[str, Outcome], best: str
 ) -> StageFigures:
-    every, by_reward = [("untrained", Outcome(list(baseline), 0)), *outcomes.items()], evaluator.by_reward
+    """`start` is what to call the model that the run began with."""
+    every, by_reward = [(start, Outcome(list(baseline), 0)), *outcomes.items()], evaluator.by_reward
     test, validation = (_scored_rows(evaluator, name, [o.answers for _, o in every]) for name in ("test", "validation"))
     stages, earlier = [], None
     for name, outcome in every if test else ():

@@ -5,10 +5,11 @@ from typing import Literal
 
 from grpo_recipes.core.text import timespan, visible
 from grpo_recipes.evaluation.statistics import holm
-from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part, value_of
+from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part, Served, StageResult, value_of
 from grpo_recipes.store.state import Overlap
 
 _LOSSES_NAMED, _ROWS_NAMED = 3, 10
+_LARGE_LOSS = -0.5
 
 
 def direction(gain: Gain) -> Literal["better", "worse", "unclear"]:
@@ -17,27 +18,89 @@ def direction(gain: Gain) -> Literal["better", "worse", "unclear"]:
     return "better" if gain["value"] > 0 else "worse"
 
 
+def did_harm(gain: Gain | None) -> bool:
+    """A few rows prove nothing, but a model that fails at half of them or more where it was right is not trusted."""
+    if not gain:
+        return False
+    return direction(gain) == "worse" or (gain["value"] <= _LARGE_LOSS and not gain.get("of_reward"))
+
+
+def harmful_stages(evaluation: Evaluation) -> list[tuple[StageResult, StageResult]]:
+    """Each with the entry before it. Where there is only one stage, the run's own gain says it."""
+    stages = evaluation.get("stages", [])
+    pairs = itertools.pairwise(stages) if len(stages) > 2 else ()
+    return [(earlier, stage) for earlier, stage in pairs if did_harm(stage.get("gain"))]
+
+
+def is_worse(evaluation: Evaluation) -> bool:
+    """Whether the run's model is worse than the one that it began with, or than that of an earlier stage."""
+    if did_harm(evaluation["gain"]):
+        return True
+    names = [stage["name"] for stage in evaluation.get("stages", [])]
+    for earlier, stage in harmful_stages(evaluation):
+        kept = evaluation.get("best_stage", names[-1])
+        is_mended = stage["name"] != kept and evaluation["after"]["high"] >= value_of(earlier)
+        if names.index(stage["name"]) <= names.index(kept) and not is_mended:
+            return True
+    return False
+
+
+def tone(evaluation: Evaluation) -> Literal["better", "worse", "unclear"]:
+    """That of the conclusion."""
+    if did_harm(evaluation["gain"]) or harmful_stages(evaluation):
+        return "worse"
+    return direction(evaluation["gain"]) if evaluation["gain"] else "unclear"
+
+
 def conclusion(evaluation: Evaluation) -> str:
+    """A stage that did harm comes first, since the gain over the whole run can hide it."""
+    sentences = []
+    for earlier, stage in harmful_stages(evaluation):
+        name = stage_name(stage["name"])
+        harm = _stage_effect(stage["gain"])
+        sentences.append(f"{name[0].upper()}{name[1:]} {harm}, from {figure(earlier)} to {figure(stage)}.")
+    if sentences and "best_stage" in evaluation:
+        sentences.append(f"The run keeps the model after {stage_name(evaluation['best_stage'])}.")
+    return " ".join([*sentences, _overall(evaluation)])
+
+
+def _overall(evaluation: Evaluation) -> str:
     gain, n = evaluation["gain"], evaluation["n"]
     units = evaluation.get("conversations", n)
-    rows = f"{n} held-out rows" + (f" of {units} conversation{'s' * (units > 1)}" if units < n else "")
+    rows = f"{n} held-out rows"
+    if units < n:
+        rows += " of 1 conversation" if units == 1 else f" of {units} conversations"
     if not gain:
         return f"{measure(evaluation['after']).capitalize()} on {rows}: {accuracy(evaluation['after'])}."
-    finding = {
-        "better": "The model improved",
-        "worse": "The model got worse",
-        "unclear": "The data cannot tell whether the model changed",
-    }[direction(gain)]
-    if served := evaluation.get("served"):
-        other = served["baseline"] or "the run's own answers"
-        if served.get("differing") == []:
-            return f"The served model gets the same verdict as {other} on all {rows}."
-        relation = {"better": "is better than", "worse": "is worse than", "unclear": "does not clearly differ from"}
-        finding = f"The served model {relation[direction(gain)]} {other}"
+    served = evaluation.get("served")
+    if served and served.get("differing") == []:
+        return f"The served model gets the same verdict as {_served_against(served)} on all {rows}."
     return (
-        f"{finding}: {_signed(gain, gain['value'])} {unit(gain)} on {rows} "
+        f"{_finding(evaluation, gain)}: {_signed(gain, gain['value'])} {unit(gain)} on {rows} "
         f"(95% interval {_signed(gain, gain['low'])} to {_signed(gain, gain['high'])}, p = {gain['p']:.2g})."
     )
+
+
+def _finding(evaluation: Evaluation, gain: Gain) -> str:
+    if harmful_stages(evaluation):
+        return "Its change since before training" if "best_stage" in evaluation else "The change over the whole run"
+    found: str = direction(gain)
+    if found == "unclear" and did_harm(gain):
+        found = "probably worse"
+    served = evaluation.get("served")
+    if served:
+        relation = "does not clearly differ from" if found == "unclear" else f"is {found} than"
+        return f"The served model {relation} {_served_against(served)}"
+    return {
+        "better": "The model improved",
+        "worse": "The model got worse",
+        "probably worse": "The model probably got worse, though more rows are needed to be sure",
+        "unclear": "The data cannot tell whether the model changed",
+    }[found]
+
+
+def _served_against(served: Served) -> str:
+    return served["baseline"] or "the run's own answers"
 
 
 def side_names(evaluation: Evaluation | None) -> dict[str, str]:
@@ -98,7 +161,11 @@ def notes(evaluation: Evaluation) -> list[str]:
         sizes = [k for k in sampled[-1] if all(k in side for side in sampled)]
         chances = [f"pass@{k} {' to '.join(f'{side[k]:.1%}' for side in sampled)}" for k in sizes]
         found.append(f"When sampling: {', '.join(dict.fromkeys([chances[0], chances[-1]]))}.")
-    if any(side.get("lenient_accuracy") != side.get("accuracy") for side in sides):
+    failed = sum(side.get("unscored_samples", 0) for side in sides)
+    if failed:
+        found.append(f"{failed} sampled completions are left out of pass@k, because a reward failed.")
+    has_lenient = all("lenient_accuracy" in side for side in sides)
+    if has_lenient and any(side["lenient_accuracy"] != side["accuracy"] for side in sides):
         lenient = " to ".join(f"{side['lenient_accuracy']:.1%}" for side in sides)
         share = f", so {points(gain['format_only'])} points are only format" if (gain := evaluation["gain"]) else ""
         found.append(f"With the format forgiven: {lenient}{share}.")
@@ -112,10 +179,10 @@ def stage_name(name: str) -> str:
 
 
 def stage_table(evaluation: Evaluation) -> list[tuple[str, str, str]]:
-    """The label, accuracy and training time of the untrained model and of each stage, if there are several."""
+    """The label, accuracy and training time before training and after each stage, if there are several."""
     stages = evaluation.get("stages", [])
     rows = [(f"after {stage_name(stage['name'])}", accuracy(stage), timespan(stage["seconds"])) for stage in stages[1:]]
-    return [("untrained", accuracy(stages[0]), ""), *rows] if len(rows) > 1 else []
+    return [("before", accuracy(stages[0]), ""), *rows] if len(rows) > 1 else []
 
 
 def stage_findings(evaluation: Evaluation) -> list[str]:
@@ -123,14 +190,21 @@ def stage_findings(evaluation: Evaluation) -> list[str]:
     found = []
     for earlier, stage in itertools.pairwise(evaluation.get("stages", [])[1:]):
         if gain := stage.get("gain"):
-            doubt = " that the test rows can confirm" if gain["value"] > 0 else ", and may have done harm"
-            unclear = "added nothing" + doubt * (gain["value"] != 0)
-            finding = {"better": "added a clear gain", "worse": "made the model worse"}.get(direction(gain), unclear)
-            name = stage_name(stage["name"])
+            name, finding = stage_name(stage["name"]), _stage_effect(gain)
             found.append(f"After {stage_name(earlier['name'])}, {name} {finding}: {difference(gain)} {unit(gain)}.")
     if best := evaluation.get("best_stage"):
         found.append(f"The model is the one after {stage_name(best)}, which was the best on the validation rows.")
     return found
+
+
+def _stage_effect(gain: Gain) -> str:
+    if direction(gain) != "unclear":
+        return "added a clear gain" if gain["value"] > 0 else "made the model worse"
+    if did_harm(gain):
+        return "probably made the model worse"
+    if gain["value"] > 0:
+        return "added nothing that the test rows can confirm"
+    return "added nothing, and may have done harm" if gain["value"] < 0 else "added nothing"
 
 
 def overlap(found: Overlap | None, test_rows: int) -> str | None:

@@ -42,8 +42,8 @@ def probe(plan: Plan) -> str:
     ]
     with_signal = sum(len({score.total for score in group} - {None}) > 1 for group in scores)
     truncated = statistics.fmean(completion.was_cut for group in groups for completion in group)
-    correct = statistics.fmean(score.verdict.correct for group in scores for score in group)
-    found = f"{correct:.0%} are correct"
+    verdicts = [score.verdict.correct for group in scores for score in group if not score.problem]
+    found = f"{statistics.fmean(verdicts):.0%} are correct" if verdicts else "every reward has failed"
     if measures_reward(run.reward, [row.example for row in rows]):
         totals = [score.total for group in scores for score in group if score.total is not None]
         found = f"the mean reward is {statistics.fmean(totals):.3g}" if totals else "none has a reward"

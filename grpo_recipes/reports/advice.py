@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from grpo_recipes.config.schema import Method
-from grpo_recipes.evaluation.wording import direction
+from grpo_recipes.evaluation.wording import direction, harmful_stages
 from grpo_recipes.reports.record import Record
 
 _SIGNAL_IS_RARE, _NEARLY_ALWAYS, _HARDLY_EVER, _CLEAR_CHANGE = 0.25, 0.9, 0.05, 0.1
 _FEW_PROMPTS, _LOW_LOSS = 500, 0.05
+_STEPS_OR_REWARD = "GRPO's steps are too large, or the reward favours wrong answers, which the verb `score` shows."
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ def advise(record: Record) -> Advice | None:
     guarded = state["status"] == "stopped" and not (state["reason"] or "").startswith("interrupted")
     if state["task"] != "train" or not (guarded or state["status"] == "finished"):
         return None
+    harm = _harm(record)
+    if harm:
+        return harm
     if record.sft_metrics and not record.metrics:
         return _supervised(record) if guarded or (gain and direction(gain) != "better") else None
     if not (guarded or record.metrics):
@@ -31,7 +35,26 @@ def advise(record: Record) -> Advice | None:
     first, last = _trend(record, "full_match_rate")
     if not guarded and (direction(gain) == "better" if gain else last - first > _CLEAR_CHANGE):
         return None
-    return _broken_steps(record) or _no_signal(record) or _little_effect(record)
+    return _broken_steps(record) or _flawed_reward(record) or _no_signal(record) or _little_effect(record)
+
+
+def _harm(record: Record) -> Advice | None:
+    """For a run of several stages, whose gain overall may hide that GRPO did harm."""
+    harmful = harmful_stages(record.evaluation) if record.evaluation else []
+    if not (record.metrics and any(stage["name"] == "grpo" for _, stage in harmful)):
+        return None
+    return _flawed_reward(record) or _broken_steps(record) or Advice(_STEPS_OR_REWARD, _rate(record, 0.3))
+
+
+def _flawed_reward(record: Record) -> Advice | None:
+    (reward_at_first, reward), (at_first, correct) = _trend(record, "reward"), _trend(record, "full_match_rate")
+    if reward <= reward_at_first or at_first - correct <= _CLEAR_CHANGE:
+        return None
+    return Advice(
+        f"The reward rose from {reward_at_first:.3g} to {reward:.3g} while correct completions fell from "
+        f"{at_first:.0%} to {correct:.0%}, so it favours wrong answers. Try some of them with the verb `score`.",
+        [],
+    )
 
 
 def _supervised(record: Record) -> Advice:

@@ -28,6 +28,8 @@ class Row:
 class Record:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.state, self.run = folder, folder.read_state(), Run.from_folder(folder)
+        # The model that the figures are about. An export of another stage changes both.
+        self.model = folder.model
         try:
             self.metrics, self.evaluation = folder.read_metrics(skip_damaged=False), folder.read_evaluation()
             self.sft_metrics = folder.sft.read(skip_damaged=False)
@@ -54,6 +56,18 @@ class Record:
         for name, rows in splits.items():
             _require_rows(self.folder.split(name), rows, self.state["data"]["rows"][name])
         return {(name, row.example.id): row.example for name, rows in splits.items() for row in rows}
+
+    @property
+    def kept_stage(self) -> str:
+        """The stage whose model is the run's. A guard may have ended the run before its last."""
+        if self.evaluation and self.evaluation.get("stages"):
+            return self.evaluation.get("best_stage", self.evaluation["stages"][-1]["name"])
+        stages = list(self.run.method.stages)
+        return next((name for name in stages if name not in self.state.get("finished_stages", [])), stages[-1])
+
+    def model_after(self, stage: str) -> Path:
+        """Where it lies, if it has been saved and is on this machine."""
+        return self.folder.model if stage == self.kept_stage else self.folder.stage_result(stage)
 
     def units(self, split: str) -> list[str]:
         """The conversation of each row of a held-out split."""

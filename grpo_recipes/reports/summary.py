@@ -9,6 +9,7 @@ from grpo_recipes.evaluation.wording import (
     accuracy,
     changes,
     conclusion,
+    is_worse,
     losses,
     notes,
     overlap,
@@ -60,6 +61,8 @@ def describe_result(result: Result) -> str:
     if advice:
         lines.append(f"The likely cause: {advice.cause}")
         lines += [f"  Try a new run with: {shlex.join(advice.overrides)}"] if advice.overrides else []
+    if evaluation and "stages" in evaluation and is_worse(evaluation):
+        lines.append("`export` takes this model only if you name its stage. With stage=NAME it takes any stage's.")
     if folder.model.exists():
         lines.append(f"Model: {folder.model}")
     elif folder.has_remote_model():

@@ -45,12 +45,13 @@ def best_constant(scorer: Scorer, rows: Sequence[Example], syntax: Syntax, episo
     scorer = scorer.without_models()
     golds = Counter(filter(None, (gold_completion(scorer, row, syntax) for row in rows)))
     repeated = [text for text, count in golds.most_common(_CONSTANTS) if count > 1]
-    found = [
-        (sum(score.verdict.correct for score in score_texts(scorer, [text] * len(rows), rows, episodes)), text)
-        for text in (*(repeated or list(golds)[:1]), "")
-    ]
-    correct, text = max(found, key=lambda pair: pair[0])
-    return {"completion": text, "correct": correct, "accuracy": correct / len(rows)}
+    found: list[Constant] = []
+    for text in (*(repeated or list(golds)[:1]), ""):
+        scores = score_texts(scorer, [text] * len(rows), rows, episodes)
+        # A row whose reward failed is neither right nor wrong.
+        verdicts = [score.verdict.correct for score in scores if not score.problem]
+        found.append({"completion": text, "correct": sum(verdicts), "accuracy": sum(verdicts) / (len(verdicts) or 1)})
+    return max(found, key=lambda constant: constant["accuracy"])
 
 
 def score_texts(scorer: Scorer, texts: Sequence[str], rows: Sequence[Example], episodes: bool) -> list[Score]:

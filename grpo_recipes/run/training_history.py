@@ -1,22 +1,42 @@
-"""Which requests a model has been trained on. An exported model carries their fingerprints with it."""
+"""Which requests a model has been trained on. Every saved model carries their fingerprints with it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from grpo_recipes.data.families import fingerprints
 from grpo_recipes.run.models import ModelSource
-from grpo_recipes.store.folder import RunFolder
-
-FILE = "training_fingerprints.txt"
+from grpo_recipes.store.files import write_text
+from grpo_recipes.store.folder import FINGERPRINTS, RunFolder
 
 
 def trained_on(model: ModelSource) -> set[str]:
-    runs, found = [RunFolder(Path(path)) for path in model.earlier_runs], set[str]()
-    for folder in runs:
-        found |= fingerprints(row.example for row in folder.read_split("train"))
-    for source in (model, *(ModelSource(**run.read_state()["model"]) for run in runs if run.state.exists())):
+    """A model of an earlier release carries none, so the runs that made it are asked too, as far as they are here."""
+    found, waiting, asked = set[str](), [model], set[Path]()
+    while waiting:
+        source = waiting.pop()
         found |= _carried(source.base, source.revision) | _carried(source.adapter, None)
+        for run in _runs_behind(source):
+            if run.path not in asked and run.state.exists():
+                asked.add(run.path)
+                found |= fingerprints(row.example for row in run.read_split("train"))
+                waiting.append(ModelSource(**run.read_state()["model"]))
     return found
+
+
+def is_continued(model: ModelSource) -> bool:
+    """Whether it is known to have been trained further since it was published."""
+    return bool(model.adapter or model.earlier_runs or trained_on(model))
+
+
+def write_fingerprints(folder: Path, found: Iterable[str]) -> None:
+    write_text(folder / FINGERPRINTS, "".join(f"{line}\n" for line in sorted(found)))
+
+
+def _runs_behind(source: ModelSource) -> list[RunFolder]:
+    places = [Path(place) for place in (source.base, source.adapter) if place]
+    around = [RunFolder.around(place) for place in places if place.is_absolute()]
+    return [*filter(None, around), *(RunFolder(Path(path)) for path in source.earlier_runs)]
 
 
 def _carried(place: str | None, commit: str | None) -> set[str]:
@@ -25,6 +45,6 @@ def _carried(place: str | None, commit: str | None) -> set[str]:
         if place and commit:
             from huggingface_hub import hf_hub_download
 
-            place = str(Path(hf_hub_download(place, FILE, revision=commit)).parent)
-        return set(Path(place, FILE).read_text(encoding="ascii", errors="ignore").split()) if place else set()
+            place = str(Path(hf_hub_download(place, FINGERPRINTS, revision=commit)).parent)
+        return set(Path(place, FINGERPRINTS).read_text(encoding="ascii", errors="ignore").split()) if place else set()
     return set()

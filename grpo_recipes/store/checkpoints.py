@@ -10,9 +10,13 @@ from grpo_recipes.store.files import read_json, sampled_digest, sync, write_json
 
 SET_ASIDE = "set-aside"
 _MANIFEST = "manifest.json"
+# In a stage's result, its answers to the held-out rows.
+OUTCOME = "outcome.json"
+# What lies in a stage's result only for the run's sake.
+NOT_THE_MODEL = (OUTCOME, _MANIFEST, "*.jsonl", "*.sagemaker-*")
 # Files on their way to a name, and the markers that SageMaker puts beside each file that it copies to S3.
 _TRANSIENT = re.compile(r"(.*/)?\.[^/]*|.*\.sagemaker-(uploading|uploaded|ignore)")
-_NEVER_READ = r"README\.md|training_args\.bin"
+_NEVER_READ = r"README\.md|training_args\.bin|training_fingerprints\.txt"
 # A trainer that resumes has the tokenizer and the configs already. DeepSpeed also takes the weights from its shards.
 _NOT_READ_BY_TRAINER = (
     r"(tokenizer|vocab|merges|added_tokens|special_tokens_map|chat_template|adapter_config|generation_config)[\w.]*"

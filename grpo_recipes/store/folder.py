@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from grpo_recipes.core.disk import full_disk_message
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample, example_json
+from grpo_recipes.store.checkpoints import is_sealed
 from grpo_recipes.store.files import (
     DamagedFile,
     read_json,
@@ -29,6 +30,8 @@ from grpo_recipes.store.state import RunState, StateChanges
 from grpo_recipes.store.steps import StepLog
 
 FORMAT = 1
+# In a saved model, the requests that it was trained on.
+FINGERPRINTS = "training_fingerprints.txt"
 _RESERVED_BYTES = 64 << 10
 T = TypeVar("T")
 # Every run has had these from its launch on, though their type is that of a change, in which any may be missing.
@@ -64,6 +67,7 @@ class RunFolder:
         self.results = (self.sft.metrics, self.metrics, self.baseline, self.samples, self.evaluation)
         self.data = path / "data"
         self.shared_baseline = self.data / "baseline.jsonl"
+        self.fingerprints = self.data / FINGERPRINTS
         self.report = path / "report.html"
         self.wandb = path / "wandb"
         self.checkpoints = path / "checkpoints"
@@ -72,6 +76,16 @@ class RunFolder:
         self.log = path / "run.log"
         self.failure = path / ".failure"
         self._reserve = path / ".reserve"
+
+    @classmethod
+    def around(cls, model: Path) -> "RunFolder | None":
+        """The run in whose folder a model lies. An earlier result has a run.json of its own beside it, but no rows."""
+        runs = [run for run in map(cls, model.parents) if run.state.exists() and run.config.exists()]
+        return max(runs, key=lambda run: run.data.is_dir(), default=None)
+
+    def stage_result(self, stage: str) -> Path:
+        """The model after a stage that is not the last, or after a last one that the run did not keep."""
+        return self.checkpoints / stage / "result"
 
     def step_log(self, stage: str) -> StepLog:
         return StepLog.of(stage, self.path)
@@ -152,7 +166,7 @@ class RunFolder:
 
     def copy_history(self, log: StepLog, checkpoint: Path) -> None:
         """Where only checkpoints outlive a job, these must travel inside them."""
-        for file in (log.metrics, self.baseline):
+        for file in (log.metrics, self.baseline, self.fingerprints):
             if file.exists():
                 shutil.copyfile(file, checkpoint / file.name)
 
@@ -190,6 +204,10 @@ class RunFolder:
         self.update_state(status="submitted")
         for path in found:
             path.rename(earlier / path.name)
+        # Only the results that a resume goes on from are sealed. The last stage's belongs to the old result.
+        for result in self.checkpoints.glob("*/result"):
+            if not is_sealed(result):
+                shutil.move(result, earlier / result.parent.name)
 
     def keep_metrics_aside(self) -> None:
         """For a run that has lost a checkpoint, whose steps may have taken days and will now be logged anew."""

@@ -16,8 +16,8 @@ class Answer(TypedDict):
     mistake: str | None
     reward: float | None
     rewards: NotRequired[dict[str, float | None]]
-    # With eval.samples, whether each sampled completion was correct.
-    sampled: NotRequired[list[bool]]
+    # With eval.samples, whether each sampled completion was correct. It is None where a reward failed.
+    sampled: NotRequired[list[bool | None]]
     episode: NotRequired[dict[str, Any]]
     # Why a reward failed. Such a row is left out of the figures.
     unscored: NotRequired[str]
@@ -50,6 +50,7 @@ class Accuracy(Interval):
     correct: NotRequired[int]
     rewards: NotRequired[dict[str, float]]
     pass_at: NotRequired[dict[str, float]]
+    unscored_samples: NotRequired[int]
 
 
 class Gain(TypedDict):
@@ -96,7 +97,7 @@ class StageResult(Interval):
 class StageFigures(TypedDict, total=False):
     best_step: int | None
     stages: list[StageResult]
-    # With eval.keep_best, the earlier stage whose model is the result.
+    # The earlier stage whose model is the result, since it was the best on the validation rows.
     best_stage: str
 
 

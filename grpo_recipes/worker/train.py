@@ -8,33 +8,36 @@ from pathlib import Path
 from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.host import temporary_environment
+from grpo_recipes.data.families import fingerprints
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.evaluation.stages import Outcome, best_stage, describe_stages
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
+from grpo_recipes.run.training_history import is_continued, trained_on, write_fingerprints
 from grpo_recipes.store import checkpoints
+from grpo_recipes.store.checkpoints import OUTCOME
 from grpo_recipes.store.files import read_json, read_lines, sync, write_json
-from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.folder import FINGERPRINTS, RunFolder
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
 from grpo_recipes.training.checkpointing import copy_to_all_nodes
 from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.stage import Stage, build_stages
 
-_OUTCOME = "outcome.json"
-
 
 def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> str | None:
     """Returns the reason if a stage stopped the run."""
     folder, stages = run.folder, build_stages(run)
     source, outcomes, reason = ModelSource(**state["model"]), dict[str, Outcome](), None
+    start = "start" if status.writes and is_continued(source) else "untrained"
+    _record_training_rows(folder, source)
     for name, stage in stages.items():
         log, is_last = folder.step_log(name), len(outcomes) == len(stages) - 1
         context = StageContext(run, state, status, evaluator, source, log, folder.path / ".model.partial")
-        result = _result_of(folder, name)
+        result = folder.stage_result(name)
         if not is_last and all(ranks.gather(checkpoints.is_whole(result))):
-            outcomes[name] = Outcome(**read_json(result / _OUTCOME))
+            outcomes[name] = Outcome(**read_json(result / OUTCOME))
             status.restore_history(log, result)
         else:
             if outcomes or not stage.answers_live:
@@ -57,24 +60,31 @@ def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> st
         status.on_saved()
         status.update(finished_stages=list(outcomes))
     if evaluator.rows and status.writes:
-        best = best_stage(evaluator, outcomes)
-        if best != list(outcomes)[-1]:
-            _go_back_to(folder, best, list(outcomes)[-1])
+        best, last = best_stage(evaluator, outcomes), list(outcomes)[-1]
+        if best != last:
+            _go_back_to(folder, best, last, outcomes[last])
         before = read_lines(folder.baseline)
-        write_results(evaluator, before, outcomes[best].answers, describe_stages(evaluator, before, outcomes, best))
+        figures = describe_stages(evaluator, start, before, outcomes, best)
+        write_results(evaluator, before, outcomes[best].answers, figures)
     return reason
 
 
-def _result_of(folder: RunFolder, stage: str) -> Path:
-    return folder.checkpoints / stage / "result"
+def _record_training_rows(folder: RunFolder, source: ModelSource) -> None:
+    """Every checkpoint and every result gets a copy."""
+    if ranks.keeps_disk():
+        own = fingerprints(row.example for row in folder.read_split("train"))
+        write_fingerprints(folder.data, trained_on(source) | own)
+    ranks.barrier()
 
 
-def _go_back_to(folder: RunFolder, best: str, last: str) -> None:
-    """The last stage's model is kept beside the others."""
-    partial, ours = folder.path / ".model.partial", (_OUTCOME, "manifest.json", "*.jsonl", "*.sagemaker-*")
-    shutil.copytree(_result_of(folder, best), partial, ignore=shutil.ignore_patterns(*ours), dirs_exist_ok=True)
-    _move(folder.model, _result_of(folder, last))
+def _go_back_to(folder: RunFolder, best: str, last: str, outcome: Outcome) -> None:
+    """The last stage's model is kept beside the others, with its `outcome`."""
+    partial = folder.path / ".model.partial"
+    ignore = shutil.ignore_patterns(*checkpoints.NOT_THE_MODEL)
+    shutil.copytree(folder.stage_result(best), partial, ignore=ignore, dirs_exist_ok=True)
+    _move(folder.model, folder.stage_result(last))
     _move(partial, folder.model)
+    write_json(folder.stage_result(last) / OUTCOME, asdict(outcome))
 
 
 def _move(model: Path, target: Path) -> None:
@@ -105,6 +115,7 @@ def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outc
     """The model is in its place before it is evaluated, so that a stop during the evaluation leaves it."""
     is_final = result == context.run.folder.model
     if ranks.keeps_disk() and context.output.exists():
+        shutil.copyfile(context.run.folder.fingerprints, context.output / FINGERPRINTS)
         _move(context.output, result)
     ranks.barrier()
     if is_final:
@@ -118,7 +129,7 @@ def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outc
     answers = context.answer(phase, trained) if context.evaluator.rows else []
     outcome = Outcome(answers, seconds, context.best_step)
     if not is_final and ranks.rank() == 0:
-        write_json(result / _OUTCOME, asdict(outcome))
+        write_json(result / OUTCOME, asdict(outcome))
         context.run.folder.copy_history(context.log, result)
         checkpoints.seal(result, [checkpoints.list_files(result)])
     ranks.barrier()

@@ -55,9 +55,19 @@ def exported(tmp_path):
 
 
 @pytest.mark.slow
-def test_export_sends_every_file_to_a_new_private_repository(hub, finished, cli, tmp_path):
-    assert "/me/toy (private)" in cli("export", finished().path, tmp_path / "model", "push=me/toy")
-    assert hub == {"private": True, "files": {file.name for file in (tmp_path / "model").iterdir()}}
+@pytest.mark.parametrize(("asked", "staying"), [([], {"training_fingerprints.txt"}), (["fingerprints=true"], set())])
+def test_export_sends_the_model_to_a_new_private_repository(hub, finished, cli, tmp_path, asked, staying):
+    assert "/me/toy (private)" in cli("export", finished().path, tmp_path / "model", "push=me/toy", *asked)
+    files = {file.name for file in (tmp_path / "model").iterdir()}
+    assert "training_fingerprints.txt" in files
+    assert hub == {"private": True, "files": files - staying}
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_a_gguf_export_has_the_fingerprints_only_if_asked(finished, cli, tmp_path, asked):
+    (tmp_path / "convert_hf_to_gguf.py").write_text("import sys; open(sys.argv[3], 'w')")
+    cli("export", finished().path, tmp_path / "model", "format=gguf", f"converter={tmp_path}", f"fingerprints={asked}")
+    assert bool(list((tmp_path / "model").rglob("training_fingerprints.txt"))) == asked
 
 
 @pytest.mark.parametrize("name", ["me/toy", "toy"])

@@ -18,7 +18,9 @@ import yaml
 from grpo_recipes.backends.remote.own_code import OwnCode
 from grpo_recipes.backends.remote.requirements import image_needs, job_requirements
 from grpo_recipes.core.example import answer_file
+from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
+from grpo_recipes.run.training_history import trained_on, write_fingerprints
 from grpo_recipes.store.files import write_json, write_text
 from grpo_recipes.store.folder import RunFolder
 
@@ -51,9 +53,8 @@ def lay_out_payload(
 
     sent, state = RunFolder(root / "train"), run.folder.read_state()
     for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
-        for part, path in (("base", model["base"]), ("adapter", model["adapter"])) if model else ():
-            if path and Path(path).is_absolute():
-                _link(root / "model" / role / part, _files_in(Path(path)))
+        if model:
+            _send_model(ModelSource(**model), root / "model" / role)
     write_json(sent.state, state | {"job": {"token": job["token"]}})
     write_text(sent.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     _send_data(run.folder, sent if with_data else None, own)
@@ -61,6 +62,16 @@ def lay_out_payload(
     if own.files and with_data:
         more = f" and {len(own.files) - _NAMES_SHOWN} more" if len(own.files) > _NAMES_SHOWN else ""
         print(f"Sending your own files: {', '.join(list(own.files)[:_NAMES_SHOWN])}{more}", file=sys.stderr)
+
+
+def _send_model(model: ModelSource, target: Path) -> None:
+    known = trained_on(model)
+    for part, path in (("base", model.base), ("adapter", model.adapter)):
+        if path and Path(path).is_absolute():
+            _link(target / part, _files_in(Path(path)))
+            if known:
+                # The job cannot see the runs that made the model. This replaces a link, and leaves its target alone.
+                write_fingerprints(target / part, known)
 
 
 def _send_settings(settings: dict[str, Any], own: OwnCode, with_data: bool) -> dict[str, Any]:

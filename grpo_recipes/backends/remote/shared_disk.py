@@ -21,8 +21,9 @@ def folder_of(job: Record, path: Path) -> RunFolder | None:
     return remote if remote.state.exists() and remote.read_job().get("token") == job["token"] else None
 
 
-def copy_model(remote: RunFolder, target: Path) -> None:
-    for file in remote.model.glob("*"):
+def copy_model(remote: RunFolder, target: Path, stage: str | None = None) -> None:
+    model = remote.stage_result(stage) if stage else remote.model
+    for file in model.glob("*"):
         _link_or_copy(file, target / file.name)
 
 

@@ -65,18 +65,25 @@ class Tracker:
             print(f"\nDetached. The job goes on, and so does its cost. {self._commands()}", file=sys.stderr)
             raise
 
-    def fetch_model(self) -> None:
+    def fetch_model(self, stage: str | None = None) -> None:
+        """The run's own, or that of a stage which it did not keep."""
         partial = self._folder.path / ".model.partial"
+        target = self._folder.stage_result(stage) if stage else self._folder.model
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         try:
-            self.job.download_model(partial)
+            if stage:
+                self.job.download_stage(stage, partial)
+            else:
+                self.job.download_model(partial)
             if not any(partial.iterdir()):
-                raise InputError(f"{self._folder.path}: the job has left no model. Repeat its command to resume it.")
+                what = f"no model of the stage {stage}" if stage else "no model"
+                raise InputError(f"{self._folder.path}: the job has left {what}. Repeat its command to resume it.")
             if (adapter := partial / "adapter_config.json").exists():
                 base = self._folder.read_state()["model"]["base"]
                 write_json(adapter, read_json(adapter) | {"base_model_name_or_path": base})
-            partial.rename(self._folder.model)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial.rename(target)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

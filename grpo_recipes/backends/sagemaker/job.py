@@ -9,7 +9,7 @@ from grpo_recipes.backends.job import JobState
 from grpo_recipes.backends.remote.archives import unpack
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, open_session
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.store.s3 import split_uri
+from grpo_recipes.store.s3 import download, split_uri
 
 LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 
@@ -79,6 +79,11 @@ class TrainingJob:
 
     def download_model(self, folder: Path) -> None:
         self._download("model.tar.gz", folder)
+
+    def download_stage(self, stage: str, folder: Path) -> None:
+        home = self._output.removesuffix(f"/{self._name}/output")
+        with aws_errors():
+            download(self._s3, f"{home}/checkpoints/{stage}/result", folder)
 
     def _streams(self) -> list[str]:
         """One for each node and each restart."""

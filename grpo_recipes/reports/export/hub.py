@@ -6,13 +6,17 @@ from pathlib import Path
 from huggingface_hub import HfApi
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
+from grpo_recipes.store.folder import FINGERPRINTS
 
 # By these, transformers and PEFT decide what to load.
 _MODEL_FILE = re.compile(r"(adapter_)?config\.json|model\.safetensors(\.index\.json)?")
 
 
-def push_to_hub(folder: Path, name: str, private: bool) -> str:
-    kept = f"The model is in {folder}, and `hf upload` can send it from there."
+def push_to_hub(folder: Path, name: str, private: bool, with_fingerprints: bool = False) -> str:
+    """The fingerprints would let any reader confirm a guessed training request."""
+    staying = [] if with_fingerprints else [FINGERPRINTS]
+    upload = " --exclude ".join(["hf upload", *staying])
+    kept = f"The model is in {folder}, and `{upload}` can send it from there."
     try:
         api = HfApi()
         address = api.create_repo(name, private=private, exist_ok=True)
@@ -29,7 +33,9 @@ def push_to_hub(folder: Path, name: str, private: bool) -> str:
                 f"push={name}: the repository holds {stale[0]} of another model, which would be loaded with this one, "
                 f"so nothing was uploaded. Delete that model on the Hub, or name another repository. {kept}"
             )
-        api.upload_folder(repo_id=address.repo_id, folder_path=folder, commit_message="Add the trained model")
+        api.upload_folder(
+            repo_id=address.repo_id, folder_path=folder, ignore_patterns=staying, commit_message="Add the trained model"
+        )
     except InputError:
         raise
     except Exception as error:  # The Hub's clients raise many unrelated types for the same few causes.

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,18 @@ from grpo_recipes.core.disk import reporting_full_disk
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.prompts import PromptRenderer
+from grpo_recipes.evaluation import wording
 from grpo_recipes.reports.export.card import model_card
 from grpo_recipes.reports.export.hub import push_to_hub
 from grpo_recipes.reports.export.ollama import modelfile
 from grpo_recipes.reports.export.response import response_template
+from grpo_recipes.reports.export.scratch import scratch_beside
+from grpo_recipes.reports.export.stages import choose_model
 from grpo_recipes.reports.export.template import check_template, serving_template
 from grpo_recipes.reports.record import Record
 from grpo_recipes.run.models import find_model
-from grpo_recipes.run.training_history import FILE, trained_on
+from grpo_recipes.run.training_history import trained_on, write_fingerprints
+from grpo_recipes.store.checkpoints import NOT_THE_MODEL
 from grpo_recipes.store.files import DamagedFile, read_json, write_text
 from grpo_recipes.store.folder import RunFolder
 
@@ -30,6 +33,7 @@ _GGUF_TYPES = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 @dataclass(frozen=True)
 class Options:
+    stage: str | None = None
     merge: bool = True
     dtype: str | None = None
     format: str = "transformers"
@@ -37,6 +41,7 @@ class Options:
     converter: str | None = None
     push: str | None = None
     private: bool = True
+    fingerprints: bool = False
 
     def __post_init__(self) -> None:
         if self.dtype not in (None, *_GGUF_TYPES) or (self.dtype and not self.merge):
@@ -50,25 +55,24 @@ class Options:
 
 
 def export_model(folder: RunFolder, target: Path, options: Options) -> str:
-    if not folder.model.is_dir():
-        step = "Run `fetch` first" if folder.has_remote_model() else "Finish its training first"
-        raise InputError(f"{folder.path} holds no model. {step}.")
+    record = choose_model(Record(folder), options.stage)
     if target.is_file() or any(target.glob("*")):
         raise InputError(f"{target} exists and is not empty. Name a new folder.")
-    _check_files(folder.model)
-    record = Record(folder)
+    _check_files(record.model)
     try:
         with reporting_full_disk(target), captured_noise():
             target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-                partial = Path(scratch, target.name)
-                partial.mkdir()
+            with scratch_beside(target) as partial:
                 _Export(record, options).write(partial)
                 partial.rename(target)
     except OSError as error:
         raise InputError(f"{target} cannot be written ({first_line(error)}).") from error
-    pushed = f" and {push_to_hub(target, options.push, options.private)}" if options.push else ""
-    return f"Exported to {target}{pushed}\nIts README.md has the commands that serve it."
+    lines = [f"Exported to {target}", "Its README.md has the commands that serve it."]
+    if options.push:
+        lines[0] += f" and {push_to_hub(target, options.push, options.private, options.fingerprints)}"
+    if record.evaluation and wording.tone(record.evaluation) == "worse":
+        lines.insert(0, wording.conclusion(record.evaluation))
+    return "\n".join(lines)
 
 
 def _check_files(model: Path) -> None:
@@ -89,7 +93,7 @@ class _Export:
         from grpo_recipes.engine.loading import stop_tokens
 
         self.record, self.run, self.options = record, record.run, options
-        self.source = source = find_model(str(record.folder.path), None)
+        self.source = source = find_model(str(record.model), None)
         self.config = source.load_config(self.run.trusts_remote_code)
         self.tokenizer = tokenizer = source.load_tokenizer(self.run)
         try:
@@ -110,7 +114,9 @@ class _Export:
         else:
             needs_loading = (self.source.adapter and options.merge) or options.dtype
             self._write_folder(target, self._full_model() if needs_loading else None)
-        write_text(target / FILE, "".join(f"{found}\n" for found in sorted(trained_on(self.source))))
+        # A GGUF file is made to be handed on, and cannot be trained further.
+        if options.format != "gguf" or options.fingerprints:
+            write_fingerprints(target, trained_on(self.source))
         card = target / "README.md"
         card.touch()  # It has the mode that this user's new files get.
         card.write_text(
@@ -125,8 +131,9 @@ class _Export:
         if model:
             model.save_pretrained(target)
         else:
-            for file in filter(Path.is_file, self.record.folder.model.iterdir()):
-                shutil.copyfile(file, target / file.name)
+            for file in filter(Path.is_file, self.record.model.iterdir()):
+                if not any(map(file.match, NOT_THE_MODEL)):
+                    shutil.copyfile(file, target / file.name)
         self.tokenizer.save_pretrained(target)
         limits = {"max_new_tokens": self.run.max_completion_tokens, "pad_token_id": self.tokenizer.pad_token_id}
         greedy = GenerationConfig(do_sample=False, eos_token_id=self.stops, **limits).to_diff_dict()
