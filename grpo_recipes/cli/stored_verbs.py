@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from grpo_recipes.cli.command import Command, exit_status
 from grpo_recipes.config.compose import group_options, hydra_errors, hydra_overrides, keys_in_own_files, new_run_name
+from grpo_recipes.config.typed_values import value_of
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.launch.stored import Stored
 from grpo_recipes.run.compose import stored_run
@@ -97,7 +98,9 @@ def _group_choices(command: Command) -> list[str]:
 
 def _with_overrides(settings: dict[str, Any], overrides: list[str]) -> Any:
     with hydra_errors():
-        given = OmegaConf.from_dotlist([text.lstrip("+") for text in overrides])
+        given = OmegaConf.create()
+        for text in overrides:
+            OmegaConf.update(given, text.lstrip("+").partition("=")[0], value_of(text))
         return OmegaConf.to_container(OmegaConf.merge(settings, given))
 
 
