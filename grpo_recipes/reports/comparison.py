@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
+import yaml
+
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation import wording
@@ -21,12 +23,10 @@ _NOT_A_DIFFERENCE = (
     *("seed", "output_dir", "origin.", "wandb.", "check."),
     *("backend.wait", "backend.poll_seconds", "backend.max_parallel"),
 )
-# Their defaults have changed, or the plan has chosen them. They are a difference only where somebody has set them.
-_ONLY_IF_NAMED = (
-    *("eval.max_size", "eval.keep_best_stage", "strategy.saved_dtype", "checkpoint_minutes"),
-    *("trainer.activation_checkpointing", "trainer.save_steps", "sft.activation_checkpointing", "sft.save_steps"),
+_CHOSEN_BY_THE_PLAN = (
+    *("trainer.activation_checkpointing", "trainer.save_steps", "trainer.warmup_steps"),
+    *("sft.activation_checkpointing", "sft.save_steps"),
 )
-_ABOUT_CALLS = ("reward.call_syntax", "reward.strict")
 _SETTINGS_IN_A_LABEL, _CANDIDATES_NAMED = 3, 2
 # The table's columns after the settings.
 FIGURES = ("runs", "validation", "test before", "test after", "by seed", "against the best", "p", "name")
@@ -262,16 +262,15 @@ def _listed(candidates: Sequence[Candidate]) -> str:
 
 
 def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
-    """A group's choice stands for the settings that it brings, unless an override names them."""
+    """A group's choice stands for the settings that it brings, unless an override names them.
+
+    Nor is a setting a difference that the plan or an upgrade has set, unless an override names it.
+    """
     settings = [flatten(record.run.to_settings()) for record in records]
     choices = [record.run.origin.choices for record in records]
-    has_tools = any(example.tools for record in records for example in record.examples.values())
-    for table in settings:
-        # Their defaults have changed since the first release, which means nothing for rows without tools.
-        table |= {} if has_tools else dict.fromkeys(_ABOUT_CALLS)
-        table |= {} if any(record.run.tools.use for record in records) else {"tools.straggler_seconds": None}
-        # The first release's rule splits most data as today's default does. Where it does not, a warning says so.
-        table["dataset.split_by"] = table["dataset.split_by"].replace("first_request", "conversation")
+    if not any(example.tools for record in records for example in record.examples.values()):
+        settings = [table | {"reward.call_syntax": None} for table in settings]
+    incidental = {*_CHOSEN_BY_THE_PLAN, *_added_later(records, settings)}
 
     def differing(tables: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
         keys = dict.fromkeys(key for table in tables for key in table if not key.startswith(_NOT_A_DIFFERENCE))
@@ -285,9 +284,18 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
     for key, values in differing(settings).items():
         chosen = groups.get(key.partition(".")[0])
         follows_choice = chosen and len(set(zip(chosen, values, strict=True))) == len(set(chosen))
-        if key in named or not (follows_choice or key in _ONLY_IF_NAMED):
+        if key in named or not (follows_choice or key in incidental):
             columns[key] = values
     return [{key: values[index] for key, values in (groups | columns).items()} for index in range(len(records))]
+
+
+def _added_later(records: Sequence[Record], settings: Sequence[Mapping[str, object]]) -> set[str]:
+    """The settings that some run was stored without, and in which all the other runs agree."""
+    stored = [flatten(yaml.safe_load(record.folder.config.read_bytes())) for record in records]
+    lacking = {key for table, own in zip(settings, stored, strict=True) for key in table.keys() - own.keys()}
+    agreed = {key for key in lacking if len({_shown(own[key]) for own in stored if key in own}) <= 1}
+    # A run from before there were methods did use one.
+    return {key for key in agreed if not key.startswith("method.")}
 
 
 def _shown(value: object) -> str:
