@@ -52,8 +52,9 @@ def _flawed_reward(record: Record) -> Advice | None:
         return None
     return Advice(
         f"The reward rose from {reward_at_first:.3g} to {reward:.3g} while correct completions fell from "
-        f"{at_first:.0%} to {correct:.0%}, so it favours wrong answers. Try some of them with the verb `score`.",
-        [],
+        f"{at_first:.0%} to {correct:.0%}, so it probably favours wrong answers. Try some of them with the verb "
+        "`score`. If the reward is sound, the steps are too large.",
+        _rate(record, 0.3),
     )
 
 

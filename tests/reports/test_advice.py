@@ -37,6 +37,7 @@ def flat(finished, copy_of):
         ({"signal": (0.1, 0.1)}, "too much alike", "trainer.temperature"),
         ({"correct": (1, 1), "signal": (0, 0)}, "harder rows", ""),
         ({"correct": (0.5, 0.1), "gain": -0.1}, "too large", "trainer.learning_rate"),
+        ({"correct": (0.5, 0.1), "gain": -0.1}, "favours wrong answers", ""),
         ({"correct": (0.2, 0.9)}, "by heart", "eval.keep_best=true"),
         ({"correct": (0.2, 0.9), "gain": 0.15}, "too few to confirm", "eval.size"),
         ({}, "too short", "trainer.max_steps=36"),
