@@ -44,7 +44,7 @@ class Gold:
     def equals(self, answer: str, computes: bool) -> bool:
         """With `computes`, an expression such as 6 * 7 equals the number that it comes to."""
         answer, wanted = tidied(answer), self.value
-        if answer == tidied(self.text):
+        if self._is_copied_by(answer):
             return True
         given = read_value(answer)
         if wanted.number is None and not is_formula(wanted.text):
@@ -55,13 +55,13 @@ class Gold:
         *working, result = _EQUALS.split(answer)
         if not self._same_number(wanted, read_value(result.strip()), computes):
             return False
-        sides = (side.strip() for side in working)
+        sides = (side.strip() for side in working if side.strip())
         return all(_is_name(side) or self._same_number(wanted, read_value(side), computes=True) for side in sides)
 
     def is_listed_in(self, answer: str) -> bool:
         """Whether several numbers are given where one is wanted. math-verify would multiply 3 6."""
         given = read_value(tidied(answer))
-        is_one = given.number is not None or bool(re.search(r"[\\=]", given.text))
+        is_one = given.number is not None or self._is_copied_by(given.text) or bool(re.search(r"[\\=]", given.text))
         return self.value.number is not None and not is_one and bool(_TWO_NUMBERS.search(given.text))
 
     def ends(self, prose: str) -> bool:
@@ -72,6 +72,11 @@ class Gold:
             return bool(re.search(rf"(?<![a-z\d]){re.escape(tidied(self.text))}(?![a-z\d])", last_line, re.IGNORECASE))
         asked = set(_numbers_in(self.question)) - {number}
         return [found for found in _numbers_in(prose) if found not in asked][-1:] == [number]
+
+    def _is_copied_by(self, answer: str) -> bool:
+        """A gold 1,3 may be a list as well as a number."""
+        text = tidied(self.text)
+        return answer == text or (answer == text.replace(",", ", ") and not NUMBER.fullmatch(text))
 
     def _same_number(self, wanted: Value, given: Value, computes: bool) -> bool:
         if wanted.number is None or given.number is None:
@@ -96,7 +101,7 @@ class Gold:
             return False  # A pair is not a set.
         if expected.startswith("(") and "," in found and not re.search(r"^[(\[\\]|[<>=]|\\[lg]e", found):
             found = f"({found})"  # Without brackets it would be a set, in which the order is free.
-        elif "," not in expected and given.number is not None:
+        elif "," not in expected and given.number is not None and not re.fullmatch(r"-?\d+\.\d+", found):
             found = str(given.number / given.scale)
         if wanted.number is not None:
             expected = str(wanted.number / wanted.scale)

@@ -18,6 +18,8 @@ _TIDYING = (
     (r"[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0])),
     (r"[⁻⁺]?[⁰¹²³⁴-⁹]+", lambda found: f"^{{{found[0].translate(_RAISED)}}}"),
     (r"\\?\$|[€£¥₹`]|(?<!\\)\\[!()\[\]]|(?<![\w)])\*\*|\*\*(?![\w(])|\\(?:left|right|displaystyle)\b", ""),
+    (r"[¼-¾⅐-⅞]", lambda fraction: " " + unicodedata.normalize("NFKC", fraction[0]).replace("\u2044", "/")),
+    (r"\\approx\b|≈", "="),
     (r"\{,\}", ","),
     (r"(?<!\\)\\(?:[,;: ]|q?quad\b)|~", " "),
     (r"\\%|\bper cent\b", "%"),
@@ -46,9 +48,10 @@ _SAME_UNITS = (
 _UNITS = {name: names.split()[0] for names in _SAME_UNITS.split(",") for name in names.split()}
 KNOWN_UNITS = frozenset(_UNITS.values())
 
-# Dates, versions, scores, clock times, numbers in another base and codes such as H2O only look like arithmetic.
+# Dates, versions, scores, times, numbers in another base and codes such as H2O only look like arithmetic.
 _COMPOUND = re.compile(
     r"\d+(?:-\d+)+(?:[ T][\d:]+)?|\d+(?:[./]\d+){2,}|\d{1,2}:[0-5]\d(?::[0-5]\d)?|[\dA-F.]+_\{?\d+\}?|[\dA-Z]+"
+    r"|\d+(?: ?[a-z] ?\d+)+[a-zA-Z]?"
 )
 _NOT_A_WORD = re.compile(
     r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+|(?<![a-z])(?:sqrt|sin|cos|tan|log|ln|exp|pi|[xyz]{2,3}|[abc]{2}|abc|mn|pq)(?![a-z])"
@@ -80,7 +83,7 @@ def tidied(text: str) -> str:
 def read_value(text: str) -> Value:
     """`text` is tidied."""
     found = _UNIT.search(text)
-    if not found or not (words_in(found[0]) or len(found[0].strip()) == 1 or re.search(r"[%°/^]", found[0])):
+    if not found or _is_variable(text[: found.start()], found[0]):
         return Value(text)
     names, scale = re.findall(r"[^\W\d]+|[%°/\d-]", found[0]), 1
     # K is kelvin, and k a thousand.
@@ -120,6 +123,13 @@ def is_formula(text: str) -> bool:
     if _COMPOUND.fullmatch(text) and not text.isdigit():
         return False
     return bool(re.search(r"[\\^=<>+]", text)) or set(words_in(text)) <= {"or", "and"}
+
+
+def _is_variable(before: str, letters: str) -> bool:
+    """As in 2 xy and in 2 + 2k, but not in 2 kg or 2m."""
+    if re.fullmatch("[a-zA-Z]", letters):
+        return as_number(before) is None
+    return not (words_in(letters) or len(letters.strip()) == 1 or re.search(r"[%°/^]", letters))
 
 
 def _unit_name(word: str) -> str:
