@@ -14,19 +14,19 @@ SCRIPT = CONFIG_DIR / "toy_server.py"
 SECONDS_PER_CALL = 3
 
 
-def over_stdio(folder):
-    return ["tools=mcp", f"tools.use.mcp.command=[python,{SCRIPT},{folder}]"]
+def over_stdio(folder, script=SCRIPT):
+    return ["tools=mcp", f"tools.use.mcp.command=[python,{script},{folder}]"]
 
 
 @contextmanager
-def over_http(folder):
+def over_http(folder, script=SCRIPT):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     stopping = threading.Event()
 
     def keep_running():
         while not stopping.is_set():
-            with subprocess.Popen([sys.executable, SCRIPT, folder, str(port)]) as process:
+            with subprocess.Popen([sys.executable, script, folder, str(port)]) as process:
                 while process.poll() is None and not stopping.wait(0.02):
                     if (folder / "frozen").exists():
                         (folder / "frozen").unlink()

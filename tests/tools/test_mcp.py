@@ -1,10 +1,8 @@
 """`tools=mcp` through the official SDK, against a real server over both transports."""
 
 import json
-import os
 import subprocess
 import sys
-from concurrent.futures import wait
 from unittest.mock import patch
 
 import anyio
@@ -108,22 +106,6 @@ def test_over_http_a_slow_call_is_cancelled_and_a_gateways_error_is_not_the_mode
     with patch.object(*session._opened, "_start_seconds", 2):
         session.call("look", {})
     assert "HTTP 502" in session.finish().problem and len(session.calls) == 3
-
-
-def test_a_session_that_ends_while_its_log_is_read_is_rebuilt(http, tmp_path):
-    (session,) = sessions(*http, ALL, rows=[row()])
-    connection = next(iter(session._opened.values()))._connection
-    size_of = os.fstat
-
-    def ending_meanwhile(descriptor):
-        status = size_of(descriptor)
-        connection._loop.call_soon_threadsafe(connection._scope.cancel)
-        wait([connection._ended], 1)
-        return status
-
-    (tmp_path / "die").touch()
-    with patch("grpo_recipes.tools.mcp.connection.os", fstat=ending_meanwhile, pread=os.pread):
-        assert session.call("add", {"amount": 1}) == "1"
 
 
 @pytest.mark.parametrize(("tool", "error"), [("whoami", anyio.ClosedResourceError()), ("look", TimedOut(1))])

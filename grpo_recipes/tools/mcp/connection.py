@@ -2,36 +2,39 @@
 
 import asyncio
 import json
-import os
-import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import anyio
 import httpx2
-from mcp import Client, StdioServerParameters
-from mcp.client.stdio import stdio_client
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
+from mcp.types import PARSE_ERROR
 
+from grpo_recipes.clients.size_limit import MAX_REPLY_BYTES, ReplyTooLarge, limit_size
 from grpo_recipes.core.errors import first_line
 from grpo_recipes.core.loops import event_loop
 from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.tools.mcp.address import EPISODE_KEY, Address
+from grpo_recipes.tools.mcp.program import Program
 from grpo_recipes.tools.time_limit import TimedOut
 
-# The SDK closes a program's input, and then sends SIGTERM and SIGKILL, each after two seconds.
 _SECONDS_TO_CLOSE, _SECONDS_TO_RESPOND = 10, 2
-_MOST_PAGES, _LOG_BYTES = 10_000, 600
-_NOT_THE_TOOLS_FAULT = (401, 403, 408, 429, 502, 503, 504)
+_MOST_PAGES, _LOG_CHARS = 10_000, 600
+_NOT_THE_TOOLS_FAULT = (401, 403, 408, 429, *range(500, 600))
 
 
 class Disconnected(Exception):
-    pass
+    """A call that was under way may or may not have run."""
+
+
+class SessionLost(Disconnected):
+    """The server no longer knows the session, and so has not run the call."""
 
 
 class Rejected(Disconnected):
@@ -40,9 +43,18 @@ class Rejected(Disconnected):
 
 @dataclass(frozen=True)
 class Result:
-    text: str
+    """`blocks` has the text of each part of the content."""
+
+    blocks: list[str]
     failed: bool
     structured: Any = None
+
+    @property
+    def text(self) -> str:
+        text = "\n".join(self.blocks)
+        if text or self.structured in (None, {"result": None}):
+            return text
+        return json.dumps(self.structured, ensure_ascii=False)
 
 
 class Connection:
@@ -51,7 +63,9 @@ class Connection:
         self._open_requests, self._is_retired, self.has_session = 0, False, address.is_local
         self._client, self._ended = Future[Client](), Future[Disconnected]()
         self._scope: anyio.CancelScope | None = None
-        self._log: IO[str] | None = None
+        self._program = Program(address, self._end_flood)
+        # What we have ended the connection for. The SDK tells a waiting call only that it is closed.
+        self._fault: Exception | None = None
         self._holding = asyncio.run_coroutine_threadsafe(self._hold(mode), self._loop)
         if not _first_of(self._client, self._ended, seconds):
             self.close()
@@ -65,11 +79,15 @@ class Connection:
 
     def list_tools(self, seconds: float) -> list[Any]:
         async def every_page(client: Client) -> list[Any]:
-            tools, cursor = [], None
+            tools, cursor, size = [], None, 0
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools += page.tools
-                if not (cursor := page.next_cursor):
+                size += len(page.model_dump_json(exclude_unset=True))
+                if size > MAX_REPLY_BYTES:
+                    raise ReplyTooLarge
+                cursor = page.next_cursor
+                if not cursor:
                     return tools
             raise ValueError(f"its list of tools has more than {_MOST_PAGES} pages")
 
@@ -83,12 +101,21 @@ class Connection:
         except (RequestTimeoutError, TimedOut):
             raise TimedOut(seconds) from None
         except MCPError as error:
-            return Result(self._address.redact(str(error)), True)
+            if error.code == PARSE_ERROR:  # The reply was garbled on its way.
+                raise Disconnected(self._address.redact(first_line(error))) from None
+            self._require_session(error, seconds)
+            return Result([self._address.redact(str(error))], True)
         structured = json.loads(self._address.redact(json.dumps(result.structured_content)))
-        text = self._address.redact("\n".join(map(_text_of, result.content)))
-        if not text and structured not in (None, {"result": None}):
-            text = json.dumps(structured, ensure_ascii=False)
-        return Result(text, bool(result.is_error), structured)
+        blocks = [self._address.redact(_text_of(block)) for block in result.content]
+        return Result(blocks, bool(result.is_error), structured)
+
+    def _require_session(self, error: MCPError, seconds: float) -> None:
+        """Servers word a lost session in many ways, often with HTTP 400. If it is lost, they refuse any request."""
+        try:
+            self._request(lambda client: client.list_tools(), seconds)
+        except (MCPError, TimedOut, Disconnected) as second:
+            kind = SessionLost if str(second) == str(error) else Disconnected
+            raise kind(self._address.redact(first_line(error))) from None
 
     def responds(self) -> bool:
         try:
@@ -101,7 +128,15 @@ class Connection:
         """It closes once the requests of other episodes have ended."""
         self._is_retired = True
         if not self._open_requests:
-            self._loop.call_soon_threadsafe(lambda: self._scope.cancel() if self._scope else None)
+            self._loop.call_soon_threadsafe(self._cancel)
+
+    def _cancel(self) -> None:
+        if self._scope:
+            self._scope.cancel()
+
+    def _end_flood(self) -> None:
+        self._fault = ReplyTooLarge()
+        self._cancel()
 
     def close(self) -> None:
         self.retire()
@@ -132,28 +167,22 @@ class Connection:
 
     async def _hold(self, mode: str) -> None:
         """The SDK's contexts must be entered and left by one task."""
-        ending = Disconnected("the connection was closed")
-        with tempfile.TemporaryFile("a+", errors="replace") as self._log, anyio.CancelScope() as self._scope:
+        cause: Exception = ConnectionError("the connection was closed")
+        with anyio.CancelScope() as self._scope:
             try:
                 async with AsyncExitStack() as stack:
-                    transport = await stack.enter_async_context(self._transport(self._log))
+                    transport = await stack.enter_async_context(self._transport())
                     client = Client(transport, mode=mode, cache=None, validate_tool_results=False)
                     self._client.set_result(await stack.enter_async_context(client))
                     await anyio.sleep_forever()
             except Exception as error:
-                ending = self._disconnected(error)
-            finally:
-                # A caller's thread may be reading the log, which is about to be closed.
-                with self._lock:
-                    self._log = None
-        self._ended.set_result(ending)
+                cause = error
+        self._ended.set_result(self._disconnected(cause))
 
     @asynccontextmanager
-    async def _transport(self, log: Any) -> AsyncIterator[Any]:
+    async def _transport(self) -> AsyncIterator[Any]:
         if self._address.is_local:
-            program, *arguments = self._address.command_here()
-            environment = self._address.environment()
-            yield stdio_client(StdioServerParameters(command=program, args=arguments, env=environment), log)
+            yield self._program.transport()
             return
         async with httpx2.AsyncClient(
             headers=self._address.headers(),
@@ -161,31 +190,32 @@ class Connection:
             limits=httpx2.Limits(max_connections=None),
             event_hooks={"response": [self._inspect]},
         ) as http:
-            yield streamable_http_client(str(self._address.url), http_client=http)
+            # The SDK would report an event above its own limit as the tool's error.
+            yield streamable_http_client(str(self._address.url), http_client=http, max_sse_event_size=None)
 
     async def _inspect(self, response: httpx2.Response) -> None:
         """The SDK would report a gateway's or a login's failure as it reports a tool's."""
         self.has_session |= "mcp-session-id" in response.headers
+        # A GET stream lasts as long as the session, and no call waits for it. The SDK opens it again.
+        limit_size(response, self._end_flood if response.request.method == "POST" else lambda: None)
         status, is_json = response.status_code, "json" in response.headers.get("content-type", "")
         if response.request.method == "POST" and (status in _NOT_THE_TOOLS_FAULT or (status >= 404 and not is_json)):
-            raise ConnectionError(f"HTTP {status} {response.reason_phrase}")
+            self._fault = ConnectionError(f"HTTP {status} {response.reason_phrase}")
+            raise self._fault
 
     def _disconnected(self, error: BaseException) -> Disconnected:
+        error = self._fault or error
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        text = first_line(error)
-        if lines := self._address.redact(self._end_of_log())[-_LOG_BYTES:].strip().splitlines():
+        # The log is redacted before it is shortened, so that no secret is cut in two.
+        log = self._address.redact(self._program.log.decode(errors="replace"))
+        text, lines = self._address.redact(first_line(error)), log[-_LOG_CHARS:].strip().splitlines()
+        if lines:
             text += f"; it last printed: {' | '.join(map(str.strip, lines[-3:]))}"
+        if isinstance(error, SessionNotFoundError):
+            return SessionLost(text)
         is_answer = isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)
-        return (Rejected if is_answer else Disconnected)(self._address.redact(text))
-
-    def _end_of_log(self) -> str:
-        """More than is shown, so that no secret is cut in two before it is removed."""
-        with self._lock:
-            if not self._log:
-                return ""
-            start = max(os.fstat(self._log.fileno()).st_size - 20 * _LOG_BYTES, 0)
-            return os.pread(self._log.fileno(), 20 * _LOG_BYTES, start).decode(errors="replace")
+        return Rejected(text) if is_answer else Disconnected(text)
 
 
 def _first_of(one: "Future[Any]", other: "Future[Any]", seconds: float) -> bool:

@@ -1,13 +1,14 @@
 """`tools=mcp`: the tools of an MCP server, over stdio or streamable HTTP."""
 
 import functools
-import time
+import json
 import weakref
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+import tenacity
 from pydantic import PositiveFloat
 
 from grpo_recipes.core.errors import InputError, first_line, missing_extra, refuse, suggestion
@@ -17,7 +18,7 @@ from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.core.paths import Command
 from grpo_recipes.core.text import visible
 from grpo_recipes.rewards.scorer import share_of_cores
-from grpo_recipes.tools.mcp.address import Address
+from grpo_recipes.tools.mcp.address import EPISODE_KEY, Address
 from grpo_recipes.tools.provider import Environment, EnvironmentLost, Provider
 from grpo_recipes.tools.signatures import without_titles
 from grpo_recipes.tools.time_limit import Gate, TimedOut
@@ -51,7 +52,8 @@ class McpServer(Provider):
         self.own_tools = {"reset_tool": reset_tool, "state_tool": state_tool, "reward_tool": reward_tool}
         self.reads_columns, self.has_state, self.has_reward = map(bool, self.own_tools.values())
         self.has_reset = self.reads_columns
-        self.is_stateless = shared_session and not any(self.own_tools.values())
+        # Whether an episode's writes can be undone, and seen to be undone.
+        self.can_restore = self.has_reset and self.has_state
         # Only the protocol's versions with a handshake have sessions, so those are tried first.
         self._mode, self._has_sessions = "legacy", True
         self._shared: Connection | None = None
@@ -87,7 +89,9 @@ class McpServer(Provider):
             name: {
                 "name": name,
                 "description": self.address.redact(" ".join((self.listed[name].description or "").split())),
-                "parameters": without_titles(self.listed[name].input_schema),
+                "parameters": without_titles(
+                    json.loads(self.address.redact(json.dumps(self.listed[name].input_schema)))
+                ),
             }
             for name in names
         }
@@ -95,8 +99,18 @@ class McpServer(Provider):
     def is_read_only(self, name: str) -> bool:
         return bool(getattr(self.listed[name].annotations, "read_only_hint", False))
 
+    @property
+    def _writing_tools(self) -> list[str]:
+        return [name for name in self.schemas if not self.is_read_only(name)]
+
+    @property
+    def can_restart(self) -> bool:
+        """Whether every episode could go on after a restart."""
+        return self.can_restore or not self._writing_tools
+
     def try_out(self) -> None:
-        if (unmarked := [name for name in self.schemas if not self.is_read_only(name)]) and self._allow is None:
+        unmarked = self._writing_tools
+        if unmarked and self._allow is None:
             raise InputError(
                 visible(
                     f"{self.where}: the server does not mark {', '.join(unmarked)} as read-only, and training calls "
@@ -105,12 +119,19 @@ class McpServer(Provider):
                     + "\n  ".join(self.describe())
                 )
             )
+        is_judged = self.has_state or self.has_reward
+        if unmarked and is_judged and not (self._has_sessions or self._is_shared):
+            raise InputError(
+                f"{self.where}: the server keeps no sessions, so episodes that run at the same time would be judged "
+                f"on each other's changes. Keep its state by session, or by `{EPISODE_KEY}` in each call's `_meta`. "
+                f"For the latter, set {self.where}.shared_session=true."
+            )
 
     def findings(self, runs_here: bool) -> Iterator[Finding]:
-        address, changes = self.address, not all(map(self.is_read_only, self.schemas))
+        address, changes = self.address, bool(self._writing_tools)
         if changes and not (self._has_sessions or self._is_shared):
             yield warning(f"{self.where}: the server keeps no sessions, so episodes may see each other's changes.")
-        if changes and self.is_stateless:
+        if changes and self._is_shared and not any(self.own_tools.values()):
             yield warning(f"{self.where}.shared_session=true: some tools may change what other episodes see.")
         if runs_here:
             return
@@ -138,31 +159,38 @@ class McpServer(Provider):
         """A session, and whether it is the caller's own."""
         try:
             if private or not self._is_shared:
-                return self._patiently(), True
+                return self._connect_with_retries(), True
             with self._sharing.entered():
                 if not (self._shared and self._shared.is_usable):
-                    self._shared = self._patiently()
+                    self._shared = self._connect_with_retries()
                     weakref.finalize(self, self._shared.retire)
                 return self._shared, False
         except TimedOut as error:
             raise EnvironmentLost(str(error)) from None
 
-    def _patiently(self) -> "Connection":
+    def _connect_with_retries(self) -> "Connection":
         """A program is started twice. A server at a URL may be coming back, and is waited for."""
         from grpo_recipes.tools.mcp.connection import Disconnected
 
-        deadline, tries = time.monotonic() + self._start_seconds, 0
-        while True:
-            try:
-                # Programs that all start at once would all be too slow.
-                with self._starting.entered() if self.address.is_local else nullcontext():
-                    return self._connect()
-            except Disconnected as error:
-                if self.address.is_local and (tries := tries + 1) == 2:
-                    raise EnvironmentLost(f"the server does not start ({error})") from None
-                if not self.address.is_local and time.monotonic() > deadline:
-                    raise TimedOut(self._start_seconds, f"waiting for the server ({error})") from None
-            time.sleep(_SECONDS_BETWEEN_TRIES)
+        is_local = self.address.is_local
+        retrying = tenacity.Retrying(
+            stop=tenacity.stop_after_attempt(2) if is_local else tenacity.stop_after_delay(self._start_seconds),
+            wait=tenacity.wait_fixed(_SECONDS_BETWEEN_TRIES),
+            retry=tenacity.retry_if_exception_type(Disconnected),
+            reraise=True,
+        )
+
+        def connect() -> "Connection":
+            # Programs that all start at once would all be too slow.
+            with self._starting.entered() if is_local else nullcontext():
+                return self._connect()
+
+        try:
+            return retrying(connect)
+        except Disconnected as error:
+            if is_local:
+                raise EnvironmentLost(f"the server does not start ({error})") from None
+            raise TimedOut(self._start_seconds, f"waiting for the server ({error})") from None
 
     def _connect(self) -> "Connection":
         from grpo_recipes.tools.mcp.connection import Connection, Rejected
