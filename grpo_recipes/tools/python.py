@@ -113,7 +113,8 @@ class _Instance(Environment):
         return parts or json.dumps(result, ensure_ascii=False, default=str)
 
     def state(self) -> Any:
-        return self._caller(lambda: snapshot(self.instance))
+        is_judged = isinstance(self._example.answer, dict) and "expected_state" in self._example.answer
+        return self._caller(lambda: snapshot(self.instance, is_judged))
 
     def reward(self) -> float | None:
         if (value := self._caller(self.instance.get_reward)) is None or math.isnan(value := float(value)):

@@ -4,25 +4,27 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
+from pydantic import BaseModel
+
 from grpo_recipes.core.secrets import is_secret_name
 
 _MOST_VALUES, _DEEPEST = 5000, 32
 TOO_LARGE = "<too large to record>"
 
 
-def snapshot(instance: object) -> Any:
-    """Its property `state` if it has one, and otherwise its public attributes."""
+def snapshot(instance: object, is_judged: bool) -> Any:
+    """Its property `state` if it has one, and otherwise its public attributes. A verdict needs them at any size."""
     whole = getattr(instance, "state", None) if isinstance(getattr(type(instance), "state", None), property) else None
-    return public_attributes(instance) if whole is None else _plain(whole, None, 0)
+    return public_attributes(instance, any_size=is_judged) if whole is None else _plain(whole, None, 0)
 
 
-def public_attributes(instance: object, objects_as_text: bool = False) -> dict[str, Any]:
+def public_attributes(instance: object, objects_as_text: bool = False, any_size: bool = False) -> dict[str, Any]:
     """An environment may hold a whole corpus, which would be copied twice for each episode."""
     found = {}
     for name, value in getattr(instance, "__dict__", {}).items():
         if not (name.startswith("_") or is_secret_name(name)):
             try:
-                found[name] = _plain(value, iter(range(_MOST_VALUES)), 0, objects_as_text)
+                found[name] = _plain(value, None if any_size else iter(range(_MOST_VALUES)), 0, objects_as_text)
             except (StopIteration, RecursionError):
                 found[name] = TOO_LARGE
     return found
@@ -35,6 +37,8 @@ def _plain(value: Any, budget: Iterator[int] | None, depth: int, objects_as_text
         raise RecursionError("the state is nested too deeply")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, BaseModel):
+        value = dict(value)
     if isinstance(value, Mapping):
         kept = [(str(key), item) for key, item in value.items() if not is_secret_name(str(key))]
         return {key: _plain(item, budget, depth + 1, objects_as_text) for key, item in kept}
