@@ -43,6 +43,17 @@ class RetryPolicy:
     retry_seconds: float = 1
 
     def call(self, attempt: Callable[[], T], should_retry: Callable[[BaseException], bool] = is_transient) -> T:
+        # Most calls never fail, and a quick reward takes less time than it takes to set tenacity up.
+        try:
+            return attempt()
+        except Exception as error:
+            first_error = [error]
+
+        def replay_first() -> T:
+            if first_error:
+                raise first_error.pop()
+            return attempt()
+
         back_off = tenacity.wait_exponential(self.retry_seconds, _LONGEST_WAIT)
         retrying = tenacity.Retrying(
             stop=tenacity.stop_after_attempt(self.retries + 1),
@@ -50,7 +61,7 @@ class RetryPolicy:
             wait=lambda state: max(back_off(state), _retry_after(state)),
             reraise=True,
         )
-        return retrying(attempt)
+        return retrying(replay_first)
 
 
 def _status_of(error: BaseException) -> int | None:

@@ -1,26 +1,30 @@
 """`eval eval.endpoint=URL`: evaluates what a server answers. It runs in this process, and loads no model."""
 
+from pathlib import Path
+
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.core.signals import RewardsDown
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
-from grpo_recipes.evaluation.endpoint import Endpoint, EndpointAnswerer
+from grpo_recipes.evaluation.endpoint import Endpoint, EndpointAnswerer, OwnModel
 from grpo_recipes.evaluation.evaluator import Evaluator
-from grpo_recipes.evaluation.results import outcome_of, write_results
+from grpo_recipes.evaluation.kept_replies import KeptReplies, digest_of
+from grpo_recipes.evaluation.results import is_scored, outcome_of, write_results
 from grpo_recipes.launch.checks.answers import check_rewards, check_test_size
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.stored import Stored
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
+from grpo_recipes.rewards.replies import THINKING
 from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.chat_style import with_syntax
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import Result
-from grpo_recipes.store.lock import lock_folder
+from grpo_recipes.store.lock import holder, lock_folder
 from grpo_recipes.store.results import Answer, Served
 
 # With these, the run's stored answers are not what its model would say.
@@ -34,7 +38,7 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     if run.backend.dry_run:
         print(f"It would ask {run.eval.endpoint} for the held-out rows' answers.")
         return Result("dry_run", None, run.folder.path, None)
-    found, endpoint = Findings(run), Endpoint(run)
+    found = Findings(run)
     with captured_noise():
         data = _rows(run, stored)
     # A server's calls are JSON with types of their own, which a syntax without quotes would lose.
@@ -44,21 +48,30 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     found.check(check_test_size, data.splits["test"])
     found.problems += [] if data.splits["test"] else ["eval.size=0 leaves nothing to evaluate. Set it to 1 or more."]
     found.refuse()
-    name = model or endpoint.only_model()
+    name = model or Endpoint(run).only_model()
     run = run.model_copy(update={"model": run.model.model_copy(update={"id": name, "revision": None})})
     _refuse_used_folder(run)
     with lock_folder(run.folder.path):
         _prepare_folder(run, data, stored, found.warnings)
-        print(f"Asking {name} at {endpoint.url} for {len(data.examples)} held-out rows.", flush=True)
+        print(f"Asking {name} at {run.eval.endpoint} for {len(data.examples)} held-out rows.", flush=True)
         print("".join(f"Warning: {warning}\n" for warning in found.warnings), end="")
+        replies_file = _replies_file(run, data)
+        kept = KeptReplies(replies_file)
+        if len(kept):
+            print(f"Going on with the replies of an earlier attempt. To ask afresh, delete {replies_file}.", flush=True)
         try:
-            _ask(run, endpoint, stored)
+            warnings = _ask(run, stored, kept, _own_model(stored, is_named=bool(model)))
         except (InputError, ServiceError, RewardsDown, KeyboardInterrupt) as error:
             run.folder.update_state(status="failed", reason=first_line(error), phase=None)
+            if replies_file.stat().st_size:
+                print("The replies so far are kept, and the same command goes on from there.", flush=True)
             if isinstance(error, RewardsDown):
                 raise ServiceError(f"The evaluation was ended by {error}") from None
             raise
-        run.folder.update_state(status="finished", phase=None)
+        print("".join(f"Warning: {warning}\n" for warning in warnings), end="")
+        run.folder.update_state(status="finished", phase=None, warnings=[*found.warnings, *warnings])
+        for file in run.folder.path.glob("replies-*.jsonl"):
+            file.unlink()
         update_report(run.folder)
     print(describe_result(result := run.folder.result()), flush=True)
     return result
@@ -74,24 +87,58 @@ def _rows(run: Run, stored: Stored | None) -> PreparedData:
     return prepare_data(run, collection, tokenizer, seen, False, run.load_test_examples())
 
 
-def _ask(run: Run, endpoint: Endpoint, stored: Stored | None) -> None:
+def _replies_file(run: Run, data: PreparedData) -> Path:
+    """Its name stands for all that shapes a reply."""
+    settings = run.to_settings()
+    asked = {name: settings["eval"][name] for name in ("endpoint", "baseline", "max_tokens", "request")}
+    limits = [settings["tools"], run.max_completion_tokens, run.reward.call_syntax]
+    file = run.folder.path / f"replies-{digest_of([asked, run.model.id, limits, data.fingerprint])}.jsonl"
+    # Without output_dir, each attempt gets a new folder beside the earlier ones.
+    if not (file.exists() or any(text.startswith("output_dir=") for text in run.origin.overrides)):
+        for earlier in sorted(run.folder.path.parent.glob(f"*/{file.name}")):
+            if not holder(earlier.parent):
+                earlier.replace(file)
+    return file
+
+
+def _own_model(stored: Stored | None, is_named: bool) -> OwnModel | None:
+    if not stored:
+        return None
+    answers = {}
+    for sample in stored.folder.read_samples():
+        messages = sample["after"].get("episode", {}).get("messages", ())
+        answers[sample["id"]] = "\n".join([sample["after"]["completion"], *(each["content"] for each in messages)])
+    # Some families think whatever the setting is.
+    thinks = stored.run.model.thinking or any(mark in answer for answer in answers.values() for mark in THINKING)
+    return OwnModel(answers, is_named, thinks)
+
+
+def _ask(run: Run, stored: Stored | None, kept: KeptReplies, own_model: OwnModel | None) -> list[str]:
+    """Writes the results, and returns what people should know about them."""
     # The answerer limits how many requests are open, and batches would only make it wait for the slowest.
     unbatched = run.model_copy(update={"eval": run.eval.model_copy(update={"batch_size": 1 << 30})})
     evaluator = Evaluator(unbatched, run.build_scorer())
+    warnings: list[str] = []
 
-    def answers(model: str) -> list[Answer]:
-        return evaluator.answer(EndpointAnswerer(run, endpoint, model), evaluator.rows, run.eval.samples)
+    def answers(model: str, own_model: OwnModel | None) -> list[Answer]:
+        answerer = EndpointAnswerer(run, model, kept, own_model)
+        judged = evaluator.answer(answerer, evaluator.rows, run.eval.samples)
+        warnings.extend(warning for warning in answerer.warnings() if warning not in warnings)
+        return judged
 
-    after = answers(run.model.id)
+    after = answers(run.model.id, own_model)
     own = _answers_of(stored, run, evaluator) if stored and not run.eval.baseline else None
-    served = Served(url=endpoint.url, model=run.model.id, baseline=run.eval.baseline)
-    before = answers(run.eval.baseline) if run.eval.baseline else own
+    served = Served(url=str(run.eval.endpoint), model=run.model.id, baseline=run.eval.baseline)
+    before = answers(run.eval.baseline, _own_model(stored, is_named=True)) if run.eval.baseline else own
     if own:
         pairs, by_reward = zip(evaluator.held_out["test"], own, after, strict=False), evaluator.by_reward
         served["differing"] = [
-            row.example.id for row, old, new in pairs if outcome_of(old, by_reward) != outcome_of(new, by_reward)
+            row.example.id
+            for row, old, new in pairs
+            if is_scored(by_reward, old, new) and outcome_of(old, by_reward) != outcome_of(new, by_reward)
         ]
     write_results(evaluator, before, after, served=served)
+    return warnings
 
 
 def _answers_of(stored: Stored, run: Run, evaluator: Evaluator) -> list[Answer] | None:
@@ -107,7 +154,7 @@ def _answers_of(stored: Stored, run: Run, evaluator: Evaluator) -> list[Answer] 
 
 
 def _refuse_used_folder(run: Run) -> None:
-    """A server's answers cannot be resumed, so only an attempt that failed is replaced."""
+    """Only an attempt that did not finish is replaced."""
     folder = run.folder
     if folder.state.exists() and not folder.evaluation.exists() and Run.from_folder(folder).eval.endpoint:
         return

@@ -3,22 +3,23 @@
 import functools
 import hashlib
 import json
-import os
 import threading
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from grpo_recipes.clients.retries import BadReply
 from grpo_recipes.core.episode import Episode
-from grpo_recipes.core.errors import InputError, first_line
+from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.core.forms import ApiAddress, form
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.rewards.markdown import fenced_blocks
-from grpo_recipes.rewards.patience import BadReply
 from grpo_recipes.rewards.replies import after_thinking
 from grpo_recipes.rewards.term import Batch, BatchReward, Job, same_example
+
+if TYPE_CHECKING:  # It imports the openai package, which takes a second.
+    from grpo_recipes.clients.chat import ChatClient
 
 _RULES = """You grade replies that an assistant gave. This is the rubric:
 
@@ -34,7 +35,6 @@ _SCORE = """Grade the document's `reply`. Answer with one JSON object and nothin
 _RANK = """Rank the document's `replies`, which are numbered. Answer with one JSON object and nothing else: \
 {"reason": "ONE SENTENCE", "ranking": [...]}. The ranking lists each number once, the best first. Replies that are \
 equally good go together in an inner list."""
-USUAL_KEY = "OPENAI_API_KEY"
 _BEST, _REMEMBERED = 10, 100_000
 # By the digest of a request. They are shared, since a process builds its rewards several times.
 _GRADES: dict[str, list[float]] = {}
@@ -51,7 +51,7 @@ class LlmJudge(BatchReward):
         mode: Literal["score", "rank"] = "score",
         columns: list[str] | None = None,
         concurrency: PositiveInt = 8,
-        key_variable: Annotated[str, form(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")] = USUAL_KEY,
+        key_variable: Annotated[str, form(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")] | None = None,
         request: dict[str, Any] | None = None,
         timeout_seconds: float = 300,
     ) -> None:
@@ -60,9 +60,14 @@ class LlmJudge(BatchReward):
         self._endpoint, self._model, self._rules = endpoint, model, _RULES.replace("{rubric}", rubric.strip())
         self._key_variable, self._request, self._timeout_seconds = key_variable, request or {}, timeout_seconds
         self._lock, self._misread = threading.Lock(), set[str]()
+        self._client: ChatClient | None = None
         self.usage.update(dict.fromkeys(("calls", "cached", "prompt_tokens", "completion_tokens"), 0))
 
     def jobs(self, batch: Batch) -> list[Job]:
+        from grpo_recipes.clients.chat import ChatClient
+
+        if not self._client:
+            self._client = ChatClient(self._endpoint, self._key_variable, self._timeout_seconds, self._request)
         jobs = []
         for places in same_example(batch):
             example, texts = batch.examples[places[0]], [json.dumps(_shown(batch.completions[n])) for n in places]
@@ -102,46 +107,39 @@ class LlmJudge(BatchReward):
             self._count(cached=1)
             return _GRADES[key]
         # At temperature 0 the same nonsense would come again.
-        text = self._ask(messages, {"temperature": float(key in self._misread)} | self._request)
+        text = self._ask(messages, temperature=float(key in self._misread))
         try:
             grades = read(_document_in(text))
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             self._misread.add(key)
             raise BadReply(f"the judge answered {text!r:.120}") from None
         if len(_GRADES) >= _REMEMBERED:
             _GRADES.clear()
         return _GRADES.setdefault(key, grades)
 
-    def _ask(self, messages: list[Any], fields: dict[str, Any]) -> str:
-        import openai
+    def _ask(self, messages: list[Any], temperature: float) -> str:
+        from grpo_recipes.clients.chat import HttpError
 
+        assert self._client
         try:
-            given = {name: value for name, value in fields.items() if value is not None}
-            response = self._client.chat.completions.create(model=self._model, messages=messages, extra_body=given)
-        except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
-            if self.usage["calls"]:
-                raise  # It has worked, so the settings are right, and the run must be saved if this lasts.
-            raise InputError(
-                redact(f"The judge at {self._endpoint} refuses: {first_line(error):.300}\n")
-                + f"Check the judge's `model`, that its `endpoint` ends in /v1, and the key in {self._key_variable}."
-            ) from None
-        try:
-            counts = {name: getattr(response.usage, name, 0) or 0 for name in ("prompt_tokens", "completion_tokens")}
-            self._count(calls=1, **counts)
-            return str(response.choices[0].message.content or "")
-        except (AttributeError, LookupError, TypeError):
-            raise BadReply(f"the server answered {str(response)!r:.120}") from None
+            reply = self._client.complete({"model": self._model, "messages": messages, "temperature": temperature})
+        except HttpError as error:
+            # Once it has worked, the settings are right, and the run must be saved if this lasts.
+            if self.usage["calls"] or error.status not in (401, 403, 404):
+                raise
+            advice = self._client.key_advice("the judge's `key_variable`")
+            if error.status == 404:
+                advice = "Check the judge's `model`, and that its `endpoint` ends in /v1."
+            raise InputError(f"The judge at {self._endpoint} refuses: {error}\n{advice}") from None
+        self._count(calls=1, prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
+        # The start of a grade may be another grade, as 1 is of 10.
+        if reply.was_cut or reply.was_withheld:
+            raise BadReply(f"the judge's reply ended with finish_reason {reply.finish_reason!r}")
+        return reply.words
 
     def _count(self, **counts: int) -> None:
         with self._lock:
             self.usage.update(counts)
-
-    @functools.cached_property
-    def _client(self) -> Any:
-        import openai
-
-        key = os.environ.get(self._key_variable, "").strip() or "none"
-        return openai.OpenAI(base_url=self._endpoint, api_key=key, max_retries=0, timeout=self._timeout_seconds)
 
 
 def _shown(completion: str) -> object:

@@ -20,6 +20,7 @@ class RewardModel(BatchReward):
         self._name, self._revision, self._batch_size, self._model = model, revision, batch_size, None
 
     def jobs(self, batch: Batch) -> list[Job]:
+        self.load()  # Here, since a download must not count against the time limit of a call.
         places, size = list(range(len(batch.completions))), self._batch_size
         parts = [places[start : start + size] for start in range(0, len(places), size)]
         return [Job(part, functools.partial(self._scores, batch, part)) for part in parts]
@@ -52,7 +53,6 @@ class RewardModel(BatchReward):
     def _scores(self, batch: Batch, places: list[int]) -> list[float]:
         import torch
 
-        self.load()
         model: Any = self._model
         texts = [self._text(batch.completions[place], batch.examples[place]) for place in places]
         self._tokenizer.truncation_side = "left"  # The reply matters most.

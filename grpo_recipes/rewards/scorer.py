@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
+from grpo_recipes.clients.retries import RetryPolicy
 from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.host import usable_cores
 from grpo_recipes.core.verdict import Verdict
+from grpo_recipes.rewards.failures import CircuitBreaker, Failure
 from grpo_recipes.rewards.foreign import as_number, is_async
-from grpo_recipes.rewards.patience import Caller, Failure, Patience
 from grpo_recipes.rewards.term import Batch, Job, Term, TermResult
 
 Input = TypeVar("Input")
@@ -29,19 +30,20 @@ _OPEN_COROUTINES = 16
 class Score:
     """A term that does not apply is None, and so is the total where none applies.
 
-    If a term has failed, all are None, since the others' sum could not be compared with a whole one.
+    If a term or the judge has failed, all are None, since the others' sum could not be compared with a whole one.
     """
 
     total: float | None
     terms: dict[str, float | None]
     verdict: Verdict
+    # By the setting that names what failed: reward.terms.NAME, or reward.judge.
     failures: dict[str, Failure] = field(default_factory=dict)
     # Why the episode's environment broke down, in which case no term was asked.
     lost: str | None = None
 
     @property
     def problem(self) -> str | None:
-        return next((f"reward.terms.{name} raised {fault.text}" for name, fault in self.failures.items()), self.lost)
+        return next((f"{where} raised {fault.text}" for where, fault in self.failures.items()), self.lost)
 
 
 class Replayer(Protocol):
@@ -59,7 +61,7 @@ class Scorer:
     terms: Sequence[Term]
     judge: Callable[[str, Example], Verdict | bool | None] | None
     workers: int | None = None
-    patience: Patience = field(default_factory=Patience)
+    retry_policy: RetryPolicy = field(default_factory=RetryPolicy)
     replayer: Replayer | None = None
 
     def score(self, completion: str, example: Example) -> Score:
@@ -82,15 +84,19 @@ class Scorer:
         found = in_parallel(lambda term: self._results(term, batch), waiting, len(waiting) or 1)
         waited = {term.name: results for term, results in zip(waiting, found, strict=True)}
         results = {term.name: waited.get(term.name) or self._results(term, batch) for term in self.terms}
-        verdicts: list[Any] = [None] * len(batch.completions)
-        for job in _each_distinct(self.judge, batch) if self.judge else ():
-            verdict = _blaming("reward.judge", job, batch, job.call)
-            for place in job.places:
-                verdicts[place] = verdict
         return [
             self._score({name: found[place] for name, found in results.items()}, verdict)
-            for place, verdict in enumerate(verdicts)
+            for place, verdict in enumerate(self._verdicts(batch))
         ]
+
+    def _verdicts(self, batch: Batch) -> list[Verdict | bool | Failure | None]:
+        verdicts: list[Verdict | bool | Failure | None] = [None] * len(batch.completions)
+        breaker = CircuitBreaker(self.retry_policy, slow=False)
+        for job in _each_distinct(self.judge, batch) if self.judge else ():
+            verdict = _blaming("reward.judge", job, batch, breaker)
+            for place in job.places:
+                verdicts[place] = verdict
+        return verdicts
 
     def without_models(self) -> "Scorer":
         """For trying many made-up completions, which a judge would have to be paid for."""
@@ -115,10 +121,10 @@ class Scorer:
     def _results(self, term: Term, batch: Batch) -> list[TermResult | Failure]:
         where, batched = f"reward.terms.{term.name}", term.batched
         jobs = batched.jobs(batch) if batched else _each_distinct(term.function, batch)
-        caller = Caller(self.patience, term.slow and not term.ours)
+        breaker = CircuitBreaker(self.retry_policy, term.slow and not term.ours)
         usual = _OPEN_COROUTINES if is_async(term.function) else None
         workers = ((batched and batched.concurrency) or self.workers or usual) if term.slow else 1
-        outcomes = in_parallel(lambda job: _blaming(where, job, batch, lambda: caller(job.call)), jobs, workers)
+        outcomes = in_parallel(lambda job: _blaming(where, job, batch, breaker), jobs, workers)
         results: list[TermResult | Failure] = [None] * len(batch.completions)
         for job, outcome in zip(jobs, outcomes, strict=True):
             is_list = batched and not isinstance(outcome, Failure)
@@ -127,8 +133,10 @@ class Scorer:
                 results[place] = _checked(where, value, batch.examples[place])
         return results
 
-    def _score(self, results: dict[str, TermResult | Failure], verdict: Verdict | bool | None) -> Score:
-        if failures := {name: result for name, result in results.items() if isinstance(result, Failure)}:
+    def _score(self, results: dict[str, TermResult | Failure], verdict: Verdict | bool | Failure | None) -> Score:
+        outcomes = {f"reward.terms.{name}": result for name, result in results.items()} | {"reward.judge": verdict}
+        failures = {where: outcome for where, outcome in outcomes.items() if isinstance(outcome, Failure)}
+        if failures:
             return Score(None, dict.fromkeys(results), Verdict(False), failures)
         values = {name: _reward_of(result) for name, result in results.items()}
         weighted = [term.weight * value for term in self.terms if (value := values[term.name]) is not None]
@@ -168,9 +176,9 @@ def _reward_of(result: Any) -> float | None:
     return (1.0 if result.correct else float(result.credit)) if isinstance(result, Verdict) else result
 
 
-def _blaming(where: str, job: Job, batch: Batch, call: Callable[[], Output]) -> Output:
+def _blaming(where: str, job: Job, batch: Batch, breaker: CircuitBreaker) -> Any:
     try:
-        return call()
+        return breaker.call(job.call)
     except (InputError, ServiceError):
         raise
     except Exception as error:

@@ -65,7 +65,7 @@ class BatchReward:
 
 @dataclass(frozen=True)
 class Term:
-    """`function` takes a completion and its example, or is a `BatchReward`. One of `ours` keeps its own limits."""
+    """`function` takes a completion and its example, or is a `BatchReward`. One of `ours` waits for no service."""
 
     name: str
     function: Any

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from grpo_recipes.clients.keys import variable_for
 from grpo_recipes.clients.retries import RetryPolicy
 from grpo_recipes.config.schema import Reward, RewardTerm, Target
 from grpo_recipes.config.targets import bind, bind_scoring, locate
@@ -67,9 +68,9 @@ def measures_reward(reward: Reward, examples: Sequence[Example]) -> bool:
 
 
 def judge_keys(reward: Reward) -> list[str]:
-    """The variable from which each LLM judge takes its key."""
+    """The variable from which each LLM judge takes its key. It is empty for a judge that gets none."""
     judges = (term for term in reward.terms.values() if term.target.startswith(llm_judge.__name__))
-    return [term.options.get("key_variable", llm_judge.USUAL_KEY) for term in judges]
+    return [variable_for(str(term.options.get("endpoint")), term.options.get("key_variable")) or "" for term in judges]
 
 
 def missing_columns(reward: Reward, examples: Sequence[Example]) -> Iterator[str]:

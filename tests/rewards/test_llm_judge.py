@@ -10,8 +10,8 @@ import pytest
 from grpo_recipes import Example, InputError
 from grpo_recipes.backends.remote.requirements import job_requirements
 from grpo_recipes.rewards.term import Batch
-from tests.support import runs
-from tests.support.chat_server import serving
+from tests.support import chat_server, runs
+from tests.support.chat_server import Ended, refusal, serving
 
 KEY = "sk-only-for-this-test"
 ROW = Example("0", [{"role": "user", "content": "Say yes."}], answer="yes", columns={"tone": "dry", "other": 1})
@@ -36,6 +36,7 @@ def judge(monkeypatch):
     with serving(counts_yes) as server:
         section = f"reward.terms.llm_judge={{endpoint:'{server.url}',model:big,rubric:'More yes is better.'}}"
         server.settings = ["reward=llm_judge", section, "reward.retry_seconds=0"]
+        server.settings += ["reward.terms.llm_judge.key_variable=OPENAI_API_KEY"]
         yield server
 
 
@@ -81,6 +82,8 @@ def test_a_group_is_ranked_in_one_call_and_a_single_answer_is_scored(judge):
         429,
         500,
         None,
+        Ended({"content": "1"}, "length"),
+        Ended({"content": "1"}, "error"),
         *({"content": text} for text in ("Fine.", 'It says {"score": 10}.', '{"score": 11}', "NaN", None)),
     ],
     ids=str,
@@ -91,6 +94,32 @@ def test_what_is_no_grade_is_asked_again_and_never_counts_as_zero(judge, answer)
     assert KEY not in judge.scores[0].problem
     judge.answer = lambda request: answer if len(judge.requests) < 5 else counts_yes(request)
     assert totals(judge, ["yes"]) == [0.1]
+
+
+def test_a_judge_gets_no_key_that_nobody_has_named(judge):
+    judge.settings.pop()
+    assert totals(judge, ["yes"]) == [0.1]
+    assert judge.keys == {None}
+
+
+def test_a_refused_request_is_not_repeated_and_costs_the_others_nothing(judge):
+    judge.answer = lambda r: refusal("Too long.") if "long" in document(r)["reply"] else counts_yes(r)
+    texts = [*(f"long {n}" for n in range(20)), "yes"]
+    assert totals(judge, texts, "reward.terms.llm_judge.concurrency=1") == [None] * 20 + [0.1]
+    assert len(judge.requests) == 21
+    assert "HTTP 400: Too long." in judge.scores[0].problem
+
+
+def test_a_reasoning_model_can_be_the_judge(judge):
+    judge.answer = lambda r: refusal("Unsupported value.", "temperature") if "temperature" in r else counts_yes(r)
+    assert totals(judge, ["yes", "yes yes"], "reward.terms.llm_judge.concurrency=1") == [0.1, 0.2]
+    assert len(judge.requests) == 3
+
+
+def test_a_judge_that_floods_is_cut_off(judge):
+    judge.answer = lambda request: chat_server.floods_compressed
+    assert totals(judge, ["yes"], "reward.retries=0") == [None]
+    assert "larger than the limit" in judge.scores[0].problem
 
 
 def test_check_finds_a_judge_that_cannot_work_with_few_calls(judge, toy, cli):

@@ -19,14 +19,14 @@ _MOST_RETRIES = 3
 
 def tried(run: Run, scorer: Scorer, texts: Sequence[str], rows: Sequence[Example]) -> list[Score]:
     """A service may fail now and then. A fault of the function's own, or a service that is down, is refused."""
-    patience = replace(scorer.patience, retries=min(scorer.patience.retries, _MOST_RETRIES))
-    scores = score_texts(replace(scorer, patience=patience), texts, rows, bool(run.tools.use))
+    policy = replace(scorer.retry_policy, retries=min(scorer.retry_policy.retries, _MOST_RETRIES))
+    scores = score_texts(replace(scorer, retry_policy=policy), texts, rows, bool(run.tools.use))
     if "rewards" in run.check.ignore:
         return scores
     for text, row, score in zip(texts, rows, scores, strict=True):
-        for name, failure in score.failures.items():
-            if not failure.is_passing:
-                raise mishandled(f"reward.terms.{name}", failure, text, row)
+        for where, failure in score.failures.items():
+            if failure.is_bug:
+                raise mishandled(where, failure, text, row)
     if 2 * len(failed := [score.problem for score in scores if score.failures]) > len(scores):
         raise InputError(
             f"{failed[0]}\nThat happened for {len(failed)} of {len(scores)} completions. Check the service. If only "
