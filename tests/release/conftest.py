@@ -8,15 +8,20 @@ from pathlib import Path
 import pytest
 
 from grpo_recipes.cli.main import run_command
-from tests.release.support import ARCHIVES, work_offline
+from tests.release.support import work_offline
 from tests.support import forking
 
 
-@pytest.fixture(scope="session", params=ARCHIVES, ids=lambda archive: archive.name.partition(".")[0])
+def pytest_generate_tests(metafunc):
+    """Each file names the releases whose runs it knows."""
+    metafunc.parametrize("release", metafunc.module.RELEASES, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def release(request, tmp_path_factory):
     """All that one release wrote. Tests compare with it, and leave it as it is."""
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(folder, filter="data")
     return folder
 

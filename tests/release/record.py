@@ -2,12 +2,10 @@
 
 import inspect
 import json
-import logging
 import multiprocessing
 import os
 import shutil
 import signal
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -15,35 +13,46 @@ from unittest import mock
 
 import grpo_recipes
 from grpo_recipes.cli.main import run_command
-from tests.support import aws, forking, models
+from tests.support import forking, models
 
 RELEASE = Path(grpo_recipes.__file__).parents[1]
-SAY_YES = ["--config-dir=mine", "experiment=say_yes"]
-ZERO3 = [*SAY_YES, "strategy=zero3", "backend.processes=2", "trainer.beta=0.01", "trainer.learning_rate=1.2e-3"]
-QUICKSTART = ["experiment=quickstart", "model.id=example/tiny-caller", "trainer.max_steps=10", "eval.size=8"]
-EPISODES = ["experiment=orchestrator_cpu", "model.id=example/tiny-caller", "dataset.rows=40"]
-ON_SAGEMAKER = [*aws.ON_SAGEMAKER, "backend.instance_type=ml.m5.xlarge", "backend.wait=false"]
-SEARCH = ["sweep=optuna", "trainer.learning_rate=tag(log,interval(1e-4,1e-2))", "hydra.sweeper.n_trials=2"]
+SAY_YES = ["--config-dir=mine", "experiment=say_yes", "trainer.max_steps=8"]
+SFT_GRPO = [*SAY_YES, "method=sft_grpo", "sft.max_steps=12", "sft.learning_rate=2e-4", "trainer.beta=0.01"]
+GUIDED = [*SAY_YES, "method=guided", "trainer.num_generations=3"]
+REFILLED = ["batch.refill_rounds=2", "batch.revisit_solved=0.5", "trainer.num_generations=2"]
+EPISODES = [
+    *(*SAY_YES, "model.id=example/tiny-caller", "tools=look", "check.ignore=[rewards]", "eval.size=8"),
+    *("reward.terms.share._target_=looking.looks_and_answers", "tools.max_turns=3", "tools.max_turn_tokens=8"),
+    *("trainer.max_completion_length=40", "reward.strict=false", "batch.prompts_per_step=4"),
+]
+TWO_RANKS = ["backend.processes=2", "trainer.max_steps=4"]
 COMMANDS = {
-    "lora": SAY_YES,
-    "lora_longer": [*SAY_YES, "trainer.max_steps=7"],
-    "lora_stopped": [*SAY_YES, "trainer.max_steps=7", "model.id=weights/tiny"],
-    "zero3": ZERO3,
-    "zero3_longer": [*ZERO3, "trainer.max_steps=7"],
-    "quickstart": QUICKSTART,
-    "quickstart_stopped": QUICKSTART,
-    "sweep": ["-m", *SAY_YES, "trainer.learning_rate=5e-4,3e-3"],
-    "search": ["-m", *SAY_YES, "trainer.max_steps=1", *SEARCH],
-    "episodes": [*EPISODES, "trainer.max_steps=2", "eval.size=8"],
-    "sagemaker": [*SAY_YES, *ON_SAGEMAKER, "trainer.save_total_limit=2"],
+    "sft_grpo": SFT_GRPO,
+    "sft_grpo_stopped": SFT_GRPO,
+    "sft_grpo_stopped_in_sft": SFT_GRPO,
+    "guided": GUIDED,
+    "guided_stopped": GUIDED,
+    "refilled": [*SAY_YES, *REFILLED],
+    "refilled_stopped": [*SAY_YES, *REFILLED],
+    "episodes": EPISODES,
+    "episodes_stopped": EPISODES,
+    "unshared": [*SAY_YES, "share_prompts=false", "trainer.num_iterations=2", "trainer.loss_type=bnpo"],
+    "guided_zero3": [
+        *SAY_YES,
+        "method=guided",
+        *REFILLED,
+        *TWO_RANKS,
+        "strategy=zero3",
+        "trainer.learning_rate=1.2e-3",
+    ],
+    "episodes_ddp": [*EPISODES, *TWO_RANKS, "trainer.beta=0.01"],
+    "sweep": ["-m", *SAY_YES, "trainer.max_steps=2", "trainer.learning_rate=5e-4,3e-3"],
 }
 COMMANDS = {name: [*command, f"output_dir=runs/{name}"] for name, command in COMMANDS.items()}
-# Each is one word to the tiny caller, so that the quickstart's rewards differ between its completions.
+NEED_SETTINGS = ("reward=llm_judge", "reward=reward_model", "reward=none")
+# Each is one word to the tiny caller, so that it often samples a call.
 CALLS = [
-    '<tool_call>{"name":"get_weather","arguments":{"city":"Paris"}}</tool_call>',
-    '<tool_call>{"name":"get_time","arguments":{"city":"Oslo"}}</tool_call>',
-    '<tool_call>{"name":"calculator","arguments":{"expression":"6*7"}}</tool_call>',
-    '{"name":"get_weather","arguments":{}}',
+    f"<tool_call>{call}</tool_call>" for call in ('{"name":"look","arguments":{}}', '{"arguments":{},"name":"look"}')
 ]
 
 
@@ -72,26 +81,13 @@ def stop_half_way(name):
         for worker in multiprocessing.active_children():
             os.kill(worker.pid, signal.SIGTERM)
 
-    metrics = Path("runs", name, "metrics.jsonl")
+    in_sft = name.endswith("_in_sft")
+    metrics = Path("runs", name, "sft" if in_sft else "", "metrics.jsonl")
     threading.Thread(target=signal_after_two_steps, daemon=True).start()
     cli(*COMMANDS[name], status=3)
-    state = json.loads(metrics.with_name("run.json").read_text())
-    assert 0 < state["checkpoint"] < state["max_steps"] - 1, "The signal came too late. Try again."
-
-
-def train_on_sagemaker():
-    from moto.server import ThreadedMotoServer
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    service = aws.Aws(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-    with mock.patch.dict(os.environ, service.environment), tempfile.TemporaryDirectory() as disks:
-        cli(*COMMANDS["sagemaker"])
-        aws.Replay(service, Path(disks), HF_HUB_OFFLINE="1", HF_HUB_CACHE=os.environ["HF_HUB_CACHE"]).finish()
-        cli("fetch", "runs/sagemaker")
-    service.close()
-    server.stop()
+    state = json.loads(Path("runs", name, "run.json").read_text())
+    counts = state["sft"] if in_sft else state
+    assert 0 < counts["checkpoint"] < counts["max_steps"] - 1, "The signal came too late. Try again."
 
 
 def parameters(name):
@@ -112,7 +108,7 @@ def record_interface():
     composed = {
         option: grpo_recipes.compose(option, "output_dir=run").to_settings()
         for option in options
-        if not option.startswith("sweep=")
+        if not option.startswith(("sweep=", *NEED_SETTINGS))
     }
     interface = {"names": {name: parameters(name) for name in grpo_recipes.__all__}, "settings": composed}
     Path("interface.json").write_text(json.dumps(interface, indent=1))
@@ -124,20 +120,17 @@ def main():
     record_interface()
     write_hub_model("tiny", "a" * 40, models.WORDS)
     write_hub_model("tiny-caller", "b" * 40, [*models.WORDS[:7], *CALLS])
-    write_model(Path("weights/tiny"), models.WORDS)
     with mock.patch("grpo_recipes.backends.local.Local.launch", forking.launch):
-        for name in ("lora_stopped", "quickstart_stopped"):
-            stop_half_way(name)
-        for name in ("lora_longer", "quickstart", "episodes", "zero3", "zero3_longer", "sweep", "search"):
-            cli(*COMMANDS[name])
-    cli(*COMMANDS["lora"])
-    train_on_sagemaker()
-    cli("compare", "runs/lora", "runs/zero3", "runs/lora_longer", "out=compared.html")
-    # These take most of the room. `report` draws the pictures again, and no test trains these runs further.
+        for name, command in COMMANDS.items():
+            if "_stopped" in name:
+                stop_half_way(name)
+            else:
+                cli(*command)
+    # These take most of the room. `report` draws the pictures again, and no test trains a finished run further.
     for picture in Path("runs").rglob("curves.png"):
         picture.unlink()
-    for pattern in ("*_longer", "quickstart", "search/*"):
-        for checkpoints in Path("runs").glob(f"{pattern}/checkpoints"):
+    for checkpoints in list(Path("runs").rglob("checkpoints")):
+        if "_stopped" not in checkpoints.parent.name and checkpoints.parent.name != "sft_grpo":
             shutil.rmtree(checkpoints)
 
 

@@ -1,16 +1,19 @@
-"""Reads run folders as plain files, so that these tests depend on no internal name."""
+"""Reads run folders as plain files, so that these tests do not depend on how the package reads them."""
 
 import csv
 import json
+import math
 import os
 from pathlib import Path
 
 import pytest
 
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+from grpo_recipes.core.secrets import flatten
+
 EXACT = bool(os.environ.get("GRPO_RECIPES_TEST_EXACT"))
 # Another kind of CPU rounds differently. These allow it, and notice 1% more learning rate.
 METRIC_TOLERANCE = {"rel": 0, "abs": 0} if EXACT else {"rel": 1e-3, "abs": 1e-5}
+COSTS = ("_time", "computed_tokens", "episodes/seconds")
 WEIGHT_TOLERANCE = 0 if EXACT else 1e-4
 
 
@@ -59,10 +62,16 @@ def assert_keeps(today, released):
 
 
 def assert_same_metrics(actual, expected):
-    for line, stored in zip(*(read_lines(Path(run, "metrics.jsonl")) for run in (actual, expected)), strict=True):
-        # What a step costs may change, and what it learns may not.
-        learning = {key: value for key, value in stored.items() if not key.endswith(("_time", "computed_tokens"))}
-        assert as_released(line, learning) == pytest.approx(learning, **METRIC_TOLERANCE)
+    for log in [Path(name) for name in ("metrics.jsonl", "sft/metrics.jsonl") if Path(expected, name).exists()]:
+        for line, stored in zip(read_lines(actual / log), read_lines(expected / log), strict=True):
+            # What a step costs may change, and what it learns may not.
+            learning = {key: value for key, value in stored.items() if not key.endswith(COSTS)}
+            assert figures(as_released(line, learning)) == pytest.approx(figures(learning), **METRIC_TOLERANCE)
+
+
+def figures(values):
+    """In the form that `approx` takes: flat, and with a number for null."""
+    return {key: -math.inf if value is None else value for key, value in flatten(values).items()}
 
 
 def weight_difference(actual, expected):
@@ -77,12 +86,18 @@ def weight_difference(actual, expected):
     return float((today - stored).norm() / stored.norm())
 
 
+def without_seconds(value):
+    if isinstance(value, dict):
+        return {key: without_seconds(item) for key, item in value.items() if key != "seconds"}
+    return list(map(without_seconds, value)) if isinstance(value, list) else value
+
+
 def assert_same_evaluation(actual, expected):
-    assert_keeps(read_lines(Path(actual, "eval_samples.jsonl")), read_lines(Path(expected, "eval_samples.jsonl")))
+    assert_keeps(*(without_seconds(read_lines(Path(run, "eval_samples.jsonl"))) for run in (actual, expected)))
     today, stored = (read_json(Path(run, "eval.json")) for run in (actual, expected))
     assert today["n"] == stored["n"]
     for part in ("before", "after", "gain"):
-        assert as_released(today[part], stored[part]) == pytest.approx(stored[part])
+        assert figures(as_released(today[part], stored[part])) == pytest.approx(figures(stored[part]))
 
 
 def assert_same_run(actual, expected):

@@ -9,6 +9,7 @@ import pytest
 from tests.release.support import assert_same_run, command, read_json, read_lines
 from tests.support import models
 
+RELEASES = ["46a96bc"]
 pytestmark = pytest.mark.slow
 
 ADD = '<tool_call>{"name":"add","arguments":{"item":"pear","quantity":2}}</tool_call>'

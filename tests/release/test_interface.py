@@ -13,6 +13,7 @@ import grpo_recipes
 from grpo_recipes import Dropped, Episode, Example, Hardware, InputError, Result, Run, ServiceError, Verdict, compose
 from tests.release.support import as_released, assert_keeps, read_json
 
+RELEASES = ["46a96bc", "915b95a"]
 GROUPS_WITH_TARGETS = ("dataset", "reward", "tools", "backend")
 
 
@@ -97,7 +98,7 @@ def test_each_target_resolves_under_its_released_name():
     files = Path("conf").rglob("*.yaml")
     values = [pair for file in files for pair in leaves(yaml.safe_load(file.read_text(encoding="utf-8")) or {})]
     targets = {value for key, value in values if key.endswith("_target_")}
-    assert len(targets) == 28
+    assert len(targets) >= 28
     for target in targets:
         module, _, name = target.rpartition(".")
         assert callable(getattr(importlib.import_module(module), name)), target
@@ -156,7 +157,8 @@ def test_the_flags_are_still_taken(cli, capsys):
         assert yaml.safe_load(cli("experiment=say_yes", *flags))["learning_rate"] == 1.5e-3
     assert cli("--version").startswith("grpo-recipes ")
     assert cli("-h") == cli("--help")
-    assert cli("logs", "runs/lora", "-f") == cli("logs", "runs/lora", "--follow") != ""
+    run = "runs/episodes"
+    assert cli("logs", run, "-f") == cli("logs", run, "--follow") != ""
     with pytest.raises(SystemExit, match=r"^0$"):
         cli("--hydra-help")
     assert "Hydra" in capsys.readouterr().out

@@ -10,6 +10,7 @@ from grpo_recipes import compose
 from grpo_recipes.config.compose import CONF
 from tests.release.support import assert_same_run, command, contents, read_json, read_lines
 
+RELEASES = ["46a96bc"]
 pytestmark = pytest.mark.slow
 
 

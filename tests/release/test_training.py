@@ -13,6 +13,7 @@ from tests.release.support import (
     weight_difference,
 )
 
+RELEASES = ["46a96bc"]
 pytestmark = pytest.mark.slow
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.release.support import assert_keeps, assert_same_evaluation, contents, read_csv, read_json, read_lines
 
+RELEASES = ["46a96bc"]
 FINISHED = ["lora", "zero3", "quickstart", "episodes", "sagemaker"]
 STOPPED = ["lora_stopped", "quickstart_stopped"]
 

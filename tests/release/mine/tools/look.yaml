@@ -1,0 +1,3 @@
+use:
+  look:
+    _target_: looking.look
