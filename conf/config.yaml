@@ -47,6 +47,8 @@ trainer:
   lr_scheduler_type: auto
   activation_checkpointing: auto
   disable_dropout: true
+  # With null, checkpoints go by the clock.
+  save_steps: null
   save_total_limit: 2
 
 hydra:

@@ -16,7 +16,7 @@ def sft_saving(settings: Settings) -> dict[str, Any]:
 
 def saves_by_time(fields: dict[str, Any]) -> bool:
     """Whether a stage with these trainer fields leaves the choice to us."""
-    return fields.get("save_strategy", "steps") == "steps" and "save_steps" not in fields
+    return fields.get("save_strategy", "steps") == "steps" and fields.get("save_steps") is None
 
 
 def seconds_between_checkpoints(settings: Settings, save_seconds: float) -> float:

@@ -80,8 +80,14 @@ _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     ),
     **dict.fromkeys(("learning_rate", "beta", "top_k", "epsilon"), (lambda value: value >= 0, "0 or more")),
 }
-# The plan works these out when they are `auto`, before TRL sees them.
-_AUTOMATIC = ("max_steps", "warmup_steps", "lr_scheduler_type", "activation_checkpointing")
+# With these values a field is ours to work out, and TRL never sees them.
+_AUTOMATIC: dict[str, dict[str, str | None]] = {
+    "trainer": {
+        **dict.fromkeys(("max_steps", "warmup_steps", "lr_scheduler_type", "activation_checkpointing"), "auto"),
+        "save_steps": None,
+    },
+    "sft": {"save_steps": None},
+}
 _WHOLE = ("num_generations", "max_steps", "top_k", *_COUNTS)
 
 
@@ -98,8 +104,9 @@ def normalise(trainer: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def without_automatic(trainer: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in trainer.items() if not (key in _AUTOMATIC and value == "auto")}
+def without_automatic(fields: dict[str, Any], section: str) -> dict[str, Any]:
+    automatic = _AUTOMATIC[section]
+    return {key: value for key, value in fields.items() if key not in automatic or value != automatic[key]}
 
 
 def rule_problems(fields: dict[str, Any], section: str) -> Iterator[str]:
@@ -109,7 +116,7 @@ def rule_problems(fields: dict[str, Any], section: str) -> Iterator[str]:
             f"{section}.push_to_hub would upload the checkpoints' folder, which holds answers to held-out rows. "
             "Set it to false, and push the result with `export RUN DEST push=NAME`."
         )
-    for key, value in (without_automatic(fields) if section == "trainer" else fields).items():
+    for key, value in without_automatic(fields, section).items():
         if key in refused:
             yield f"{section}.{key} cannot be set; {refused[key]}."
         elif key in choices and value not in choices[key]:

@@ -19,7 +19,7 @@ def checked_trainer_fields(trainer: dict[str, Any], defaults: dict[str, object] 
     from trl import GRPOConfig
 
     batch = {"generation_batch_size": 8 * trainer.get("num_generations", 8)}
-    return {**trainer, **_checked(without_automatic(trainer), "trainer", GRPOConfig, (defaults or {}) | batch)}
+    return _checked(trainer, "trainer", GRPOConfig, (defaults or {}) | batch)
 
 
 def checked_sft_fields(sft: dict[str, Any]) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def _checked(given: dict[str, Any], section: str, kind: type, defaults: dict[str
 
     fields = {field.name: field for field in dataclasses.fields(kind) if field.init}
     values, problems = {}, []
-    for key, value in given.items():
+    for key, value in without_automatic(given, section).items():
         if key not in fields:
             problems.append(f"{section}.{key}: {kind.__name__} has no such field. {suggestion(key, fields)}")
             continue
@@ -53,7 +53,7 @@ def _checked(given: dict[str, Any], section: str, kind: type, defaults: dict[str
         raise InputError(f"{section}: {kind.__name__} refuses these settings: {cause}") from error
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
-    return values
+    return {**given, **values}
 
 
 def _typed(value: Any, annotation: Any) -> Any:

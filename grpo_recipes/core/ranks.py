@@ -39,6 +39,12 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def my_share(values: list[T]) -> list[T]:
+    """This rank's part of values that divide evenly. Gathering the parts gives the values again."""
+    count = len(values) // world_size()
+    return values[rank() * count : (rank() + 1) * count]
+
+
 def barrier() -> None:
     gather(None)
 

@@ -10,67 +10,88 @@ from trl import GRPOConfig, SFTConfig
 from trl.trainer.utils import disable_dropout_in_model
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE, BatchLayout, derive_batch, sft_batch
-from grpo_recipes.config.checkpoints import saves_by_time
 from grpo_recipes.config.trainer_rules import SHARED_WITH_SFT
 from grpo_recipes.core import ranks
 from grpo_recipes.engine import loading
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.decoding.passes import passes_for
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.run.models import ModelSource
+from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.steps import StepLog
 from grpo_recipes.training.context import StageContext
-from grpo_recipes.training.episode_trainer import EpisodeTrainer
-from grpo_recipes.training.gold import GoldAnswers
-from grpo_recipes.training.gold_trainer import GoldTrainer
-from grpo_recipes.training.reference import ReferenceStart
-from grpo_recipes.training.refill import RefillingTrainer
+from grpo_recipes.training.grpo_trainer import GrpoTrainer
 from grpo_recipes.training.resumable import ResumableTrainer
-from grpo_recipes.training.rewards import BatchScorer
-from grpo_recipes.training.rollouts import Rollouts
-from grpo_recipes.training.sft_trainer import SharingSftTrainer
-from grpo_recipes.training.sharing_trainer import SharingTrainer
+from grpo_recipes.training.sft_trainer import SftTrainer
+from grpo_recipes.training.step.groups import Objective
+from grpo_recipes.training.step.policy import Generation
+from grpo_recipes.training.step.reference import Reference
+from grpo_recipes.training.step.rollouts import Episodes, Replies, Rollouts
+from grpo_recipes.training.step.sampler import RefillingSampler, Sampler
+from grpo_recipes.training.step.scoring import StepScorer
+from grpo_recipes.training.step.update import Update
 
 # The supervised stage takes these from `trainer.*` too, unless `sft.*` has its own.
 _DEFAULTS_FOR_SFT = ("activation_checkpointing", "activation_checkpointing_kwargs", "save_strategy")
 
 
-def build_trainer(context: StageContext, *features: type[SharingTrainer]) -> SharingTrainer:
-    """Each of `features` is a subclass of our `GRPOTrainer` that adds one thing, and works together with the others."""
-    run, rows, tokenizer, source = context.run, context.rows, context.tokenizer, context.trainable_source
+def build_grpo_trainer(context: StageContext, objective: Objective) -> GrpoTrainer:
+    run, source, engine = context.run, context.trainable_source, engine_of(context.run)
     # The arguments come first: under ZeRO-3 they make the model load straight into shards.
     arguments = grpo_config(run, source, context.state["max_steps"])
     model = _load(context)
-    stops, engine = model.generation_config.eos_token_id, engine_of(run)
-    runner = EpisodeRunner(run, tokenizer, stops) if run.tools.use else None
-    scorer = BatchScorer(context, stops, runner.toolbox.names if runner else [])
-    features += (RefillingTrainer,) if run.batch.refill_rounds or run.batch.revisit_solved < 1 else ()
-    features += (EpisodeTrainer,) if runner else ()
+    generation = Generation(
+        engine=engine,
+        passes=passes_for(arguments.device, run.decoding.compile),
+        draft_tokens=run.decoding.draft_tokens,
+        gold=context.gold,
+        has_turns=bool(run.tools.use),
+    )
+    sampler = _sampler(context, arguments, model.generation_config.eos_token_id, objective)
+    reference = Reference([row.prompt for row in context.rows], context.tokenizer)
     with engine.starting(model, source.revision):
-        trainer = type("RunTrainer", (*features, SharingTrainer), {})(
+        trainer = GrpoTrainer(
+            generation=generation,
+            sampler=sampler,
+            objective=objective,
+            update=Update(reference, context.gold, run.batch.per_device or DEFAULT_PER_DEVICE),
             model=model,
             args=arguments,
-            processing_class=tokenizer,
-            train_dataset=Dataset.from_dict({"prompt": [row.prompt for row in rows], "row": range(len(rows))}),
-            reward_funcs=scorer.reward_functions(),
+            processing_class=context.tokenizer,
             peft_config=loading.lora_config(run, source),
         )
-    trainer.engine, trainer.scorer, trainer.budget = engine, scorer, run.batch
-    trainer.rollouts = Rollouts(run, trainer.args.device, GoldAnswers(run, rows, tokenizer, context.evaluator.scorer))
-    trainer.reference_start = ReferenceStart([row.prompt for row in rows], tokenizer)
-    if runner:
-        trainer.use_tools(runner, rows)
     _finish(trainer, run)
     return trainer
 
 
-def build_sft_trainer(context: StageContext) -> SharingSftTrainer:
-    run, gold = context.run, GoldAnswers(context.run, context.rows, context.tokenizer)
+def _sampler(context: StageContext, arguments: GRPOConfig, stops: list[int], objective: Objective) -> Sampler:
+    run, rows, tokenizer = context.run, context.rows, context.tokenizer
+    rollouts: Rollouts
+    if run.tools.use:
+        rollouts = Episodes(rows, tokenizer, EpisodeRunner(run, tokenizer, stops))
+    else:
+        rollouts = Replies(rows, tokenizer, stops)
+    examples = [row.example for row in rows]
+    knows_correct = not measures_reward(run.reward, examples)
+    scorer = StepScorer(context.evaluator.scorer, examples, knows_correct, context.status.warn)
+    weights = {name: term.weight for name, term in run.reward.terms.items()}
+    parts = arguments, len(rows), rollouts, scorer, weights
+    if run.batch.refill_rounds or run.batch.revisit_solved < 1:
+        return RefillingSampler(*parts, objective, run.batch.refill_rounds, run.batch.revisit_solved)
+    return Sampler(*parts)
+
+
+def build_sft_trainer(context: StageContext) -> SftTrainer:
+    run, gold = context.run, context.gold
     arguments = sft_config(run, context.log.counts(context.state)["max_steps"])
     model = _load(context)
     if run.trainer.get("disable_dropout"):
         disable_dropout_in_model(model)
-    trainer = SharingSftTrainer(
+    trainer = SftTrainer(
+        first_token_weight=run.augment.first_token_weight,
+        rows_per_pass=run.batch.per_device or DEFAULT_PER_DEVICE,
+        gathers_for_generation=run.trainer.get("ds3_gather_for_generation", True),
         model=model,
         args=arguments,
         processing_class=context.tokenizer,
@@ -78,8 +99,6 @@ def build_sft_trainer(context: StageContext) -> SharingSftTrainer:
         data_collator=lambda items: {"rows": [gold.row(item["row"]) for item in items]},
         peft_config=loading.lora_config(run, context.trainable_source),
     )
-    trainer.first_token_weight = run.augment.first_token_weight
-    trainer.gathers_for_generation = run.trainer.get("ds3_gather_for_generation", True)
     _finish(trainer, run)
     return trainer
 
@@ -88,7 +107,6 @@ def grpo_config(run: Run, source: ModelSource, max_steps: int) -> GRPOConfig:
     batch, engine = derive_batch(run.batch, run.group_size, ranks.world_size()), engine_of(run)
     reference = loading.quantized("8bit" if run.has_8bit_reference else "none", loading.choose_dtype(run))
     derived = {
-        "reward_weights": [term.weight for term in run.reward.terms.values()],
         "generation_kwargs": copy.deepcopy(engine.generation_kwargs()) or None,
         # TRL loads the reference model with these.
         "model_init_kwargs": loading.loading_options(run, source) | reference,
@@ -131,9 +149,9 @@ def _arguments(run: Run, given: dict[str, Any], log: StepLog, batch: BatchLayout
         # worker/tracking.py logs to W&B, and transformers would log everything a second time.
         "report_to": [name for name in run.reporters if name != "wandb"] or "none",
     }
-    if saves_by_time(given):
-        # Our callback asks for those checkpoints, and transformers still writes that of the last step.
-        ours["save_steps"] = max_steps
+    if given.get("save_steps") is None:
+        # Our callback asks for checkpoints by the clock, and transformers still writes that of the last step.
+        derived["save_steps"] = max_steps
     return ours | copy.deepcopy(given) | derived
 
 
@@ -144,8 +162,8 @@ def _load(context: StageContext) -> Any:
 
 def _finish(trainer: ResumableTrainer, run: Run) -> None:
     trainer.remove_callback(PrinterCallback)
-    if isinstance(trainer, GoldTrainer):
-        trainer.gold_rows_per_pass = run.batch.per_device or DEFAULT_PER_DEVICE
-    for weight in trainer.model.parameters() if run.model.quantization != "none" else ():
+    if run.model.quantization == "none":
+        return
+    for weight in trainer.model.parameters():
         if weight.requires_grad:
             weight.data = weight.data.float()  # TRL makes QLoRA's adapters bfloat16, which rounds updates away.

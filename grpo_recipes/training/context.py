@@ -26,6 +26,7 @@ from grpo_recipes.store.results import Answer
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.training.gold import GoldAnswers
 
 
 @dataclass
@@ -64,6 +65,10 @@ class StageContext:
     @cached_property
     def tokenizer(self) -> Any:
         return self.source.load_tokenizer(self.run)
+
+    @cached_property
+    def gold(self) -> GoldAnswers:
+        return GoldAnswers(self.run, self.rows, self.tokenizer, self.evaluator.scorer)
 
     @cached_property
     def trainable_source(self) -> ModelSource:

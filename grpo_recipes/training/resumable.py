@@ -9,6 +9,8 @@ from transformers import PreTrainedModel, Trainer, set_seed
 from trl.models import unwrap_model_for_generation
 
 from grpo_recipes.core import ranks
+from grpo_recipes.core.replaced import replaced
+from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.store import checkpoints
@@ -25,10 +27,10 @@ class ResumableTrainer(Trainer):
 
     # While it is set, what sequences have in common is computed once.
     micro_batch_limit: MicroBatchLimit | None = None
-    gathers_for_generation = True
 
-    def __init__(self, *arguments: object, **options: object) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, gathers_for_generation: bool, **options: object) -> None:
+        super().__init__(**options)
+        self.gathers_for_generation = gathers_for_generation
         # transformers would delete old checkpoints before every rank has finished the new one.
         self.checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit, None
         self.on_saved: Callable[[int], None] = lambda step: None
@@ -46,13 +48,23 @@ class ResumableTrainer(Trainer):
         unwrapped = self.accelerator.unwrap_model(model)
         return unwrapped.get_base_model() if hasattr(unwrapped, "get_base_model") else unwrapped
 
-    def model_for_generation(self) -> AbstractContextManager[PreTrainedModel]:
-        return unwrap_model_for_generation(
+    @contextmanager
+    def model_for_generation(self) -> Iterator[PreTrainedModel]:
+        """All ranks enter and leave it together."""
+        interruption = None
+        with unwrap_model_for_generation(
             self.model_wrapped,
             self.accelerator,
             gather_deepspeed3_params=self.gathers_for_generation,
             gradient_checkpointing_kwargs=self.args.gradient_checkpointing_kwargs,
-        )
+        ) as model:
+            # Training may go on after one, and TRL restores checkpointing and ZeRO-3's hooks only without an error.
+            try:
+                yield model
+            except Interrupted as error:
+                interruption = error
+        if interruption:
+            raise interruption
 
     def save_checkpoint(self) -> None:
         self._save_checkpoint(self.model_wrapped, None)
@@ -86,6 +98,33 @@ class ResumableTrainer(Trainer):
         for tensor in tensors:
             tensor.grad, tensor.data = None, tensor.data.new_empty(0)
 
+    def begin_step(self) -> None:
+        # Each step draws from a seed of its own, so nothing before it, such as a resume, changes its samples.
+        set_seed(hash((self.args.seed, self.state.global_step, ranks.rank())) % 2**32)
+        self._computed_tokens = 0
+
+    def computed_tokens(self) -> int:
+        """Those that all ranks have taken through the model in this step."""
+        return sum(ranks.gather(self._computed_tokens))
+
+    def not_counting_tokens(self) -> AbstractContextManager[None]:
+        return replaced(self, "_computed_tokens", 0)
+
+    def finite(self, loss: Tensor) -> Tensor:
+        if self.accelerator.reduce((~loss.detach().isfinite()).float(), "sum").item():
+            raise NonFinite("loss")
+        return loss
+
+    @contextmanager
+    def one_pass(self, model: nn.Module, ends_step: bool) -> Iterator[None]:
+        """Around a forward and backward pass. The ranks exchange their gradients only in a step's last."""
+        with (
+            replaced(self.accelerator, "sync_gradients", ends_step),
+            nullcontext() if ends_step or self.is_deepspeed_enabled else self.accelerator.no_sync(model),
+            layout_attention(self.transformers_model(model)) if self.micro_batch_limit else nullcontext(),
+        ):
+            yield
+
     def _save_checkpoint(self, model: nn.Module, trial: None) -> None:
         step = self.state.global_step
         if not any(ranks.gather(checkpoints.is_sealed(checkpoints.at_step(Path(self.args.output_dir), step)))):
@@ -93,29 +132,8 @@ class ResumableTrainer(Trainer):
             self.on_saved(step)
             ranks.barrier()
 
-    def _begin_step(self) -> None:
-        # Each step draws from a seed of its own, so nothing before it, such as a resume, changes its samples.
-        set_seed(hash((self.args.seed, self.state.global_step, ranks.rank())) % 2**32)
-        self._computed_tokens = 0
-
     def _count_tokens(self, _embedding: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self._computed_tokens += inputs[0].numel()
-
-    def _finite(self, loss: Tensor) -> Tensor:
-        if self.accelerator.reduce((~loss.detach().isfinite()).float(), "sum").item():
-            raise NonFinite("loss")
-        return loss
-
-    @contextmanager
-    def _one_pass(self, model: nn.Module, ends_step: bool) -> Iterator[None]:
-        """Around a forward and backward pass. The ranks exchange their gradients only in a step's last."""
-        usual, self.accelerator.sync_gradients = self.accelerator.sync_gradients, ends_step
-        with (
-            nullcontext() if ends_step or self.is_deepspeed_enabled else self.accelerator.no_sync(model),
-            layout_attention(self.transformers_model(model)) if self.micro_batch_limit else nullcontext(),
-        ):
-            yield
-        self.accelerator.sync_gradients = usual
 
 
 def _tensors_in(value: object) -> Iterator[Tensor]:

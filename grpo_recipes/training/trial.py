@@ -17,7 +17,7 @@ from grpo_recipes.store import checkpoints
 from grpo_recipes.store.state import TrialFindings
 from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.grpo import Grpo
-from grpo_recipes.training.sharing_trainer import SharingTrainer
+from grpo_recipes.training.grpo_trainer import GrpoTrainer
 
 _COLLECTIVE_VALUES = 1 << 22
 _GRACE_SECONDS = 60
@@ -33,7 +33,7 @@ class Trial(Grpo):
 
     def __init__(self, processes: int) -> None:
         self._processes = processes
-        self._trainer: SharingTrainer | None = None
+        self._trainer: GrpoTrainer | None = None
 
     def train(self, context: StageContext) -> str | None:
         run, status, evaluator = context.run, context.status, context.evaluator
@@ -57,7 +57,7 @@ class Trial(Grpo):
             checkpoints.delete(root, checkpoints.saved_steps(root) - checkpoints.uploading_steps(root))
         return reason
 
-    def build_trainer(self, context: StageContext) -> SharingTrainer:
+    def build_trainer(self, context: StageContext) -> GrpoTrainer:
         self._trainer = super().build_trainer(context)
         return self._trainer
 

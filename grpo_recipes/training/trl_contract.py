@@ -7,18 +7,13 @@ import trl
 
 TESTED_VERSION = "1.20.0"
 
-# We wrap these, and rely on their first parameters.
+# We override or call these, and rely on their first parameters.
 PARAMETERS = {
-    "_get_train_sampler": ("dataset",),
-    "_tokenize_prompts": ("prompts",),
-    "_generate": ("prompts",),
-    "_generate_single_turn": ("prompt_ids",),
-    "_generate_and_score_completions": ("inputs",),
-    "_calculate_rewards": ("inputs", "prompts", "completions", "completion_ids_list"),
+    "_generate_single_turn": ("prompt_ids", "images", "multimodal_fields", "num_generations"),
+    "_compute_loss": ("model", "inputs"),
     "_get_per_token_logps_and_entropies": ("model", "input_ids", "attention_mask", "logits_to_keep", "batch_size"),
     "_prepare_inputs": ("generation_batch",),
     "_save_checkpoint": ("model", "trial"),
-    "_tool_call_loop": ("prompts", "prompt_ids", "completion_ids", "completions", "logprobs", "sampling_mask"),
     "_load_best_model": (),
     "training_step": ("model", "inputs", "num_items_in_batch"),
     "compute_loss": ("model", "inputs", "return_outputs", "num_items_in_batch"),

@@ -16,7 +16,7 @@ from grpo_recipes.engine.vllm import Vllm
 from grpo_recipes.engine.vllm_sampling import ACCEPTED, RENAMED, sampling_params
 from grpo_recipes.run.models import find_model
 from tests.support import forking, in_process, models, runs, vllm
-from tests.support.in_process import trainer_for
+from tests.support.in_process import generator_of, trainer_for
 
 ON_A_GPU = ("backend=kubeflow", "backend.gpu_memory_gb=80")
 SMALL = ("rollout=vllm", "trainer.num_generations=4", "trainer.max_completion_length=3")
@@ -67,7 +67,7 @@ def test_vllm_gets_an_update_that_is_smaller_than_a_step_of_bfloat16(toy):
         }
         for layer in layers.values():
             torch.nn.init.normal_(layer.lora_B["default"].weight, std=5e-5)
-        trainer._generate_single_turn([[2, 3]], None, {}, 1)
+        generator_of(trainer)([[2, 3]])
     served = trainer.vllm_generation.llm.model
     wanted = torch.cat([layer.get_delta_weight("default").flatten() for layer in layers.values()])
     sent = torch.cat([(served.get_submodule(n).weight.float() - layer.weight).flatten() for n, layer in layers.items()])
@@ -89,8 +89,8 @@ def test_vllm_finds_a_tokenizer_beside_an_earlier_runs_merged_adapter(toy, finis
 
 def test_a_later_turn_is_capped_at_the_room_that_is_left(toy):
     with trainer_for(*toy, "rollout=vllm", "tools=calculator", "tools.max_turn_tokens=4") as trainer:
-        trainer._next_turn([[2, 3]], 2)
-        trainer._generate_single_turn([[2, 3]], None, {}, 1)
+        generator_of(trainer)([[2, 3]], 2)
+        generator_of(trainer)([[2, 3]])
     assert trainer.vllm_generation.llm.limits == [2, 4]
 
 
@@ -100,7 +100,7 @@ def test_sagemaker_xlams_sampling_passes_the_check_and_reaches_vllm(toy, cli):
     settings += [f"trainer.repetition_penalty={recipe['repetition_penalty']}", *toy, *SMALL]
     assert "Warning: trainer.vllm_importance_sampling_correction is turned off" in cli("check", *settings, *ON_A_GPU)
     with trainer_for(*settings) as trainer:
-        trainer._generate_single_turn([[2, 3]], None, {}, 1)
+        generator_of(trainer)([[2, 3]])
     assert len(trainer.vllm_generation.llm.sampled) == 1
 
 

@@ -4,7 +4,7 @@ import statistics
 import pytest
 import torch
 
-from grpo_recipes.training.refill import PromptQueue
+from grpo_recipes.training.step.row_order import RowQueue
 from tests.support import runs
 
 HALF_WITHOUT_SIGNAL = (
@@ -15,7 +15,7 @@ HALF_WITHOUT_SIGNAL = (
 
 
 def queue(revisit=1.0, **state):
-    return PromptQueue(20, 7, True, revisit, state)
+    return RowQueue(20, 7, True, revisit, state)
 
 
 def test_each_epoch_has_every_row_once_in_an_order_of_its_own():

@@ -5,8 +5,9 @@ import torch
 
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
-from grpo_recipes.training import reference
-from grpo_recipes.training.sharing_trainer import SharingTrainer
+from grpo_recipes.training.step import reference
+from grpo_recipes.training.step.groups import Targets
+from grpo_recipes.training.step.objectives import grpo
 from tests.support import forking, gradients
 from tests.support.gradients import assert_same_training
 from tests.support.models import FAMILIES
@@ -51,11 +52,51 @@ def test_other_settings_match_stock_trl(tiny_model, settings):
     assert_same_training(tiny_model, silent=(1,), **settings)
 
 
-@pytest.mark.parametrize("settings", [{"loss_type": "bnpo"}, {"entropy_coef": 0.05}, {"top_entropy_quantile": 0.5}])
-def test_losses_that_depend_on_the_cut_keep_trls_micro_batches(tiny_model, monkeypatch, settings):
-    # The cut is random, and the two trainers seed differently.
+@pytest.mark.parametrize("aggregation", ["sum_then_normalize", "normalize_then_sum"])
+@pytest.mark.parametrize("scale", ["group", "none"])
+def test_several_terms_give_trls_advantages_also_where_some_do_not_apply(tiny_model, aggregation, scale):
+    def first(row, ids):
+        return None if len(ids) == 7 else sum(ids) % 5
+
+    def second(row, ids):
+        return None if len(ids) == 7 or row == 0 else len(ids)
+
+    settings = {"multi_objective_aggregation": aggregation, "scale_rewards": scale}
+    assert_same_training(tiny_model, more_rewards={"first": first, "second": second}, **settings)
+
+
+@pytest.fixture
+def unshuffled(monkeypatch):
+    """TRL's cut is random, and the two trainers seed differently."""
     monkeypatch.setattr("trl.trainer.grpo_trainer.shuffle_sequence_dict", lambda batch: batch)
+    monkeypatch.setattr("grpo_recipes.training.step.update.shuffle_sequence_dict", lambda batch: batch)
+
+
+@pytest.mark.parametrize("settings", [{"loss_type": "bnpo"}, {"entropy_coef": 0.05}, {"top_entropy_quantile": 0.5}])
+def test_losses_that_depend_on_the_cut_keep_trls_micro_batches(tiny_model, unshuffled, settings):
     assert_same_training(tiny_model, silent=(1,), **settings)
+
+
+def test_without_sharing_a_step_is_trls(tiny_model, unshuffled):
+    unshared = gradients.ours(gradients.fixed_completions, shares=False)
+    assert_same_training(tiny_model, unshared, loss_type="bnpo", beta=0.1, num_iterations=2, pad_to_multiple_of=4)
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_an_objective_may_give_each_token_an_advantage(tiny_model, shares):
+    def only_where(is_learned):
+        def objective(groups, normalization):
+            usual = grpo(groups, normalization).advantages
+            places = {each: range(len(each.completion.tokens)) for each in usual}
+            return Targets({each: [usual[each] * is_learned(place) for place in places[each]] for each in usual})
+
+        kind = gradients.ours(gradients.fixed_completions, shares=shares, objective=objective)
+        return gradients.train(kind, tiny_model, max_steps=1, silent=(1,))[1][0]
+
+    early, late = only_where(lambda place: place < 4), only_where(lambda place: place >= 4)
+    (whole,) = gradients.train(gradients.Stock, tiny_model, max_steps=1, silent=(1,))[1]
+    assert min(max(each.abs().max() for each in part.values()) for part in (early, late)) > 1e-3
+    torch.testing.assert_close({name: early[name] + late[name] for name in whole}, whole, rtol=0, atol=2e-5)
 
 
 def computed_tokens(model, **settings):
@@ -82,14 +123,14 @@ def test_the_reference_reads_the_common_text_once_and_in_no_step(tiny_model, mon
     monkeypatch.setattr(reference, "states_of", passes := Mock(wraps=reference.states_of))
     reused = tokens()
     assert passes.call_count == 1
-    monkeypatch.setattr(reference.ReferenceStart, "known", lambda *_: NOTHING_KNOWN)
+    monkeypatch.setattr(reference.Reference, "_common_states", lambda *_: NOTHING_KNOWN)
     assert tokens() == [count + len(["system", "a", "b", "c", "user"]) for count in reused]
 
 
 def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model):
     """Without `disable_dropout`, the two passes over a prompt would differ, so both are made."""
     once, twice = (
-        gradients.train(SharingTrainer, tiny_model, disable_dropout=held, max_steps=1) for held in (True, False)
+        gradients.train(gradients.ours(), tiny_model, disable_dropout=held, max_steps=1) for held in (True, False)
     )
     prompts = [prompt.split() for prompt in gradients.prompts(3)]
     nodes = len({tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt))})

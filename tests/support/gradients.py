@@ -9,7 +9,9 @@ import os
 import random
 import sys
 import tempfile
+from types import SimpleNamespace
 
+import pytest
 import torch
 from datasets import Dataset
 from omegaconf import OmegaConf
@@ -17,17 +19,22 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from grpo_recipes import Example
+from grpo_recipes import Example, Verdict
 from grpo_recipes.config.compose import CONF
 from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.engine.decoder import Decoder
+from grpo_recipes.engine.decoding.passes import passes_for
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
-from grpo_recipes.training.episode_trainer import EpisodeTrainer
-from grpo_recipes.training.reference import ReferenceStart
-from grpo_recipes.training.rollouts import Rollouts
-from grpo_recipes.training.sharing_trainer import SharingTrainer
+from grpo_recipes.rewards.scorer import Score
+from grpo_recipes.training.grpo_trainer import GrpoTrainer
+from grpo_recipes.training.step.objectives import Normalization, grpo
+from grpo_recipes.training.step.policy import Generation
+from grpo_recipes.training.step.reference import Reference
+from grpo_recipes.training.step.rollouts import Episodes, Replies
+from grpo_recipes.training.step.sampler import Sampler
+from grpo_recipes.training.step.update import Update
 from grpo_recipes.worker.process import join_ranks
 from tests.support import runs, warm_up
 from tests.support.models import WORDS
@@ -37,6 +44,9 @@ warm_up.libraries()
 GROUP, STEPS, LEARNING_RATE = 4, 2, 0.05
 # The word that is a call, in the models of `write_caller`.
 CALL = 7
+WEIGHTS = [1.0, 0.3]
+# We compute these ourselves, under TRL's names.
+_OUR_METRICS = ("reward", "completions/", "num_tokens", "frac_reward_zero_std", "epoch")
 
 
 def prompts(count):
@@ -53,46 +63,76 @@ def completion(prompt_ids, index):
     return ([0] if index % GROUP == 3 and len(prompt_ids) % 2 else group[index % GROUP]).copy()
 
 
-class FixedCompletions:
+def fixed_completions(prompt_ids):
+    first = ranks.rank() * len(prompt_ids)
+    return [completion(ids, first + row) for row, ids in enumerate(prompt_ids)]
+
+
+def scripted_turns(contexts):
+    """Episodes of one to three turns."""
+    replies = ([CALL, 0], [6, CALL, 0], [CALL, CALL, 0], [6, 2, 0])
+    return [[6, 0] if ids.count(CALL) > 1 else replies[n % GROUP].copy() for n, ids in enumerate(contexts)]
+
+
+class Stock(GRPOTrainer):
+    def __init__(self, texts, rewards, limit, **options):
+        def function_for(name):
+            def function(completion_ids, row, **_):
+                return [rewards[name](number, ids) for number, ids in zip(row, completion_ids, strict=True)]
+
+            function.__name__ = name
+            return function
+
+        options["args"].reward_weights = WEIGHTS[: len(rewards)]
+        rows = Dataset.from_dict({"prompt": texts, "row": range(len(texts))})
+        super().__init__(train_dataset=rows, reward_funcs=list(map(function_for, rewards)), **options)
+
     def _generate_single_turn(self, prompt_ids, *_, **__):
-        first = ranks.rank() * len(prompt_ids)
-        return [completion(ids, first + row) for row, ids in enumerate(prompt_ids)], None, None
+        return fixed_completions(prompt_ids), None, None
 
 
-class Stock(FixedCompletions, GRPOTrainer):
-    pass
+def ours(replies=None, with_tool=False, shares=True, objective=grpo):
+    """Makes our trainer. `replies` gives the completions in place of the model."""
+
+    class Scripted(Generation):
+        def decoder(self, *_):
+            return SimpleNamespace(generate=lambda model, contexts, config: replies(contexts))
+
+    def build(texts, rewards, limit, **options):
+        def score(items, state, metrics):
+            terms = [{name: reward(row, ids) for name, reward in rewards.items()} for row, _, ids in items]
+            return [Score(None, each, Verdict(False)) for each in terms]
+
+        args, tokenizer = options["args"], options["processing_class"]
+        rows = [RenderedExample(Example(str(n), []), text) for n, text in enumerate(texts)]
+        rollouts = Replies(rows, tokenizer, [0])
+        if with_tool:
+            run = runs.compose("tools=look", "trainer.max_completion_length=30")
+            rollouts = Episodes(rows, tokenizer, EpisodeRunner(run, tokenizer, [0]))
+        weights = dict(zip(rewards, WEIGHTS, strict=False))
+        normalization = Normalization(list(weights.values()), args.scale_rewards, args.multi_objective_aggregation)
+        run, kind = runs.compose(), Scripted if replies else Generation
+        trainer = GrpoTrainer(
+            generation=kind(Decoder(run), passes_for(args.device), run.decoding.draft_tokens, None, False),
+            sampler=Sampler(args, len(rows), rollouts, SimpleNamespace(score=score), weights),
+            objective=lambda groups: objective(groups, normalization),
+            update=Update(Reference(texts, tokenizer), gold=None, rows_per_pass=2),
+            **options,
+        )
+        trainer.micro_batch_limit = limit if shares else None
+        if replies:
+            trainer._generate_single_turn = lambda contexts, *_: (replies(contexts), None, None)
+        return trainer
+
+    return build
 
 
-class Shared(FixedCompletions, SharingTrainer):
-    pass
+Shared = ours(fixed_completions)
 
 
 def episodes(shares):
-    """Scripted episodes of one to three turns, with the real tool in between."""
-
-    class Scripted(EpisodeTrainer):
-        def train(self):
-            self.micro_batch_limit = self.micro_batch_limit if shares else None
-            rows = [
-                RenderedExample(Example(str(n), []), prompt) for n, prompt in enumerate(self.train_dataset["prompt"])
-            ]
-            self.use_tools(
-                EpisodeRunner(
-                    runs.compose("tools=look", "trainer.max_completion_length=30"), self.processing_class, [0]
-                ),
-                rows,
-            )
-            return super().train()
-
-        def _complete(self, contexts, *_, **__):
-            replies = ([CALL, 0], [6, CALL, 0], [CALL, CALL, 0], [6, 2, 0])
-            return (
-                [[6, 0] if ids.count(CALL) > 1 else replies[n % GROUP].copy() for n, ids in enumerate(contexts)],
-                None,
-                None,
-            )
-
-    return Scripted
+    """Scripted episodes, with the real tool in between."""
+    return ours(scripted_turns, with_tool=True, shares=shares)
 
 
 class Weights(TrainerCallback):
@@ -117,12 +157,9 @@ class Weights(TrainerCallback):
         return [{name: (old[name] - new[name]) / LEARNING_RATE for name in old} for old, new in pairs]
 
 
-def train(kind, model_path, *, lora=False, zero=None, limit=None, silent=(), rows=3, **settings):
+def train(kind, model_path, *, lora=False, zero=None, limit=None, silent=(), rows=3, more_rewards=None, **settings):
     """Prompts whose numbers are in `silent` earn the same reward for every completion."""
-
-    def reward(completion_ids, number, **_):
-        return [0.5 if n in silent else sum(ids) % 7 / 3 for ids, n in zip(completion_ids, number, strict=True)]
-
+    rewards = {"first": lambda row, ids: 0.5 if row in silent else sum(ids) % 7 / 3, **(more_rewards or {})}
     deepspeed = OmegaConf.to_container(OmegaConf.load(CONF / f"strategy/{zero or 'zero3'}.yaml").strategy.deepspeed)
     deepspeed["zero_allow_untested_optimizer"] = True
     deepspeed["zero_optimization"]["stage3_param_persistence_threshold"] = 0
@@ -147,29 +184,28 @@ def train(kind, model_path, *, lora=False, zero=None, limit=None, silent=(), row
         arguments = GRPOConfig(scratch, **quiet | defaults | settings)
         weights = Weights()
         trainer = kind(
+            prompts(rows),
+            rewards,
+            limit or MicroBatchLimit(1024),
             model=AutoModelForCausalLM.from_pretrained(model_path),
             args=arguments,
             processing_class=AutoTokenizer.from_pretrained(model_path),
-            train_dataset=Dataset.from_dict({"prompt": prompts(rows), "number": range(rows), "row": range(rows)}),
-            reward_funcs=reward,
             # A random B gives A a gradient, and the policy a distance from the reference.
             peft_config=LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False) if lora else None,
             callbacks=[weights],
         )
-        trainer.micro_batch_limit = limit or MicroBatchLimit(1024)
-        trainer.engine = Decoder(runs.compose())
-        trainer.rollouts = Rollouts(runs.compose(), arguments.device, None)
-        trainer.reference_start = ReferenceStart(prompts(rows), trainer.processing_class)
         trainer.train()
     return trainer.state.log_history[:STEPS], weights.gradients()
 
 
-def assert_same_training(model_path, **settings):
+def assert_same_training(model_path, kind=Shared, **settings):
     """Returns our trainer's logs."""
     stock_logs, stock_gradients = train(Stock, model_path, **settings)
-    logs, gradients = train(Shared, model_path, **settings)
+    logs, gradients = train(kind, model_path, **settings)
     for expected, actual in zip(stock_logs, logs, strict=True):
         torch.testing.assert_close(actual["loss"], expected["loss"], rtol=1e-4, atol=2e-6)
+        figures = {name: value for name, value in expected.items() if name.startswith(_OUR_METRICS)}
+        assert {name: actual[name] for name in figures} == pytest.approx(figures, rel=1e-6)
     assert len(gradients) == STEPS
     for expected, actual in zip(stock_gradients, gradients, strict=True):
         largest = max(gradient.abs().max().item() for gradient in expected.values())

@@ -82,10 +82,10 @@ def test_shared_and_stock_paths_give_the_same_gradients_on_episodes(tmp_path, fa
 
 
 @pytest.mark.parametrize("shares", [False, True])
-def test_tool_tokens_carry_no_gradient(tmp_path, shares):
+def test_tool_tokens_carry_no_gradient(tmp_path, monkeypatch, shares):
     seen = []
 
-    class Watching(gradients.episodes(shares)):
+    class Watching(gradients.GrpoTrainer):
         def _compute_loss(self, model, inputs):
             self.inputs = inputs
             return super()._compute_loss(model, inputs)
@@ -96,7 +96,8 @@ def test_tool_tokens_carry_no_gradient(tmp_path, shares):
                 log_probs.register_hook(lambda gradient, inputs=self.inputs: seen.append((gradient, inputs)))
             return log_probs, *rest
 
-    gradients.train(Watching, models.write_caller(tmp_path), max_completion_length=30, beta=0.1)
+    monkeypatch.setattr(gradients, "GrpoTrainer", Watching)
+    gradients.train(gradients.episodes(shares), models.write_caller(tmp_path), max_completion_length=30, beta=0.1)
     # No scripted reply has the word `yes`, which is the tool's result, or `user`, which opens its turn.
     given = torch.tensor([models.WORDS.index(word) for word in ("yes", "user", "assistant", "<unknown>")])
     of_tools = torch.cat([gradient[torch.isin(inputs["completion_ids"], given)] for gradient, inputs in seen])

@@ -7,12 +7,14 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.store import checkpoints
 from grpo_recipes.training.checkpointing import CheckpointTimer
 from grpo_recipes.training.update_kept import sample_start, share_kept_in_bfloat16
 from tests.support import runs
+from tests.support.in_process import trainer_for
 
-BY_TIME = ("~trainer.save_steps", "trainer.max_steps=3", "trainer.save_total_limit=9", "eval.size=0")
+BY_TIME = ("trainer.save_steps=null", "trainer.max_steps=3", "trainer.save_total_limit=9", "eval.size=0")
 
 
 def test_a_slow_checkpoint_puts_off_the_next(monkeypatch):
@@ -48,6 +50,15 @@ def test_a_run_stores_what_was_worked_out_and_warms_up(toy):
     )
     assert [line["learning_rate"] for line in folder.read_metrics()] == [0, 2.5e-3, 5e-3, 5e-3]
     assert "auto" not in runs.stored_settings(folder)["trainer"].values()
+
+
+def test_an_interrupted_evaluation_leaves_activation_checkpointing_on(toy):
+    with trainer_for(*toy) as trainer:
+        trainer.train()
+        with pytest.raises(Interrupted), trainer.model_for_generation():
+            assert not trainer.transformers_model(trainer.model).is_activation_checkpointing
+            raise Interrupted("a judge that is down")
+        assert trainer.transformers_model(trainer.model).is_activation_checkpointing
 
 
 @pytest.mark.parametrize(("move", "kept"), [(1e-5, 0.33), (3e-5, 0.75), (1e-4, 0.99)])

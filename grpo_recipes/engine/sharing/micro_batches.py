@@ -59,7 +59,8 @@ def training_micro_batches(
         torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),
         batch["completion_ids"].size(1),
     )
-    wanted = [row for row, advantage in enumerate(batch["advantages"].tolist()) if advantage or not skip_without_signal]
+    has_signal = batch["advantages"].view(len(rows.prompts), -1).any(dim=1).tolist()
+    wanted = [row for row, signal in enumerate(has_signal) if signal or not skip_without_signal]
     first, served = list[list[int]](), [row for row in wanted if held and held.holds(rows.prompts[row])]
     if (
         held

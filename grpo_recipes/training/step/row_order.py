@@ -1,0 +1,54 @@
+"""The order in which training rows are sampled. It depends on the seed and the step alone, so a resume repeats it."""
+
+import random
+from typing import Any
+
+import torch
+
+
+def epoch_order(rows: int, seed: int, epoch: int, shuffles: bool) -> list[int]:
+    if not shuffles:
+        return list(range(rows))
+    generator = torch.Generator().manual_seed(hash((seed, epoch)) % 2**32)
+    return torch.randperm(rows, generator=generator).tolist()
+
+
+class RowQueue:
+    """The training rows, epoch after epoch. All ranks hold the same queue, and `state` is saved with a checkpoint."""
+
+    def __init__(self, rows: int, seed: int, shuffles: bool, revisit_solved: float, state: dict[str, Any]) -> None:
+        self._rows = rows
+        self._seed = seed
+        self._shuffles = shuffles
+        self._revisit_solved = revisit_solved
+        self._position = state.get("position", 0)
+        self._solved = set(state.get("solved", ()))
+        self._order = epoch_order(rows, seed, self._position // rows, shuffles)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return {"position": self._position, "solved": sorted(self._solved)}
+
+    def take(self, count: int) -> list[int]:
+        taken: list[int] = []
+        while len(taken) < count:
+            row = self._next()
+            if row not in self._solved or self._revisits():
+                taken.append(row)
+        return taken
+
+    def record(self, row: int, solved: bool) -> None:
+        if solved and self._revisit_solved < 1:
+            self._solved.add(row)
+        else:
+            self._solved.discard(row)
+
+    def _next(self) -> int:
+        epoch, place = divmod(self._position, self._rows)
+        if place == 0:
+            self._order = epoch_order(self._rows, self._seed, epoch, self._shuffles)
+        self._position += 1
+        return self._order[place]
+
+    def _revisits(self) -> bool:
+        return random.Random(f"{self._seed}:{self._position}").random() < self._revisit_solved
