@@ -251,7 +251,8 @@ def _model_config(model: ModelSource, run: Run) -> Any:
 
 
 def _with_training(run: Run, work: Workload, rows: int, gold: GoldCount | None) -> Workload:
-    return replace(work, steps=_steps(run, rows), sft=gold and sft_work(run, gold, work.hardware))
+    sft = sft_work(run, gold, work.hardware) if gold else None
+    return replace(work, steps=_steps(run, rows), sft=sft)
 
 
 def _steps(run: Run, rows: int) -> int:

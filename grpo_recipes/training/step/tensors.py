@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ Tensors = dict[str, Tensor]
 def to_tensors(trajectories: Sequence[Trajectory], targets: Targets, pad_token: int, multiple: int | None) -> Tensors:
     """Each length is padded to a `multiple`. A trajectory that is not learned keeps its row, with an empty mask."""
 
-    def padded(rows: Sequence[Sequence[Any]], filler: float, side: str = "right") -> Tensor:
+    def padded(rows: Sequence[Sequence[float] | Tensor], filler: float, side: str = "right") -> Tensor:
         return pad([torch.as_tensor(row) for row in rows], filler, side, multiple)
 
     completions = [trajectory.completion for trajectory in trajectories]
