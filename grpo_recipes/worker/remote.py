@@ -51,6 +51,8 @@ def main(inputs: Path) -> None:
     hide_unusable_triton()
     job = read_json(inputs / "code" / "job.json")
     os.environ[events.TOKEN_VARIABLE] = job["token"]
+    for name, value in job["variables"].items():
+        os.environ.setdefault(name, value)
     # The person's modules and files lie here as they lay in the working folder.
     own = inputs / "train" / "own"
     own.mkdir(exist_ok=True)

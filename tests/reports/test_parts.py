@@ -13,6 +13,7 @@ from grpo_recipes.rewards.shortcuts import DECLINE
 from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.store.status import Status
+from grpo_recipes.worker import wandb_content
 from grpo_recipes.worker.tracking import tracking
 from tests.runs.test_wandb import logged
 from tests.support import runs
@@ -79,7 +80,8 @@ def evaluated(finished, tmp_path):
 def test_wandb_gets_every_part_in_a_table_and_the_broad_ones_as_figures(evaluated, monkeypatch):
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("WANDB_DATA_DIR", str(evaluated.wandb))
-    with tracking(compose("dataset=builtin", "wandb.mode=offline", f"output_dir={evaluated.path}"), Status(evaluated)):
+    run = compose("dataset=builtin", "wandb.mode=offline", "wandb.log_text=true", f"output_dir={evaluated.path}")
+    with tracking(run, Status(evaluated)):
         pass
     wandb.teardown()
     table = read_json(next(evaluated.wandb.glob("offline-run-*/files/media/table/parts*")))
@@ -87,6 +89,13 @@ def test_wandb_gets_every_part_in_a_table_and_the_broad_ones_as_figures(evaluate
     (log,) = logged(evaluated)
     assert log.summary["test/parts/category/irrelevance/after/accuracy"] == 0
     assert not any("weather" in name for name in log.summary)
+
+
+def test_without_log_text_wandb_gets_no_name_that_comes_from_the_rows(evaluated):
+    run = compose("dataset=builtin", f"output_dir={evaluated.path}")
+    tables = wandb_content.tables_of(run)
+    assert ["calls", "none", 8, 8, 0] in tables["parts"].rows
+    assert "weather" not in repr([tables, wandb_content.summary_of(run)])
 
 
 def test_eval_json_has_each_part_each_term_and_the_best_constant_reply(evaluated):

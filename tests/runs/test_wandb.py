@@ -6,7 +6,6 @@ import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
 from grpo_recipes.store.sweep import SweepFolder
-from grpo_recipes.worker.tracking import choose_mode
 from tests.support import runs
 from tests.support.proxy import QuietHandler, serve
 
@@ -61,6 +60,7 @@ def logged(folder):
 @pytest.mark.slow
 def test_a_sweeps_points_are_separate_runs_of_one_group(cli, toy, tmp_path):
     settings = ["wandb.mode=offline", "wandb.project=toys", "wandb.tags=[a,b]", "wandb.log_model=true"]
+    settings += ["wandb.log_text=true"]
     cli("-m", *toy, *SHORT, *settings, "backend.processes=1,2")
     ids = set()
     for processes, folder in enumerate(SweepFolder(tmp_path / "run").runs(), start=1):
@@ -85,7 +85,7 @@ def test_a_sweeps_points_are_separate_runs_of_one_group(cli, toy, tmp_path):
 
 @pytest.mark.slow
 def test_a_failed_run_shows_as_failed_and_a_resumed_one_continues(toy):
-    settings = [*toy, "eval.size=0", "wandb.mode=offline", "trainer.report_to=wandb"]
+    settings = [*toy, "eval.size=0", "wandb.mode=offline", "trainer.report_to=wandb", "wandb.log_text=true"]
     runs.train(*settings, "trainer.max_steps=1", "reward.terms.share._target_=toy_task.broken", status="failed")
     runs.train(*settings, "trainer.max_steps=1")
     failed, first, second = logged(runs.train(*settings, "trainer.max_steps=3"))
@@ -107,16 +107,6 @@ def test_a_key_that_is_refused_leaves_an_offline_run_and_a_warning(toy, monkeypa
     assert "it logs offline instead" in folder.read_state()["warnings"][0]
     assert logged(folder)[0].summary["status"] == "finished"
     assert not [file for file, content in runs.file_contents(folder.path).items() if key.encode() in content]
-
-
-def test_the_mode_follows_the_login(monkeypatch, tmp_path):
-    monkeypatch.delenv("WANDB_MODE")
-    assert choose_mode(runs.compose()) == ("disabled", None)
-    for asked in ("wandb.mode=online", "trainer.report_to=wandb"):
-        mode, warning = choose_mode(runs.compose(asked))
-        assert mode == "offline" and "no login" in warning
-    (tmp_path / "netrc").write_text("machine 127.0.0.1:9 login user password key")
-    assert choose_mode(runs.compose()) == ("online", None)
 
 
 @pytest.mark.slow

@@ -32,6 +32,8 @@ class RemoteBackend(Backend):
     """A backend whose job outlives the launch. A subclass has `hardware`, `submit` and `job`."""
 
     runs_here = False
+    # Whether the job reads the person's home folder, and so the logins in it.
+    sees_home = False
 
     wait: bool = True
     poll_seconds: Annotated[float, Field(gt=0)] = 10
@@ -120,6 +122,6 @@ class RemoteBackend(Backend):
     def check_plain_secrets(self, run: Run) -> None:
         unset = [name for name in self.plain_secrets if not os.environ.get(name)]
         refuse(f"backend.plain_secrets: {name} is not set here. Export it, or take it off the list." for name in unset)
-        for name in ("HF_TOKEN", "WANDB_API_KEY", *judge_keys(run.reward)):
+        for name in ("HF_TOKEN", *judge_keys(run.reward)):
             if os.environ.get(name) and name not in (*self.secrets, *self.plain_secrets):
                 print(f"Note: {name} stays here. If the job needs it, set backend.secrets.{name}.", file=sys.stderr)

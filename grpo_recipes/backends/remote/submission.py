@@ -8,6 +8,7 @@ from typing import Any
 
 from grpo_recipes.backends.job import Record
 from grpo_recipes.backends.remote.payload import lay_out_payload
+from grpo_recipes.backends.remote.tracking import job_variables
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.run.run import Run
 
@@ -47,7 +48,8 @@ class Submission:
 
         Each worker builds the class `node` from `options`, and `requirements` are the packages that this class needs.
         """
-        root, job = self.scratch / "payload", {**(options or {}), "node": node, "token": self.token}
+        root = self.scratch / "payload"
+        job = {**(options or {}), "node": node, "token": self.token, "variables": job_variables(self.run)}
         lay_out_payload(root, self.run, job, requirements, self.requirements, self.files, with_data)
         return root
 
