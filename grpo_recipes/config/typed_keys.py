@@ -122,9 +122,9 @@ def keys_in(path: str, value: object) -> Iterator[str]:
             yield text.split()[-1]  # Without `Bearer`, which a server may not echo.
 
 
-def names_a_secret(path: str) -> bool:
-    """Whether the setting says where a secret is, and does not hold it."""
-    return bool(_NAMES_A_VARIABLE.search(path) or _NAMES_A_SECRET.search(path))
+def is_about_a_key(path: str, value: object) -> bool:
+    """Whether the setting holds a key or says where one is. A stored run may move its key into a variable."""
+    return _names_a_secret(path) or path.endswith(".variables") or any(keys_in(path, value))
 
 
 def is_sent_as_typed(path: str) -> bool:
@@ -132,12 +132,16 @@ def is_sent_as_typed(path: str) -> bool:
     return bool(_SENT_AS_TYPED.search(_UP_TO_A_CHOSEN_NAME.sub("", path)))
 
 
+def _names_a_secret(path: str) -> bool:
+    return bool(_NAMES_A_VARIABLE.search(path) or _NAMES_A_SECRET.search(path))
+
+
 def _is_key_by_its_place(path: str, text: str) -> bool:
     if not text.strip() or text.startswith("${"):
         return False
     if path.endswith("key_variable"):
         return not _VARIABLE.fullmatch(text)
-    if names_a_secret(path):
+    if _names_a_secret(path):
         return False
     return is_secret_name(path) or _is_key(path.rpartition(".")[2], text.split()[-1], is_sent_as_typed(path))
 

@@ -1,4 +1,7 @@
-"""Writes pages and tables in which people's and models' text stays text, and no secret appears."""
+"""Writes pages and tables in which people's and models' text stays text, and no secret appears.
+
+A page is made to be sent on, so it also masks e-mail addresses, phone numbers and card numbers.
+"""
 
 import csv
 import functools
@@ -7,9 +10,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jinja2
+from jinja2.runtime import Context
 from markupsafe import Markup
 
-from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.personal import Masker
+from grpo_recipes.core.secrets import redact_for_others
 from grpo_recipes.evaluation import wording
 from grpo_recipes.reports.charts import WINDOW
 from grpo_recipes.reports.plot import as_svg
@@ -17,7 +22,12 @@ from grpo_recipes.store.files import write_bytes
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
-    write_bytes(path, _pages().get_template(template).render(values).encode(errors="replace"))
+    masker = Masker()
+
+    def masked(text: str) -> str:
+        return masker.mask(redact_for_others(text))
+
+    write_bytes(path, _pages().get_template(template).render(values, masked=masked).encode(errors="replace"))
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -30,8 +40,14 @@ def _cell(value: object) -> object:
     """A spreadsheet would run text that begins with one of these signs."""
     if not isinstance(value, str):
         return value
-    text = redact(value)
+    text = redact_for_others(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+@jinja2.pass_context
+def _shown(context: Context, value: object) -> object:
+    """Every value of every template passes through here. Markup is what a macro or a chart has already made of one."""
+    return value if isinstance(value, Markup) else context["masked"](str(value))
 
 
 @functools.cache
@@ -42,7 +58,7 @@ def _pages() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: redact(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
+        finalize=_shown,
     )
     pages.globals.update(as_svg=as_svg, wording=wording, window=WINDOW)
     return pages

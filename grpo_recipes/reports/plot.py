@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
@@ -28,7 +28,8 @@ _STYLE = {
 }
 
 
-def as_svg(chart: Chart) -> Markup:
+def as_svg(chart: Chart, masked: Callable[[str], str] = redact) -> Markup:
+    """`masked` takes out of a name what the page may not show."""
     with _figure(340 / 72, 190 / 72) as figure:
         _draw(figure.add_axes((0.15, 0.13, 0.82, 0.82)), chart)
         svg = ElementTree.fromstring(_save(figure, "svg"))
@@ -38,11 +39,11 @@ def as_svg(chart: Chart) -> Markup:
             element.set("href", link)
         if element.tag == "g":  # Every chart numbers its groups alike, and a page's ids must differ.
             element.set("class", element.attrib.pop("id", ""))
-    endings = [redact(f"{line.name}: ends at {chart.last_value(line)}") for line in chart.lines]
+    endings = [f"{masked(line.name)}: ends at {chart.last_value(line)}" for line in chart.lines]
     for curve, ending in zip(svg.findall(".//g[@class='curve']"), endings, strict=True):
         ElementTree.SubElement(curve, "title").text = ending
     svg[:] = svg.findall("g")  # The rest is metadata, and a style sheet that would apply to the whole page.
-    label = f"{redact(chart.title)}, by {chart.axis}. {'. '.join(endings)}"
+    label = f"{masked(chart.title)}, by {chart.axis}. {'. '.join(endings)}"
     svg.attrib = {"viewBox": svg.attrib["viewBox"], "role": "img", "aria-label": label}
     return Markup(ElementTree.tostring(svg, "unicode"))
 

@@ -11,7 +11,7 @@ from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import portable_answer
 from grpo_recipes.core.secrets import flatten, redact
-from grpo_recipes.evaluation.wording import conclusion, direction
+from grpo_recipes.evaluation.wording import conclusion, tone
 from grpo_recipes.reports import states
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.charts import run_charts
@@ -41,10 +41,10 @@ def update_report(folder: RunFolder) -> None:
 
 def write_report(record: Record) -> None:
     folder = record.folder
-    charts, gain = run_charts(record), record.evaluation and record.evaluation.get("gain")
+    charts = run_charts(record)
     tested = [sample for sample in record.samples if sample["split"] == "test"]
     columns = list(dict.fromkeys(["step", *(name for line in record.metrics for name in line)]))
-    settings = {key: value for key, value in record.run.to_settings().items() if key != "origin"}
+    settings = {key: value for key, value in record.run.shown_settings().items() if key != "origin"}
     try:
         write_csv(folder.path / "metrics.csv", [columns, *([line.get(c) for c in columns] for line in record.metrics)])
         write_csv(folder.path / "eval_samples.csv", _sample_table(record))
@@ -54,7 +54,7 @@ def write_report(record: Record) -> None:
             "run.html",
             record=record,
             headline=_headline(record),
-            tone=direction(gain) if gain else "worse" if record.state["status"] == "failed" else "unclear",
+            tone=_tone(record),
             advice=advise(record),
             parts=sorted(record.evaluation.get("parts", []) if record.evaluation else [], key=_losses_first),
             charts=charts,
@@ -67,6 +67,12 @@ def write_report(record: Record) -> None:
     except OSError as error:
         reason = full_disk_reason(error) or f"{error.filename}: {error.strerror}."
         raise InputError(f"The report cannot be written. {reason}") from error
+
+
+def _tone(record: Record) -> str:
+    if record.evaluation:
+        return tone(record.evaluation)
+    return "worse" if record.state["status"] == "failed" else "unclear"
 
 
 def _headline(record: Record) -> str:

@@ -4,6 +4,7 @@ import json
 
 from pydantic import JsonValue
 
+from grpo_recipes.core.personal import find_personal
 from grpo_recipes.core.secrets import flatten
 
 _LONGEST = 3000
@@ -24,4 +25,8 @@ def changes(before: JsonValue, after: JsonValue) -> str:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]} … (eval_samples.jsonl has all of it)"
+    if len(text) <= _LONGEST:
+        return text
+    # The page would not know half an address for one.
+    starts = [found.start for found in find_personal(text[: 2 * _LONGEST]) if found.start < _LONGEST < found.end]
+    return f"{text[: min(starts, default=_LONGEST)]} … (eval_samples.jsonl has all of it)"

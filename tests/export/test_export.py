@@ -72,7 +72,7 @@ def test_plain_transformers_with_tools_repeats_the_held_out_answers(toy, cli, tm
     again = [f"model.id={tmp_path}/merged", f"output_dir={tmp_path}/again", "trainer.max_steps=1", "eval.size=0"]
     assert runs.train(*toy, "dataset.with_tools=true", *again).read_state()["status"] == "finished"
     card = (tmp_path / "merged/README.md").read_text()
-    assert "on 15 held-out rows" in card and "dataset.with_tools=true" in card
+    assert "on 15 held-out rows" in card and "learning_rate: 0.005" in card
 
 
 @pytest.mark.parametrize(

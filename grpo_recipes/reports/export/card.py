@@ -1,4 +1,4 @@
-"""The exported model's card."""
+"""The exported model's card. It is published, so it lists chosen facts, and no command, path, URL or prompt."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.secrets import redact_for_others
 from grpo_recipes.evaluation import wording
 from grpo_recipes.reports.record import Record
 from grpo_recipes.rewards.syntaxes import family_of
@@ -22,19 +22,25 @@ reply = model.generate(**inputs)[0, inputs["input_ids"].shape[1] :]
 print(tokenizer.parse_response(reply, prefix=inputs["input_ids"][0], tools=tools))"""
 # The ranks that vLLM can reserve room for.
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+# Each of these fields of a trainer holds a number, or one of the library's own words.
+_TRAINER_FACTS = (
+    *("learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "loss_type", "scale_rewards", "beta"),
+    *("epsilon", "epsilon_high", "num_generations", "num_iterations", "temperature", "top_p", "max_completion_length"),
+)
 
 
 def model_card(record: Record, name: str, is_adapter: bool, gguf_file: str | None) -> str:
-    run, base = record.run, record.state["model"]["base"]
+    base, evaluation = _hub_base(record), record.evaluation
     library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
-    methods = [name for name in ("sft", "grpo") if name in run.method.stages]
+    methods = [name for name, lines in (("sft", record.sft_metrics), ("grpo", record.metrics)) if lines]
     metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": [*methods, "trl", "grpo-recipes"]}
     metadata |= {"library_name": "gguf"} if gguf_file else {}
-    metadata |= {} if Path(base).is_absolute() else {"base_model": base}
-    recipe = run.model_dump(mode="json", by_alias=True, exclude={"output_dir", "backend", "wandb", "origin", "check"})
+    metadata |= {"base_model": base} if base else {}
+    harm = [wording.conclusion(evaluation)] if evaluation and wording.tone(evaluation) == "worse" else []
     parts = [
         f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
         f"# {name}",
+        *harm,
         f"Trained {_training(record)}by grpo-recipes. The licences of the base model and of the data apply to it.",
         "## Evaluation",
         *_evaluation(record),
@@ -42,20 +48,57 @@ def model_card(record: Record, name: str, is_adapter: bool, gguf_file: str | Non
         "The chat template renders `tools=` as training did. The generation settings are those of the evaluation.",
         *([] if gguf_file else [_fenced(_USE.format(library=library, loader=loader), "python")]),
         *_serving(record, name, is_adapter, gguf_file),
-        "## Recipe",
-        _fenced(record.command(), "bash"),
-        _fenced(yaml.safe_dump(recipe | {"versions": record.state["versions"]}, sort_keys=False).strip(), "yaml"),
+        "## Training",
+        _fenced(yaml.safe_dump(_facts(record), sort_keys=False).strip(), "yaml"),
     ]
-    return redact("\n\n".join(parts)) + "\n"
+    return redact_for_others("\n\n".join(parts)) + "\n"
+
+
+def _hub_base(record: Record) -> str | None:
+    base = record.state["model"]["base"]
+    return None if Path(base).is_absolute() else base
+
+
+def _hub_dataset(record: Record) -> str | None:
+    """With a path, the rows came from there."""
+    options = record.run.dataset.options
+    name = str(options.get("hub_id"))
+    return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not options.get("path") else None
+
+
+def _facts(record: Record) -> dict[str, object]:
+    run, lora = record.run, record.run.strategy.lora
+    facts: dict[str, object] = {
+        "base_model": _hub_base(record) or "a local model",
+        "base_revision": record.state["model"]["revision"],
+        "dataset": _hub_dataset(record),
+        "rows": dict(record.state["data"]["rows"]),
+        "weights": f"LoRA, r {lora.r}, alpha {lora.alpha}" if lora else "all",
+        "quantization": run.model.quantization,
+        "thinking": run.model.thinking,
+        "call_syntax": run.reward.call_syntax,
+        "seed": run.seed,
+    }
+    if record.sft_metrics:
+        facts["sft"] = {name: run.sft[name] for name in _TRAINER_FACTS if name in run.sft}
+    if record.metrics:
+        facts["grpo"] = {
+            "prompts_per_step": run.batch.prompts_per_step,
+            **{name: run.trainer[name] for name in _TRAINER_FACTS if name in run.trainer},
+            "reward_weights": {name: term.weight for name, term in run.reward.terms.items()},
+        }
+    facts["versions"] = record.state["versions"]
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 def _serving(record: Record, name: str, is_adapter: bool, gguf_file: str | None) -> list[str]:
     run, family = record.run, family_of(record.run.reward.call_syntax)
     vllm = ["vllm", "serve", ".", "--served-model-name", name]
     if is_adapter:
-        model, lora = record.state["model"], record.folder.model / "adapter_config.json"
+        model, lora = record.state["model"], record.model / "adapter_config.json"
         rank = read_json(lora, lambda config: next((size for size in _LORA_RANKS if size >= config["r"]), config["r"]))
-        vllm = ["vllm", "serve", model["base"], *(["--revision", model["revision"]] if model["revision"] else [])]
+        vllm = ["vllm", "serve", _hub_base(record) or "BASE_MODEL"]
+        vllm += ["--revision", model["revision"]] if model["revision"] else []
         vllm += ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{name}=."]
         vllm += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
     vllm += ["--enable-auto-tool-choice", "--tool-call-parser", family.vllm_parser]
@@ -78,8 +121,6 @@ def _serving(record: Record, name: str, is_adapter: bool, gguf_file: str | None)
 
 def _training(record: Record) -> str:
     steps = {"SFT": record.sft_metrics, "GRPO": record.metrics}
-    if record.evaluation and record.evaluation.get("best_stage") == "sft":
-        del steps["GRPO"]
     return "and ".join(f"with {name} for {len(lines)} steps " for name, lines in steps.items() if lines)
 
 
