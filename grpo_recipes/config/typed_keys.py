@@ -183,7 +183,8 @@ def _entries(settings: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 @functools.cache
 def _parsed(override: str) -> dict[str, Any]:
-    path, _, value = override.lstrip("+~").partition("=")
+    path, _, text = override.lstrip("+~").partition("=")
+    value: object = text
     with suppress(HydraException):  # The first override of `eval RUN` is the run's folder.
         value = OverridesParser.create().parse_override(override).value()
     return flatten(value, path)

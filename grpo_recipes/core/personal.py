@@ -21,6 +21,7 @@ _ISSUED_CARD = re.compile(r"4\d{12}(\d{3}){0,2}|(5[0-8]|2[2-7])\d{14}|3[47]\d{13
 _GROUPS = r"\(?\d{1,15}\)?(?:(?:[ ./-]| ?[/-] | ?\(|(?<=\)))\d{1,12}\)?){0,7}"
 _INTERNATIONAL = re.compile(rf"(?<![\dA-Za-z])\(?(?:\+ ?|%2B|(?<![.-])00(?=[1-9]\d{{0,2}}[ -]))({_GROUPS})")
 _DATE = r"(?:\d\d?[./-]\d\d?[./-](?:\d\d){1,2}|(?:19|20)\d\d[./-]\d\d[./-]\d\d)(?![./-]?\d)"
+_DECIMAL = r"\d{1,2}\.\d{5,}"
 # The text does not say which country a national number is of, so these go by how countries write theirs.
 _NATIONAL_FORMS = (
     r"(?:1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[.-]|[2-9]\d\d )\d{3}[ .-]\d{4}",  # North America
@@ -40,7 +41,7 @@ _PHONE_WORDS = r"(?:tele|cell)?phone|tel|t[eé]l[eé](?:fono?|phone)|telefon(?:n
 _WORD_START = r"(?:(?<![a-z])|(?=(?-i:[A-Z])))"
 _NAMED_PHONE = re.compile(
     rf"{_WORD_START}(?:{_PHONE_WORDS}|call|dial|(?:text|reach|ring) (?:me|us)|my number|电话|手机|電話)"
-    rf"{_UP_TO_THE_NUMBER}(?!{_DATE})({_GROUPS}){_PHONE_END}",
+    rf"{_UP_TO_THE_NUMBER}(?!{_DATE}|{_DECIMAL})({_GROUPS}){_PHONE_END}",
     re.IGNORECASE,
 )
 _NAMED_CARD = re.compile(rf"(?:card|visa|amex){_UP_TO_THE_NUMBER}(\d(?:[ -]?\d){{12,18}}){_END}", re.IGNORECASE)
