@@ -11,7 +11,7 @@ dataset:
 prompt:
   tool_style: brief
   # With the default example, of another tool, a model this small invents a name for each question, and is never right.
-  # One example shows the marked answer. The last ends with its call, or the model would seldom try one.
+  # After one marked answer it still echoes the result. The last example ends with its call, or it would seldom try one.
   tools_text: |-
     You can call these tools:
     <tools>
@@ -31,6 +31,18 @@ prompt:
     </tool_response>
     assistant
     Answer: 3
+    user
+    What is 15 * 6?
+    assistant
+    <tool_call>
+    {"name": "calculator", "arguments": {"expression": "15 * 6"}}
+    </tool_call>
+    user
+    <tool_response>
+    90
+    </tool_response>
+    assistant
+    Answer: 90
     user
     A bus has 40 seats, and 12 are added. How many are there?
     assistant

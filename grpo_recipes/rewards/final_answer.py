@@ -21,8 +21,9 @@ def final_answer(completion: str, example: Example, marked: bool = True) -> Verd
     if not (verdict.correct or verdict.lenient):
         return verdict
     if "<tool_response" in (after_thinking(completion) or ""):
-        # A small model's first right answers are echoes of the tool's result, which no person would want as a reply.
-        return Verdict(False, lenient=True, mistake="format", credit=_ECHO_CREDIT)
+        # No person would want an echo of the tool's result as a reply. With credit for it, a small model learns
+        # the echo and never tries the mark.
+        return Verdict(False, lenient=True, mistake="format", credit=0 if marked else _ECHO_CREDIT)
     return verdict if marked else Verdict(True)
 
 

@@ -179,6 +179,12 @@ def test_prose_counts_only_towards_the_lenient_accuracy(reward):
     assert reward("There are 84 or 85.", example) == Verdict(False, mistake="no_final_answer")
 
 
+@pytest.mark.parametrize("ending", ["", "\nAnswer: 84"])
+def test_an_echo_of_the_tools_result_earns_nothing(ending):
+    verdict = final_answer(f"<tool_response>\n84\n</tool_response>{ending}", row("84"))
+    assert verdict == Verdict(False, lenient=True, mistake="format")
+
+
 def test_an_episode_may_not_answer_with_the_sum_that_it_should_work_out():
     assert not final_answer("Answer: 14 * 6", row("84", "What is 14 * 6?")).correct
 
