@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from grpo_recipes.core import ranks
-from grpo_recipes.core.errors import first_line
+from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.sharing.attention import UnsupportedAttention
 from grpo_recipes.engine.sharing.log_probs import shared_log_probs
@@ -25,13 +25,30 @@ def find_disagreement(
     model: nn.Module, unwrapped: PreTrainedModel, prompt: Sequence[int], device: torch.device
 ) -> str | None:
     """Why sharing would be wrong, or None. All ranks call it, and all get the same answer."""
+    reasons = ranks.gather(_disagreement_here(model, unwrapped, prompt, device))
+    return next(filter(None, reasons), None)
+
+
+def _disagreement_here(
+    model: nn.Module, unwrapped: PreTrainedModel, prompt: Sequence[int], device: torch.device
+) -> str | None:
     try:
-        worst = max(ranks.gather(measure_difference(model, unwrapped, prompt, device)))
-    except (UnsupportedAttention, TypeError, AttributeError, RuntimeError) as error:
+        difference = measure_difference(model, unwrapped, prompt, device)
+    except torch.OutOfMemoryError:
+        raise  # It says nothing about sharing, and training without sharing needs more memory still.
+    except (UnsupportedAttention, TypeError, AttributeError) as error:
+        # These come from the model's code, which stops every rank at the same place.
+        return f"the start-up comparison failed: {first_line(error)}"
+    except RuntimeError as error:
+        if ranks.world_size() > 1 and any(hasattr(weight, "ds_tensor") for weight in unwrapped.parameters()):
+            # It may be this device's alone. ZeRO-3's other ranks then wait inside the model, and cannot be told.
+            raise InputError(
+                f"the start-up comparison failed ({first_line(error)}). If it fails again, add share_prompts=false."
+            ) from error
         return f"the start-up comparison failed: {first_line(error)}"
     tolerance = _TOLERANCE_IN_8_BITS if getattr(unwrapped, "is_loaded_in_8bit", False) else _TOLERANCE
-    if worst > tolerance:
-        return f"in the start-up comparison, log-probabilities differed by {worst:.2g} (tolerance {tolerance:g})"
+    if difference > tolerance:
+        return f"in the start-up comparison, log-probabilities differed by {difference:.2g} (tolerance {tolerance:g})"
     return None
 
 
