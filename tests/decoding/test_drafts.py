@@ -79,3 +79,24 @@ def test_a_model_that_repeats_itself_drafts_from_its_own_text():
     expected, counts = stock(model, [[2, 3, 4]], greedy), computed(model)
     assert ours(model, [[2, 3, 4]], greedy) == expected
     assert len(counts) < 120 / 1.5
+
+
+def test_a_step_of_many_groups_has_room_for_drafts():
+    """Each of the 256 rows has a prompt of its own, and so needs a node for its last token."""
+    model, greedy = make_model("qwen3").eval(), config(max_new_tokens=16, eos_token_id=99)
+    prompts = [[2, 3, first, second] for first in range(16) for second in range(16)]
+    expected, counts = stock(model, prompts, greedy), computed(model)
+    drafts = list(zip(prompts, expected, strict=True))
+    assert ours(model, prompts, greedy, expected=drafts, passes=QueuedPasses()) == expected
+    assert len(counts) < 16
+
+
+@pytest.mark.parametrize("least", [None, 2], ids=["with drafts", "in step"])
+def test_decoding_has_only_deterministic_operators(request, least):
+    """`trainer.full_determinism` makes torch refuse any other."""
+    model, prompts = make_model("llama").eval(), uneven_prompts(2, repeats=3)
+    sampling = config(do_sample=True, max_new_tokens=6, min_new_tokens=least)
+    expected = ours(model, prompts, sampling)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    assert ours(model, prompts, sampling, passes=QueuedPasses()) == expected

@@ -9,6 +9,8 @@ from grpo_recipes.engine.decoding.completions import Completions
 
 # More nodes than this make a pass slower on a GPU too, and their logits large.
 MOST_NODES = 256
+# But however many rows there are, half of the places are left for drafts.
+_LEAST_NODES_PER_ROW = 2
 # On a CPU, reading the weights and calling the layers once takes as long as computing about so many more nodes.
 _PASS_IN_NODES = 24
 
@@ -29,10 +31,15 @@ class Nodes:
     computed: Tensor
 
 
+def nodes_per_group(groups: int, width: int, depth: int) -> int:
+    """The most that one pass computes. The memory estimate counts with it too."""
+    return min(max(MOST_NODES // groups, _LEAST_NODES_PER_ROW * width), width * depth)
+
+
 def choose_nodes(completions: Completions, worth: Tensor, fixed_shape: bool) -> Nodes:
     """With `fixed_shape`, the grid is filled with the likeliest tokens. Otherwise it has only those that pay."""
     groups, width, depth = worth.shape
-    columns = min(max(MOST_NODES // groups, width), width * depth)
+    columns = nodes_per_group(groups, width, depth)
     worth, least = worth.flatten(1), 0.0
     if not fixed_shape:
         # A node that is used saves itself later, and its row's share of a pass.
@@ -42,7 +49,8 @@ def choose_nodes(completions: Completions, worth: Tensor, fixed_shape: bool) -> 
     best, cell = worth.topk(columns)
     used = best > least
     places = torch.arange(groups * columns, device=worth.device) if fixed_shape else used.flatten().nonzero()[:, 0]
-    grid = torch.zeros_like(cell).put_(places, torch.arange(len(places), device=worth.device))
+    numbers = torch.arange(len(places), device=worth.device)
+    grid = cell.new_zeros(cell.numel()).scatter_(0, places, numbers).view_as(cell)
     of_row = cell.new_full(worth.shape, -1).scatter_(1, cell, torch.where(used, grid, -1)).view(groups, width, depth)
     of_row, chosen = completions.of_leader(of_row), (cell * used).take(places)
     return Nodes(

@@ -103,8 +103,9 @@ class SamplerInStep(Sampler):
         self._text, self._stopping, self._padding = prompts, stopping, padding
 
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
+        node_of_row = torch.where(nodes.computed, nodes.of_row, -1)
         source = completions.number.new_full((completions.rows + 1,), -1)
-        source = source.put_(completions.number, torch.where(nodes.computed, nodes.of_row, -1))[:-1]
+        source = source.scatter_(0, completions.number.flatten(), node_of_row.flatten())[:-1]
         scores = self._processors(self._text, logits[source])
         if self._uniforms is None:
             tokens = scores.argmax(-1)
