@@ -1,6 +1,7 @@
 """Loads a model's weights in the right dtype, with its adapter and its stop tokens."""
 
 import dataclasses
+import functools
 
 import torch
 from peft import LoraConfig, PeftModel
@@ -10,7 +11,9 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from grpo_recipes.core import ranks
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.host import cpu_has_bfloat16
+from grpo_recipes.engine.triton import asks_for_hub_kernels
 from grpo_recipes.rewards.syntaxes import family_of
+from grpo_recipes.run.adapters import own_embeddings
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 
@@ -39,6 +42,7 @@ def loading_options(run: Run, source: ModelSource) -> dict[str, object]:
         "attn_implementation": run.model.attention,
         "trust_remote_code": run.trusts_remote_code,
         "device_map": None,
+        "use_kernels": asks_for_hub_kernels(run),
     }
 
 
@@ -78,7 +82,11 @@ def load_model(
         return model
     # ZeRO-3 cannot gather mixed dtypes; it keeps float32 master weights of its own.
     upcast = not (trainable and run.strategy.deepspeed)
-    return PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable, autocast_adapter_dtype=upcast)
+    adapted = PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable, autocast_adapter_dtype=upcast)
+    if own_embeddings(source.adapter):
+        # PEFT would save them only if their size differs from what the Hub says of the base model, and never offline.
+        adapted.save_pretrained = functools.partial(adapted.save_pretrained, save_embedding_layers=True)
+    return adapted
 
 
 def lora_config(run: Run, source: ModelSource) -> LoraConfig | None:
@@ -121,6 +129,8 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
 def _load_base(run: Run, source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     options = loading_options(run, source) | {"dtype": dtype} | quantized(run.model.quantization, dtype)
     model = AutoModelForCausalLM.from_pretrained(source.base, **options)
+    if embeddings := own_embeddings(source.adapter):
+        model.resize_token_embeddings(max(embeddings.values()), mean_resizing=False)  # The adapter fills them.
     if not model.generation_config.do_sample:
         # An export has a temperature for vLLM's sake, with which transformers would refuse to save the model.
         model.generation_config.temperature = None

@@ -41,7 +41,7 @@ def model_shape(run: Run, model_config: "PreTrainedConfig") -> Shape:
     try:
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(model_config, trust_remote_code=run.trusts_remote_code)
-    except (ValueError, ImportError) as error:
+    except (ValueError, ImportError, AssertionError) as error:
         raise InputError(f"model.id={run.model.id}: not a causal language model ({first_line(error)}).") from error
     layers = {
         name: module.weight.shape

@@ -1,6 +1,7 @@
 """Finds the model behind `model.id` and reads what is known of it without its weights."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -8,9 +9,16 @@ from typing import Any, cast
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.data.files.text import find_encoding, open_text
+from grpo_recipes.run.adapters import own_embeddings
 from grpo_recipes.store.files import read_json, sampled_digest
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import StoredModel
+
+# An adapter's repository may also hold checkpoints and a merged model.
+_ADAPTER_FILES = (
+    *("adapter_config.json", "adapter_model.*", "tokenizer*", "chat_template.*", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.*", "merges.txt", "training_fingerprints.txt"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,12 @@ class ModelSource:
 
         return AutoConfig.from_pretrained(self.base, revision=self.revision, trust_remote_code=trust_remote_code)
 
+    def vocabulary(self, trust_remote_code: bool) -> int:
+        """The number of tokens that have embeddings. An adapter that was trained with added tokens brings its own."""
+        if embeddings := own_embeddings(self.adapter):
+            return max(embeddings.values())
+        return self.load_config(trust_remote_code).get_text_config().vocab_size
+
     def load_tokenizer(self, run: Settings) -> Any:
         trusts = bool(run.trainer.get("trust_remote_code"))
         from transformers import AutoTokenizer
@@ -49,6 +63,10 @@ class ModelSource:
             )
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
+        with suppress(OSError, ValueError):  # The plan reports a config that cannot be read.
+            # A padding token is often added to the tokenizer alone. Padding is masked, so any token will do.
+            if (tokenizer.pad_token_id or 0) >= self.vocabulary(trusts):
+                tokenizer.pad_token = tokenizer.eos_token
         return tokenizer
 
 
@@ -70,6 +88,10 @@ def find_model(name: str, revision: str | None, setting: str = "model.id") -> Mo
                 f"{setting}={name}: the folder lacks config.json or weights. Use save_pretrained's folder."
             )
         return ModelSource(str(folder), None, None, _folder_fingerprint(folder), earlier)
+    return _adapter_in(folder, setting, earlier)
+
+
+def _adapter_in(folder: Path, setting: str, earlier: list[str]) -> ModelSource:
     named = read_json(folder / "adapter_config.json", lambda c: (str(c["base_model_name_or_path"]), c.get("revision")))
     base = find_model(*named, f"the base of {setting}")
     fingerprint = f"{base.fingerprint}+{_folder_fingerprint(folder)}"
@@ -101,13 +123,28 @@ def _hub_model(name: str, revision: str | None, setting: str) -> ModelSource:
     if name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise InputError(f"{setting}={name}: no such folder. The working folder is {Path.cwd()}.")
     try:
-        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        adapter = _download_adapter(name, revision)
+        folder = adapter or Path(hf_hub_download(name, "config.json", revision=revision)).parent
     except Exception as error:  # The Hub's clients raise many unrelated types for the same few causes.
         raise InputError(
             f"{setting}={name}: neither a folder nor a model that the Hub serves ({first_line(error)}). Check the "
-            "name and the connection. For a gated model, accept its terms and set HF_TOKEN. Download an adapter first."
+            "name and the connection. For a gated model, accept its terms and set HF_TOKEN."
         ) from error
-    return ModelSource(name, commit, None, commit, [])
+    if adapter:
+        return _adapter_in(adapter, setting, [])
+    return ModelSource(name, folder.name, None, folder.name, [])
+
+
+def _download_adapter(name: str, revision: str | None) -> Path | None:
+    """Its folder in the Hub's cache, from where a job is sent it like any local adapter. None for a whole model."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        commit = Path(hf_hub_download(name, "adapter_config.json", revision=revision)).parent.name
+    except EntryNotFoundError:
+        return None
+    return Path(snapshot_download(name, revision=commit, allow_patterns=list(_ADAPTER_FILES)))
 
 
 def _weight_files(folder: Path) -> list[Path]:
