@@ -2,10 +2,13 @@
 
 import importlib.machinery
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
 
+# Unless this says no, transformers replaces norms, activations and RoPE in every model that is loaded for a GPU.
+_SWITCH = "USE_HUB_KERNELS"
 # On a CPU with avx512_bf16 this module downloads and loads a kernel as it is imported, and no setting stops it.
 # TRL and PEFT import it whenever bitsandbytes is installed, and so may a person's reward.
 _BITSANDBYTES_CPU = "bitsandbytes.backends.cpu.ops"
@@ -37,5 +40,11 @@ class _Finder:
         return spec
 
 
-def keep_bitsandbytes_offline() -> None:
+def keep_hub_kernels_out() -> None:
+    """Also from the models that a person's own stage or reward loads, and from vLLM's."""
+    os.environ.setdefault(_SWITCH, "NO")
     sys.meta_path.insert(0, _Finder)
+
+
+def allow_hub_kernels() -> None:
+    os.environ[_SWITCH] = "YES"

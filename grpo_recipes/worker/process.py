@@ -14,7 +14,9 @@ import torch
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core import ranks
 from grpo_recipes.core.cuda import gpu_required
+from grpo_recipes.core.hub_kernels import allow_hub_kernels
 from grpo_recipes.core.signals import Interrupted
+from grpo_recipes.engine.triton import asks_for_hub_kernels
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
 from grpo_recipes.store.events import announce
@@ -66,6 +68,9 @@ def work(run: Run, on_saved: Callable[[], None] = lambda: None) -> None:
     status.update(sandbox=working_kind(run.sandbox.kind) if run.runs_code else None)
     with tracking(run, status):
         evaluator = Evaluator(run, run.build_scorer())
+        # The rewards' models are loaded by now, and the setting is not about them.
+        if asks_for_hub_kernels(run):
+            allow_hub_kernels()
         try:
             stopped_by = (train if state["task"] == "train" else evaluate)(run, state, status, evaluator)
         except Interrupted as interruption:

@@ -31,11 +31,16 @@ class LeanLayers:
         if not self._forwards:
             layers, packs = list(plain_linears(model)), _packing_pays(model)
             self._forwards = {layer: _linear(layer, packs) for layer in layers if packs or adapters(layer)}
-            self._forwards |= {norm: _norm(norm) for norm in model.modules() if type(norm).__name__ in _PLAIN_NORMS}
+            self._forwards |= {norm: _norm(norm) for norm in model.modules() if _is_plain_norm(norm)}
             covered = {weight for layer in (*layers, model.get_input_embeddings()) for weight in layer.parameters()}
             self._all_packed = packs and all(weight in covered for weight in model.parameters() if weight.dim() > 1)
         with replaced_forwards(self._forwards):
             yield self._all_packed
+
+
+def _is_plain_norm(module: nn.Module) -> bool:
+    """One that has a forward pass of its own, such as a kernel from the Hub, keeps it."""
+    return type(module).__name__ in _PLAIN_NORMS and "forward" not in vars(module)
 
 
 def _packing_pays(model: PreTrainedModel) -> bool:

@@ -15,6 +15,9 @@ from grpo_recipes.store.status import Status
 def settle_sharing(
     run: Run, data: DataSummary, status: Status, model: nn.Module, unwrapped: PreTrainedModel, prompt: list[int]
 ) -> MicroBatchLimit | None:
+    if unwrapped.use_kernels:
+        # transformers chose the Hub's kernels while the model was on the CPU. The comparison must see the device's.
+        unwrapped.set_use_kernels(True)
     sharing = decide_from_shapes(run, unwrapped.config, data["mean_prompt_tokens"], data["longest_prompt_tokens"])
     if sharing.enabled and (disagreement := find_disagreement(model, unwrapped, prompt, unwrapped.device)):
         sharing = fall_back(run, disagreement)
