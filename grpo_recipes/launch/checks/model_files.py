@@ -17,20 +17,20 @@ _RESIZE = "Call `resize_token_embeddings(len(tokenizer))` on the model and save 
 _SAVE_AGAIN = "The adapter lacks the larger embeddings. Save it with `save_embedding_layers=True`."
 
 
-def check_model_files(run: Run, source: ModelSource, splits: Splits, trains: bool) -> Iterator[Finding]:
+def check_model_files(run: Run, source: ModelSource, tokenizer: Any, splits: Splits, trains: bool) -> Iterator[Finding]:
     """For the run's model, and with `trains` false for a baseline too."""
     try:
         config = source.load_config(run.trusts_remote_code)
     except (OSError, ValueError) as error:
         raise InputError(f"{source.base}: transformers cannot read it ({first_line(error)}).") from error
-    yield from _check_tokens(run, source, splits)
+    yield from _check_tokens(run, source, tokenizer, splits)
     if source.adapter:
         yield from _check_adapter(run, source, config, continues=trains and bool(run.strategy.lora))
 
 
-def _check_tokens(run: Run, source: ModelSource, splits: Splits) -> Iterator[Finding]:
+def _check_tokens(run: Run, source: ModelSource, tokenizer: Any, splits: Splits) -> Iterator[Finding]:
     """Added tokens that nothing uses do no harm. Gemma 3's text models have one, for example."""
-    tokenizer, vocabulary = source.load_tokenizer(run), source.vocabulary(run.trusts_remote_code)
+    vocabulary = source.vocabulary(run.trusts_remote_code)
     beyond = {token for token, number in tokenizer.get_vocab().items() if number >= vocabulary}
     if not beyond:
         return
