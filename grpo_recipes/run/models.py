@@ -80,7 +80,7 @@ def find_model(name: str, revision: str | None, setting: str = "model.id") -> Mo
             raise InputError(
                 f"{setting}={name}: this run has saved no model yet. Finish or fetch it, or name a checkpoint."
             )
-    owner = next((RunFolder(path) for path in folder.parents[:2] if RunFolder(path).state.exists()), None)
+    owner = RunFolder.around(folder)
     earlier = [str(owner.path), *owner.read_state()["model"]["earlier_runs"]] if owner else []
     if not (folder / "adapter_config.json").exists():
         if not (folder / "config.json").exists() or not _weight_files(folder):
