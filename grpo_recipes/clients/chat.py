@@ -16,7 +16,7 @@ from grpo_recipes.clients.size_limit import limit_size
 from grpo_recipes.clients.strict_tools import strict_names
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.loops import event_loop
-from grpo_recipes.core.secrets import redact
+from grpo_recipes.core.secrets import SHORTEST_SECRET, redact
 from grpo_recipes.core.text import visible
 
 # The values of `finish_reason` after which a reply is the model's own. Any other is the server's failure.
@@ -125,8 +125,7 @@ class ChatClient:
         finally:
             running.cancel()
         try:
-            # Written anew, so that a key is found however the server has escaped it.
-            return json.loads(self._redact(json.dumps(json.loads(content), ensure_ascii=False)))
+            return self._without_key(json.loads(content))
         except (ValueError, RecursionError):
             raise _unreadable(self._redact(content.decode(errors="replace"))) from None
 
@@ -167,12 +166,22 @@ class ChatClient:
             message += f" (about {details['param']})"
         return HttpError(error.response, self._redact(message))
 
+    def _without_key(self, value: Any) -> Any:
+        """The server knows no other secret, and a password such as `postgres` may well be a word in a right answer."""
+        if isinstance(value, dict):
+            return {name: self._without_key(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._without_key(item) for item in value]
+        if isinstance(value, str) and len(self._key) >= SHORTEST_SECRET:
+            return value.replace(self._key, f"<{self._variable}>")
+        return value
+
     def _redact(self, text: str) -> str:
         return redact(text, [self._variable] if self._variable else [])
 
 
 def _unreadable(answer: object) -> BadReply:
-    return BadReply(f"the server answered {str(answer)!r:.200}")
+    return BadReply(f"the server answered {redact(str(answer))!r:.200}")
 
 
 def _reply_in(answer: Any, own_names: dict[str, str]) -> ChatReply:
@@ -183,7 +192,8 @@ def _reply_in(answer: Any, own_names: dict[str, str]) -> ChatReply:
         raise BadReply(f"the reply ended with finish_reason {reason!r:.80}: {choice.get('error', 'no cause')!r:.200}")
     # Servers refuse some of their own nulls and empty lists in a request.
     given = (choice.get("message") or {}) if reason in _WITHHELD else choice["message"]
-    message = {"role": "assistant", "content": ""} | {k: v for k, v in given.items() if v not in (None, [])}
+    message: dict[str, Any] = {"role": "assistant", "content": ""}
+    message |= {name: value for name, value in given.items() if value not in (None, [])}
     for number, call in enumerate(message.get("tool_calls", ())):
         function = call["function"]
         call |= {"id": call.get("id") or f"call{number:05d}", "type": "function"}

@@ -46,7 +46,7 @@ def _strict_schema(given: object) -> dict[str, Any]:
     """What is not valid is left out, so the schema allows all that it allowed before."""
     if not isinstance(given, dict):
         return {}
-    schema = {}
+    schema: dict[str, Any] = {}
     for key, value in given.items():
         if key in _SCHEMAS_BY_NAME and isinstance(value, dict):
             schema[key] = {name: _strict_schema(part) for name, part in value.items()}

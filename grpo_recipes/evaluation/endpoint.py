@@ -13,6 +13,7 @@ from grpo_recipes.clients.retries import BadReply, RetryPolicy, is_transient
 from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example, RenderedExample
+from grpo_recipes.core.secrets import redact
 from grpo_recipes.core.text import visible
 from grpo_recipes.data.chat_forms import as_functions, with_call_ids
 from grpo_recipes.data.prompts import with_observation
@@ -56,7 +57,7 @@ class Endpoint:
             return self._policy.call(attempt)
         except (HttpError, BadReply, ConnectionError, TimeoutError) as error:
             kind = ServiceError if is_transient(error) else InputError
-            cause = visible(str(error))
+            cause = visible(redact(str(error)))
             raise kind(f"The server at {self.client.url} did not {task}: {cause}\n{self._advice(error)}") from None
 
     def _advice(self, error: Exception) -> str:
@@ -228,7 +229,9 @@ class EndpointAnswerer:
 
     def _read(self, reply: ChatReply, example: Example) -> _Turn:
         given = [call["function"] for call in reply.message.get("tool_calls", ())]
-        made = [{"name": function["name"], "arguments": _parsed(function["arguments"])} for function in given]
+        made: list[Any] = [
+            {"name": function["name"], "arguments": _parsed(function["arguments"])} for function in given
+        ]
         calls = as_calls(made) if made else []
         text = reply.words.strip() if made else reply.words
         if calls:

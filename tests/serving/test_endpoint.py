@@ -179,6 +179,12 @@ def test_a_named_key_is_sent_alone_and_removed_from_replies(server, evaluate, op
     assert folder.read_samples()[0]["after"]["completion"] == "<MINE>"
 
 
+def test_an_answer_is_not_changed_for_a_secret_that_the_server_never_got(server, evaluate, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    server.answer = lambda request: {"content": "Use postgres."}
+    assert evaluate()[1].read_samples()[0]["after"]["completion"] == "Use postgres."
+
+
 @pytest.mark.parametrize(
     ("url", "is_openai"),
     [
@@ -344,6 +350,21 @@ def calculates(request):
     if last["role"] == "tool":
         return {"content": f"Answer: {last['content']}"}
     return calls("calculator", json.dumps({"expression": last["content"]}))
+
+
+@pytest.mark.parametrize("wanted", ["thought_signature", "reasoning_content"])
+def test_a_rows_earlier_calls_get_the_fields_that_a_server_insists_on(server, cli, tmp_path, wanted):
+    server.answer = lambda r: right(r) if wanted in str(r["messages"]) else refusal(f"Missing {wanted}.")
+    messages = [
+        {"role": "user", "content": "Begin."},
+        {"role": "assistant", **calls("f", '{"n": 0}'), "weight": 0},
+        {"role": "tool", "content": "0"},
+        {"role": "user", "content": "Take 1"},
+        {"role": "assistant", **calls("f", '{"n": 1}')},
+    ]
+    rows = runs.write_jsonl(tmp_path / "rows.jsonl", [{"messages": messages, "tools": [TOOL]}])
+    cli("eval", server.setting, "dataset=file", f"dataset.path={rows}", "eval.size=1", f"output_dir={tmp_path}/out")
+    assert accuracy(RunFolder(tmp_path / "out")) == 1
 
 
 def test_the_assistants_message_goes_back_whole(server, episodes, cli, tmp_path):
