@@ -50,7 +50,9 @@ def figures_in(values: dict[str, Any]) -> dict[str, float]:
 def summary_of(run: Run) -> dict[str, Any]:
     evaluation = cast(dict[str, Any], run.folder.read_evaluation() or {})
     # There may be hundreds of tools, so those are only in the table.
-    parts = [part for part in _sent_parts(run, evaluation) if part["by"] != "tool"]
+    parts = [part for part in evaluation.get("parts", []) if part["by"] != "tool"]
+    if not run.wandb.log_text:
+        parts = [part for part in parts if part["by"] in _PARTS_WITH_OUR_NAMES]
     evaluation["parts"] = {redact_for_others(f"{part['by']}/{part['name']}"): part for part in parts}
     evaluation["stages"] = {stage["name"]: stage for stage in evaluation.get("stages", [])}
     splits = {"validation": evaluation.pop("validation", None), "test": evaluation}
@@ -67,13 +69,16 @@ def failure(run: Run, error: BaseException) -> dict[str, str]:
 
 
 def tables_of(run: Run) -> dict[str, Table]:
+    """Even a table of figures is text, since the client sends it with the path of the run's folder."""
+    if not run.wandb.log_text:
+        return {}
     evaluation = cast(dict[str, Any], run.folder.read_evaluation() or {})
     tables = {}
-    parts = _sent_parts(run, evaluation)
+    parts = evaluation.get("parts")
     if parts:
         rows = [[part["by"], redact_for_others(part["name"]), part["n"], *_correct(part)] for part in parts]
         tables["parts"] = Table(["by", "name", "rows", "before", "after"], rows)
-    samples = read_lines(run.folder.samples) if run.wandb.log_text else []
+    samples = read_lines(run.folder.samples)
     if samples:
         tables["completions"] = _completions(samples, "reward" if "mean_reward" in evaluation["after"] else "correct")
     return tables
@@ -114,10 +119,6 @@ def _is_on_the_hub(run: Run, path: str, text: str) -> bool:
 def _digest(text: str) -> str:
     """It is too short to confirm a guess at a phone number or a password."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:4]
-
-
-def _sent_parts(run: Run, evaluation: dict[str, Any]) -> list[dict[str, Any]]:
-    return [part for part in evaluation.get("parts", []) if run.wandb.log_text or part["by"] in _PARTS_WITH_OUR_NAMES]
 
 
 def _correct(part: dict[str, Any]) -> list[float | None]:

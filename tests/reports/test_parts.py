@@ -93,9 +93,9 @@ def test_wandb_gets_every_part_in_a_table_and_the_broad_ones_as_figures(evaluate
 
 def test_without_log_text_wandb_gets_no_name_that_comes_from_the_rows(evaluated):
     run = compose("dataset=builtin", f"output_dir={evaluated.path}")
-    tables = wandb_content.tables_of(run)
-    assert ["calls", "none", 8, 8, 0] in tables["parts"].rows
-    assert "weather" not in repr([tables, wandb_content.summary_of(run)])
+    summary = wandb_content.summary_of(run)
+    assert summary["test/parts/calls/none/before/correct"] == 8
+    assert "weather" not in repr([wandb_content.tables_of(run), summary])
 
 
 def test_eval_json_has_each_part_each_term_and_the_best_constant_reply(evaluated):
