@@ -8,7 +8,7 @@ from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
-from grpo_recipes.engine.decoding.nodes import MOST_NODES
+from grpo_recipes.engine.decoding.nodes import nodes_per_group
 from grpo_recipes.engine.shape import CPU_TILE_WORDS, Shape
 from grpo_recipes.launch.checks.duration import estimate_duration
 from grpo_recipes.launch.checks.workload import Workload
@@ -21,6 +21,8 @@ _HEAP_GAPS = 0.3
 _ZERO_GROUP = 1e9
 # TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
 _TILE_TOKENS, _TILE_WORDS, _TILE_TEMPORARIES = 4096, 32768, 7
+# Sampling holds several copies of the logits, some of them in float64.
+_GPU_BYTES_PER_LOGIT = 30
 _MICRO_BATCH_TOKENS = (16384, 12288, 8192, 6144, 4096, 3072, 2048)
 # The rest is for the estimate's error, and for memory that the allocator cannot use.
 _SHARE_OF_MEMORY = 0.6
@@ -80,7 +82,7 @@ def estimate(run: Run, work: Workload) -> Estimate:
     generating = {
         "gather": shape.weights * size * bool(gathers),
         "packed weights": 4 * shape.weights * packs,
-        "cache": _generation_values(run, work) * size,
+        "cache": _generation_bytes(run, work, size),
         **cast,
     }
     updating = {}
@@ -121,25 +123,31 @@ def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
     return (shape.weights - shape.linear) * size + shape.linear * {"8bit": 1, "4bit": 0.52}.get(quantization, size)
 
 
-def _generation_values(run: Run, work: Workload) -> float:
+def _generation_bytes(run: Run, work: Workload, size: int) -> float:
+    """The larger of what evaluating and sampling need."""
     shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
-    evaluated = min(run.eval.batch_size, math.ceil(work.held_out_rows / world))
-    samples_here = work.steps and engine_of(run).uses_trained_model
-    sampled = run.batch.prompts * run.group_size // world if samples_here else 0
     working = 3 * shape.feed_forward + 4 * shape.hidden
 
-    def values(prompts: int, rows: int) -> float:
-        logits = 6 * rows * shape.vocabulary
-        if not work.shares:
-            return rows * (work.longest_prompt + new) * shape.cached + rows * work.longest_prompt * working + logits
-        capacity, logits = (
-            new + run.decoding.draft_tokens,
-            max(logits, 6 * min(MOST_NODES, 4 * rows) * shape.vocabulary),
-        )
-        prefill = min(prompts * work.longest_prompt, work.limit(run).tokens)
-        return (prompts * work.longest_prompt + rows * capacity) * shape.cached + prefill * working + logits
+    logit = _GPU_BYTES_PER_LOGIT if work.hardware.gpu else 6 * size
 
-    return max(values(evaluated, evaluated), values(math.ceil(sampled / run.group_size), sampled))
+    def needed(prompts: int, width: int) -> float:
+        rows = prompts * width
+        if not (work.shares and rows):
+            values = rows * ((work.longest_prompt + new) * shape.cached + work.longest_prompt * working)
+            return values * size + rows * shape.vocabulary * logit
+        cache = prompts * work.longest_prompt + rows * (new + run.decoding.draft_tokens)
+        prefill = min(prompts * work.longest_prompt, work.limit(run).tokens)
+        nodes = prompts * nodes_per_group(prompts, width, 1 + run.decoding.draft_tokens)
+        if not work.hardware.gpu:
+            nodes = min(nodes, 4 * rows)  # A CPU checks only the drafts that are likely to pay.
+        return (cache * shape.cached + prefill * working) * size + nodes * shape.vocabulary * logit
+
+    evaluating = needed(min(run.eval.batch_size, math.ceil(work.held_out_rows / world)), 1)
+    if not (work.steps and engine_of(run).uses_trained_model):
+        return evaluating
+    rows = run.batch.prompts * run.group_size // world
+    groups = math.ceil(rows / run.group_size)
+    return max(evaluating, needed(groups, math.ceil(rows / groups)))
 
 
 def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
@@ -160,7 +168,9 @@ def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
     logit = size if work.hardware.gpu else size + 4 * _TILE_TEMPORARIES
     words = CPU_TILE_WORDS if work.shares and not work.hardware.gpu else _TILE_WORDS
     head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, words) * logit
-    head += 0 if run.strategy.lora else 4 * shape.vocabulary * shape.hidden
+    if not run.strategy.lora:
+        # Its weights' gradient is summed in float32, and then converted.
+        head += (4 if size == 4 else 6) * shape.vocabulary * shape.hidden
     recomputes = run.trainer.get("activation_checkpointing", True)
     if not (recomputes and (not work.sft or run.sft.get("activation_checkpointing", True))):
         return {"activations": shape.layers * layer, "output layer": head}
@@ -173,6 +183,9 @@ def _layer_bytes(run: Run, work: Workload, size: int) -> float:
     """What one layer keeps of one token for the backward pass."""
     shape = work.shape
     attention = 2 * shape.query + shape.cached / shape.layers
+    if work.hardware.gpu:
+        # There the blocks of a tree also keep their gathered keys and values, and their joined outputs.
+        attention += shape.query + 5 * shape.cached / shape.layers
     if not work.shares:
         # With padding, keys and values are repeated for every head, and each layer has its own copy of the mask.
         attention = 4 * shape.query + work.longest_prompt + run.max_completion_tokens
