@@ -15,6 +15,7 @@ from grpo_recipes.evaluation.wording import overlap
 from grpo_recipes.launch.checks.duration import Duration
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
+from grpo_recipes.launch.tracking import describe_tracking
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
@@ -53,6 +54,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
         **({} if start.finished else _time_and_cost(plan, start)),
         "Sharing": f"{'on' if plan.sharing.enabled else 'off'}: {plan.sharing.reason}",
         "Better": "\n".join(plan.better),
+        "W&B": describe_tracking(run),
         "Folder": f"{run.folder.path}{_start(plan, start)}",
     }
     shown = labelled(lines)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.schema import Method
+from grpo_recipes.config.typed_keys import is_about_a_key
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.secrets import flatten
 from grpo_recipes.launch.code_digests import check_code
@@ -114,7 +115,7 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
     changed = {
         key: f"{key} was {before.get(key)!r} and is now {now.get(key)!r}."
         for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and not is_about_a_key(key, before.get(key))
     }
     judges = [name for name, term in plan.run.reward.terms.items() if term.target.startswith(llm_judge.__name__)]
     may_change = (*_MAY_CHANGE, *(f"reward.terms.{name}.{key}" for name in judges for key in _REACHING_A_JUDGE))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from transformers import PrinterCallback, set_seed
+from transformers.integrations import get_available_reporting_integrations
 from trl import GRPOConfig, SFTConfig
 from trl.trainer.utils import disable_dropout_in_model
 
@@ -136,6 +137,7 @@ def _arguments(run: Run, given: dict[str, Any], log: StepLog, batch: BatchLayout
         ours["optim"] = "adamw_torch"
     if not run.strategy.deepspeed:
         ours["ddp_find_unused_parameters"] = False
+    reporters = get_available_reporting_integrations() if "all" in run.reporters else run.reporters
     derived = {
         "output_dir": str(log.checkpoints),
         "seed": run.seed,
@@ -147,7 +149,7 @@ def _arguments(run: Run, given: dict[str, Any], log: StepLog, batch: BatchLayout
         "bf16": run.computes_in_bfloat16(loading.bfloat16_device()),
         "deepspeed": copy.deepcopy(run.strategy.deepspeed),
         # worker/tracking.py logs to W&B, and transformers would log everything a second time.
-        "report_to": [name for name in run.reporters if name != "wandb"] or "none",
+        "report_to": [name for name in reporters if name != "wandb"] or "none",
     }
     if given.get("save_steps") is None:
         # Our callback asks for checkpoints by the clock, and transformers still writes that of the last step.
