@@ -29,6 +29,7 @@ from grpo_recipes.launch.checks.gold import (
     unused_gold_share,
 )
 from grpo_recipes.launch.checks.idle import check_idle_settings
+from grpo_recipes.launch.checks.model_files import check_model_files
 from grpo_recipes.launch.checks.resources import check_resources
 from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.launch.code_digests import check_code
@@ -110,6 +111,8 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.splits, tokenizer), len(data.splits["test"])
     has_tools = any(example.tools or is_calls(example.answer) for example in data.examples)
     check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
+    check(check_model_files, run, model if shape else None, tokenizer, data.splits, trains)
+    check(check_model_files, run, baseline, attempt(ModelSource.load_tokenizer, baseline, run), data.splits, False)
     check(tools.check_episodes, run, data.examples)
     check(answers.check_gold_lengths, run, gold_tokens)
     check(answers.check_test_size, data.splits["test"])
