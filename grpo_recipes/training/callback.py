@@ -76,7 +76,8 @@ class StepCallback(TrainerCallback):
         every = self._run.eval.every_steps
         if every and not overflowed and (state.global_step % every == 0 or state.global_step == state.max_steps):
             # The checkpoint's history gets these too, so that a resumed run knows its best step.
-            state.log_history[-1].update(figures := self._evaluate())
+            figures = self._evaluate()
+            state.log_history[-1].update(figures)
             logs = logs | figures
         metrics = {"step": state.global_step, **logs, **self._times(state.global_step)}
         self._status.log_step(self._context.log, metrics)
@@ -86,7 +87,8 @@ class StepCallback(TrainerCallback):
             raise NonFinite("gradient norm")
         # With num_iterations above 1, steps reuse completions that no checkpoint holds.
         if state.global_step % getattr(args, "num_iterations", 1) and state.global_step < state.max_steps:
-            self._save_due, control.should_save = self._save_due or control.should_save, False
+            self._save_due = self._save_due or control.should_save
+            control.should_save = False
             return
         control.should_save = control.should_save or self._save_due or self.best_step() == state.global_step
         self._save_due = False
@@ -106,11 +108,16 @@ class StepCallback(TrainerCallback):
 
     def _times(self, step: int) -> dict[str, float]:
         """Unlike step_time, wall_time has the optimizer, checkpoints and evaluations in it."""
-        before, self._last_log = self._last_log, time.perf_counter()
-        return {"wall_time": self._last_log - before} | ({"baseline_time": self._baseline_time} if step == 1 else {})
+        now = time.perf_counter()
+        times = {"wall_time": now - self._last_log}
+        self._last_log = now
+        if step == 1:
+            times["baseline_time"] = self._baseline_time
+        return times
 
     def _remember(self, metrics: Metrics, max_steps: int) -> None:
-        if (held_out := metrics.get("eval/accuracy", metrics.get("eval/reward"))) is not None:
+        held_out = metrics.get("eval/accuracy", metrics.get("eval/reward"))
+        if held_out is not None:
             self._held_out.append((held_out, metrics["step"]))
         # The guards read only the steps that sampled completions.
         if "signal_rate" in metrics:

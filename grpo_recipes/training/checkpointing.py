@@ -1,7 +1,8 @@
 """What the ranks do together with checkpoints. Only rank 0 writes a manifest, since nodes may sync to one bucket."""
 
+import io
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
 from pathlib import Path
 
 from grpo_recipes.config.checkpoints import seconds_between_checkpoints
@@ -38,15 +39,7 @@ def rewind_to_checkpoint(folder: RunFolder, log: StepLog, status: Status) -> Pat
     step = max(whole, default=0)
     checkpoint = checkpoints.at_step(root, step) if step else None
     if status.writes:
-        what = "The run" if log == folder.grpo else f"The stage {log.stage}"
-        goes_on = f"{what} goes on from step {step}" if step else f"{what} starts again"
-        broken = checkpoints.saved_steps(root) - whole
-        if step < (reported := log.counts(folder.read_state())["checkpoint"]) and reported not in broken:
-            status.warn(f"checkpoint-{reported} was saved, and did not reach this job. {goes_on}.")
-        for other in sorted(broken):
-            cause = checkpoints.damage(checkpoints.at_step(root, other)) or "another node lacks a part of it"
-            place = checkpoints.set_aside(root, other).relative_to(folder.path)
-            status.warn(f"checkpoint-{other} cannot be resumed ({cause}), and is now kept as {place}. {goes_on}.")
+        _set_aside_the_broken(folder, log, status, whole)
         log.write([])
         if checkpoint:
             folder.restore_history(log, checkpoint)
@@ -56,6 +49,20 @@ def rewind_to_checkpoint(folder: RunFolder, log: StepLog, status: Status) -> Pat
     status.note_steps(log, resumed_from_step=step, checkpoint=step)
     ranks.barrier()
     return checkpoint
+
+
+def _set_aside_the_broken(folder: RunFolder, log: StepLog, status: Status, whole: set[int]) -> None:
+    root, step = log.checkpoints, max(whole, default=0)
+    what = "The run" if log == folder.grpo else f"The stage {log.stage}"
+    goes_on = f"{what} goes on from step {step}" if step else f"{what} starts again"
+    broken = checkpoints.saved_steps(root) - whole
+    reported = log.counts(folder.read_state())["checkpoint"]
+    if step < reported and reported not in broken:
+        status.warn(f"checkpoint-{reported} was saved, and did not reach this job. {goes_on}.")
+    for other in sorted(broken):
+        cause = checkpoints.damage(checkpoints.at_step(root, other)) or "another node lacks a part of it"
+        place = checkpoints.set_aside(root, other).relative_to(folder.path)
+        status.warn(f"checkpoint-{other} cannot be resumed ({cause}), and is now kept as {place}. {goes_on}.")
 
 
 def seal_and_prune(folder: RunFolder, log: StepLog, step: int, count: int | None, best: int | None) -> None:
@@ -80,13 +87,19 @@ def copy_to_all_nodes(folder: Path) -> None:
     """Where nodes share no disk, gives each the files that rank 0 has in the folder. All ranks call this together."""
     if sum(ranks.gather(ranks.keeps_disk())) == 1:
         return
-    sends, receives = ranks.rank() == 0, ranks.keeps_disk() and ranks.rank() > 0
+    receives = ranks.keeps_disk() and ranks.rank() > 0
     for name in ranks.broadcast([str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file()]):
-        with ExitStack() as files:
+        if receives:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(b"")
+        for chunk in _broadcast_chunks(folder / name):
             if receives:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            file = files.enter_context((folder / name).open("rb" if sends else "wb")) if sends or receives else None
-            while chunk := ranks.broadcast(file.read(_CHUNK_BYTES) if file and sends else b""):
-                if file and receives:
+                with (folder / name).open("ab") as file:
                     file.write(chunk)
     ranks.barrier()
+
+
+def _broadcast_chunks(path: Path) -> Iterator[bytes]:
+    """Rank 0's file, on every rank."""
+    with path.open("rb") if ranks.rank() == 0 else io.BytesIO() as file:
+        yield from iter(lambda: ranks.broadcast(file.read(_CHUNK_BYTES)), b"")

@@ -54,9 +54,9 @@ class StageContext:
 
     @property
     def training_phase(self) -> str:
-        return (
-            "training" if len(self.run.method.stages) == 1 and self.answerer else f"training the stage {self.log.stage}"
-        )
+        if len(self.run.method.stages) == 1 and self.answerer:
+            return "training"
+        return f"training the stage {self.log.stage}"
 
     @cached_property
     def rows(self) -> list[RenderedExample]:
@@ -106,7 +106,8 @@ class StageContext:
         folder, evaluator = self.run.folder, self.evaluator
         if not evaluator.rows or ranks.gather(folder.baseline.exists())[0]:
             return
-        if shared := ranks.gather(read_lines(folder.shared_baseline))[0]:
+        shared = ranks.gather(read_lines(folder.shared_baseline))[0]
+        if shared:
             self.status.save_baseline(evaluator.judge_again(shared))
         else:
             self.status.save_baseline(self.answer("evaluating before training", ModelSource(**self.state["model"])))

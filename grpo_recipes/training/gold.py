@@ -52,7 +52,8 @@ class GoldAnswers:
         self._run, self._rows, self._tokenizer, self._scorer = run, rows, tokenizer, scorer or run.build_scorer()
         self._renderer = PromptRenderer(tokenizer, run, tools_text(run, []))
         self._toolbox = Toolbox(run.tools)
-        self._ends, self._stops = end_tokens(run, tokenizer), stop_tokens(run, tokenizer, None)
+        self._end_of_words, self._end_of_calls = end_tokens(run, tokenizer)
+        self._stops = stop_tokens(run, tokenizer, None)
 
     @cached_property
     def obstacles(self) -> list[str | None]:
@@ -69,16 +70,19 @@ class GoldAnswers:
 
     def obstacle(self, number: int) -> str | None:
         run, example = self._run, self._rows[number].example
-        if not (turns := self.turns(example)):
+        turns = self.turns(example)
+        if not turns:
             return NO_EPISODE if run.tools.use else NO_GOLD
         # Long demonstrations would teach replies that get cut off. An answer itself cannot be any shorter.
-        limit = max(run.max_completion_tokens, 0 if turns is example.demonstration else run.prompt.max_tokens)
+        limit = run.max_completion_tokens
+        if turns is not example.demonstration:
+            limit = max(limit, run.prompt.max_tokens)
         # Text has no more tokens than bytes, which spares tokenizing most answers.
         if len(turns) == 1 and len(self._reply(number, turns[0]).encode(errors="replace")) < limit:
             return None
-        replies = "".join(turn["role"][0] for turn in turns).split("u")
-        too_many_turns = any(roles.count("a") > run.tools.max_turns for roles in replies)
-        return TOO_LONG if too_many_turns or len(self._completion(number)[0]) > limit else None
+        if _most_replies_in_a_row(turns) > run.tools.max_turns or len(self._completion(number)[0]) > limit:
+            return TOO_LONG
+        return None
 
     def turns(self, example: Example) -> list[Message]:
         """With live tools the bare answer is no gold reply, since it would teach the model to guess."""
@@ -99,24 +103,32 @@ class GoldAnswers:
 
     def expected(self, number: int) -> tuple[list[int], list[int]] | None:
         """The prompt and what should follow it, if the row has a gold answer."""
-        return None if self.obstacle(number) else (self._encode(self._rows[number].prompt), self._completion(number)[0])
+        if self.obstacle(number):
+            return None
+        return self._encode(self._rows[number].prompt), self._completion(number)[0]
 
     def _completion(self, number: int) -> tuple[list[int], list[int]]:
-        tokens, labels, results = list[int](), list[int](), list[Message]()
+        tokens: list[int] = []
+        labels: list[int] = []
+        results: list[Message] = []
         for turn in with_call_ids(self.turns(self._rows[number].example)):
             if turn["role"] != "assistant":
                 limit = self._run.tools.max_output_chars if turn["role"] == "tool" else None
                 results.append(turn | {"content": turn["content"][:limit]})
                 continue
             given = self._renderer.encode_results(results, self._stops) if results else []
-            end = self._ends["tool_calls" in turn]
+            end = self._end_of_calls if "tool_calls" in turn else self._end_of_words
             reply = [*self._continuation(self._rows[number].prompt, self._reply(number, turn)), end]
-            tokens, labels, results = [*tokens, *given, *reply], [*labels, *[IGNORED] * len(given), *reply], []
+            tokens += given + reply
+            labels += [IGNORED] * len(given) + reply
+            results = []
         return tokens, labels
 
     def _reply(self, number: int, turn: Message) -> str:
         text = self._renderer.render_reply(turn)
-        if not (opening := opened_thinking(prompt := self._rows[number].prompt)):
+        prompt = self._rows[number].prompt
+        opening = opened_thinking(prompt)
+        if not opening:
             return text
         # The template has opened the thinking block, and the reply must close it.
         closing = "\n</think>\n\n" if prompt.endswith("<think>\n") else THINKING[opening]
@@ -124,8 +136,23 @@ class GoldAnswers:
 
     def _continuation(self, prompt: str, text: str) -> list[int]:
         """Alone, the text would get a leading space from some tokenizers."""
-        start, joined = self._encode(end := prompt[-32:]), self._encode(end + text)
-        return joined[len(start) :] if joined[: len(start)] == start and joined != start else self._encode(text)
+        end = prompt[-32:]
+        start, joined = self._encode(end), self._encode(end + text)
+        if joined[: len(start)] == start and joined != start:
+            return joined[len(start) :]
+        return self._encode(text)
 
     def _encode(self, text: str) -> list[int]:
         return encode_prompts(self._tokenizer, [text])[0]
+
+
+def _most_replies_in_a_row(turns: Sequence[Message]) -> int:
+    """The assistant's replies to one turn of the user's."""
+    most = replies = 0
+    for turn in turns:
+        if turn["role"] == "user":
+            replies = 0
+        elif turn["role"] == "assistant":
+            replies += 1
+        most = max(most, replies)
+    return most

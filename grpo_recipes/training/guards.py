@@ -30,7 +30,7 @@ def format_only_warning(history: Sequence[Metrics], max_steps: int) -> str | Non
 
 def _collapse(history: Sequence[Metrics], guard: CollapseGuard) -> str | None:
     def collapsed(step: Metrics) -> bool:
-        clipped = step["completions/clipped_ratio"] >= guard.clipped_ratio - 1e-6  # TRL averages in float32.
+        clipped = step["completions/clipped_ratio"] >= guard.clipped_ratio - 1e-6  # A mean may be rounded down.
         return step["step"] >= guard.from_step and clipped and _without_an_example(step)
 
     stretch = _stretch(history, collapsed)
@@ -49,7 +49,8 @@ def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated
     stretch = _stretch(history, lambda step: not (step["signal_rate"] or step.get("guided_rate")))
     if not guard.enabled or len(stretch) < guard.patience:
         return None
-    if masks_truncated and (cut := statistics.fmean(step["completions/clipped_ratio"] for step in stretch)) >= 0.5:
+    cut = statistics.fmean(step["completions/clipped_ratio"] for step in stretch) if masks_truncated else 0
+    if cut >= 0.5:
         return (
             f"no signal: for {len(stretch)} steps nothing was learned. {cut:.0%} of completions were cut off, and "
             "trainer.mask_truncated_completions leaves those out. Raise trainer.max_completion_length, set "

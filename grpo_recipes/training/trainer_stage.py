@@ -31,7 +31,7 @@ from grpo_recipes.training.stage import Stage
 from grpo_recipes.training.update_kept import sample_start, share_kept_in_bfloat16
 
 _LEAST_KEPT_IN_SAVED_WEIGHTS = 0.9
-_MOST = 0.5
+_LEAST_KEPT_WITHOUT_A_WARNING = 0.5
 
 
 class TrainerStage(Stage):
@@ -110,7 +110,7 @@ class TrainerStage(Stage):
             return
         measured = UpdateKept(saved=kept if in_bfloat16 else 1.0, in_bfloat16=kept)
         status.update(update_kept=run.folder.read_state().get("update_kept", {}) | {self.name: measured})
-        if kept < _MOST and run.computes_in_bfloat16(bfloat16_device()):
+        if kept < _LEAST_KEPT_WITHOUT_A_WARNING and run.computes_in_bfloat16(bfloat16_device()):
             status.warn(
                 f"bfloat16, in which the model is evaluated and usually served, keeps only {kept:.0%} of the update "
                 f"of the stage {self.name}. Raise {self.section}.learning_rate, or train for longer."
@@ -160,10 +160,15 @@ def _go_back_to(step: int | None, trainer: ResumableTrainer, log: StepLog, statu
 def _how_it_runs(trainer: ResumableTrainer) -> StateChanges:
     """Read off the live model, not off the settings."""
     weights = list(trainer.model.parameters())
-    sharded = all(hasattr(weight, "ds_tensor") for weight in weights)
-    replicated: Literal["ddp", "none"] = "ddp" if ranks.world_size() > 1 else "none"
+    distributed: Literal["none", "ddp", "zero2", "zero3"] = "none"
+    if all(hasattr(weight, "ds_tensor") for weight in weights):
+        distributed = "zero3"
+    elif trainer.is_deepspeed_enabled:
+        distributed = "zero2"
+    elif ranks.world_size() > 1:
+        distributed = "ddp"
     return {
-        "distributed": "zero3" if sharded else "zero2" if trainer.is_deepspeed_enabled else replicated,
+        "distributed": distributed,
         "dtype": str(trainer.model.dtype).removeprefix("torch."),
         "weights": {
             "total": sum(getattr(weight, "ds_numel", weight.numel()) for weight in weights),

@@ -83,7 +83,8 @@ class Trial(Grpo):
         trainer = context.run.trainer | settings | {"generation_kwargs": None}
         context.run = context.run.model_copy(update={"trainer": trainer})
         damage = checkpoints.damage(checkpoints.at_step(context.run.folder.checkpoints, saved))
-        if cause := next(filter(None, ranks.gather(damage)), None):
+        cause = next(filter(None, ranks.gather(damage)), None)
+        if cause:
             raise InputError(f"the checkpoint of step {saved} is not whole ({cause}). Check the run's disk.")
         super().train(context)
 
