@@ -89,7 +89,10 @@ def overrides(point: Point, scratch: Path) -> list[str]:
         *("dataset._target_=benchmarks.peak_memory.examples", f"dataset.tokens={point.prompt_tokens}"),
         *("~reward.terms", "reward.judge=null", "+reward.terms.noise._target_=benchmarks.peak_memory.noise"),
         *(f"trainer.num_generations={point.group}", f"trainer.max_completion_length={point.completion_tokens}"),
-        *("trainer.max_steps=1", "trainer.save_strategy=no", "wandb.mode=disabled", *point.settings.split()),
+        *("trainer.max_steps=1", "trainer.save_strategy=no", "wandb.mode=disabled"),
+        # A point's own settings come last, and so replace these.
+        *("trainer.activation_checkpointing=true", "trainer.beta=0", "trainer.warmup_steps=0", "strategy=lora"),
+        *point.settings.split(),
     ]
 
 

@@ -79,7 +79,7 @@ def main() -> int:
 
 
 def _arguments() -> argparse.Namespace:
-    others = "`scripts/benchmark methods` compares the methods, and `scripts/benchmark gpu` tries a GPU."
+    others = "`scripts/benchmark methods` compares the methods, `gpu` tries a GPU, and `rehearse` tries that on a CPU."
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__, epilog=others)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--data", help="a file of xLAM rows; without it, prompts are generated")
@@ -111,7 +111,7 @@ def _task(workload: Workload, rows: int, supervised: bool, options: argparse.Nam
         *("dataset=builtin", "~dataset.distractors", "~dataset.tools", "~dataset.hold_out"),
         *(f"++dataset.{key}={value}" for key, value in dataset.items()),
         f"trainer.max_completion_length={workload.completion_tokens}",
-        *("trainer.activation_checkpointing=false", "trainer.save_strategy=no"),
+        *("trainer.activation_checkpointing=false", "trainer.save_strategy=no", "augment.decline=0"),
         *("check.ignore=[memory,rewards]", "wandb.mode=disabled"),
     ]
 
@@ -122,6 +122,8 @@ def _timed(workload: Workload, options: argparse.Namespace) -> list[str]:
         *_task(workload, steps * prompts, False, options),
         *(f"batch.prompts_per_step={prompts}", f"trainer.num_generations={workload.group}"),
         *(f"trainer.max_steps={steps}", "trainer.beta=0.1", "guards.collapse.enabled=false"),
+        *("trainer.temperature=0.8", "trainer.warmup_steps=0", "trainer.lr_scheduler_type=constant"),
+        "trainer.learning_rate='${with_lora:${strategy.lora},2.0e-5,1.0e-6}'",
     ]
 
 
@@ -129,7 +131,8 @@ def _supervise(name: str, model: list[str], models: Path, options: argparse.Name
     """Returns the override that starts from the result."""
     overrides = _task(WORKLOADS[name], SUPERVISED_STEPS * _SUPERVISED_ROWS, True, options)
     overrides += ["method=sft", f"sft.max_steps={SUPERVISED_STEPS}", f"batch.prompts_per_step={_SUPERVISED_ROWS}"]
-    overrides += ["sft.learning_rate=5e-4", f"output_dir='{(models / name).resolve()}'"]
+    overrides += ["sft.learning_rate=5e-4", "sft.lr_scheduler_type=linear", "sft.warmup_steps=0"]
+    overrides += [f"output_dir='{(models / name).resolve()}'"]
     return f"model.id='{_launch([*overrides, *model]).path}'"
 
 
