@@ -4,8 +4,9 @@ import dataclasses
 import json
 import operator
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from grpo_recipes import Example
 from grpo_recipes.data import builtin, xlam
@@ -17,7 +18,7 @@ _CHAT_TEMPLATE = (
 )
 _OPERATIONS = {"+": ("add", operator.add), "-": ("subtract", operator.sub), "*": ("multiply by", operator.mul)}
 # The published shape of HuggingFaceTB/SmolLM3-3B.
-_SMOLLM3 = {
+SMOLLM3 = {
     "vocab_size": 128256,
     "hidden_size": 2048,
     "intermediate_size": 11008,
@@ -34,7 +35,7 @@ def examples(
 
     `tool_factor` makes the prompts that many times as long with other rows' tools. `essay` asks for long answers.
     """
-    source = xlam.load(path=path) if path else builtin.generate(rows=500, distractors=8)
+    source = xlam.load(path=path, single_call=True) if path else builtin.generate(rows=500, distractors=8)
     pool = [row for row in source if isinstance(row, Example)]
     chance = random.Random(seed)
     for row in chance.sample(pool[supervised::2], rows):
@@ -67,11 +68,9 @@ def episodes(rows: int, seed: int, supervised: bool) -> Iterator[Example]:
         yield Example(name, [{"role": "user", "content": request}], answer=str(value), demonstration=turns)
 
 
-def write_random_model(folder: Path, layers: int) -> None:
-    """Needs no download. Its tokenizer is trained on the generated prompts, and it never stops by itself."""
-    import torch
+def train_tokenizer(texts: Iterable[str]) -> Any:
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, SmolLM3Config
+    from transformers import PreTrainedTokenizerFast
 
     words = Tokenizer(models.BPE())
     words.pre_tokenizer, words.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -80,10 +79,18 @@ def write_random_model(folder: Path, layers: int) -> None:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    words.train_from_iterator((json.dumps(vars(row)) for row in builtin.generate(rows=500)), trainer)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|im_end|>", chat_template=_CHAT_TEMPLATE)
+    words.train_from_iterator(texts, trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|im_end|>", chat_template=_CHAT_TEMPLATE)
+
+
+def write_random_model(folder: Path, layers: int) -> None:
+    """Needs no download. Its tokenizer is trained on the generated prompts, and it never stops by itself."""
+    import torch
+    from transformers import AutoModelForCausalLM, SmolLM3Config
+
+    tokenizer = train_tokenizer(json.dumps(vars(row)) for row in builtin.generate(rows=500))
     end = tokenizer.eos_token_id
-    config = SmolLM3Config(**_SMOLLM3, num_hidden_layers=layers, bos_token_id=None, eos_token_id=end, pad_token_id=end)
+    config = SmolLM3Config(**SMOLLM3, num_hidden_layers=layers, bos_token_id=None, eos_token_id=end, pad_token_id=end)
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
