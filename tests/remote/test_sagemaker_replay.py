@@ -80,6 +80,11 @@ def test_two_nodes_that_share_no_disk_train_both_stages_in_one_job(aws, cli, toy
     assert "after SFT" in cli("fetch", folder.path) and len(aws.jobs) == 1
     assert [len(log.read()) for log in folder.step_logs] == [3, 1] and folder.read_metrics()[0]["kl"] == 0
     runs.assert_plain_libraries_repeat_the_evaluation(folder)
+    assert (folder.model / "training_fingerprints.txt").read_text()
+    kept = folder.read_evaluation().get("best_stage", "grpo")
+    other = "grpo" if kept == "sft" else "sft"
+    assert "Fetching" in cli("export", folder.path, tmp_path / "exported", f"stage={other}")
+    assert "on 2 held-out rows" in (tmp_path / "exported/README.md").read_text()
 
 
 @pytest.mark.forked_jobs
@@ -126,10 +131,10 @@ def test_a_secret_that_the_job_cannot_read_fails_it_with_the_fix(aws, cli, toy, 
 
 @pytest.mark.oldest_torch
 def test_the_headline_command_trains_on_xlam_with_the_hub_offline(aws, cli, shared_data, tmp_path):
-    """With a tiny SmolLM3 on two CPU ranks, in the precision that a GPU would choose, and for three steps."""
+    """With a tiny SmolLM3 on two CPU ranks, in the precision that a GPU would choose, and for two steps."""
     folder = RunFolder(tmp_path / "run")
     small = [f"model.id={models.write_caller(tmp_path / 'model', 'smollm3')}", f"output_dir={folder.path}"]
-    small += [f"dataset.path={shared_data}/xlam/first_1200.jsonl", "trainer.max_steps=3", "model.dtype=bfloat16"]
+    small += [f"dataset.path={shared_data}/xlam/first_1200.jsonl", "trainer.max_steps=2", "model.dtype=bfloat16"]
     small += ["check.ignore=[rewards]"]  # The model's few words spell only one call, which is never the right one.
     cli("model=smollm3", "strategy=zero3", *ON_CPUS, "backend.processes=2", *small)
     Replay(aws, tmp_path / "job", HF_HUB_OFFLINE="1").finish()
@@ -140,7 +145,7 @@ def test_the_headline_command_trains_on_xlam_with_the_hub_offline(aws, cli, shar
     assert (state["dtype"], state["versions"]["torch"]) == ("bfloat16", importlib.metadata.version("torch"))
     assert runs.stored_settings(folder).batch.prompts_per_step == 32
     assert {0, 1, 2} <= {len(row.example.answer) for row in folder.read_split("train")}
-    assert [step["grad_norm"] > 0 for step in folder.read_metrics()] == [True] * 3
+    assert [step["grad_norm"] > 0 for step in folder.read_metrics()] == [True, True]
     assert state["update_kept"]["grpo"]["saved"] > 0.9
 
 

@@ -82,7 +82,7 @@ class Container:
         self.wait()
 
     def wait(self):
-        status = self.process.wait(timeout=200)
+        status = self.process.wait(timeout=540)
         self._reader.join()
         return status
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from grpo_recipes.backends.job import JobState, Record
+from grpo_recipes.backends.job import Job, JobState, Record
 from grpo_recipes.backends.kubeflow.cluster import Cluster, call, call_unless
 from grpo_recipes.backends.kubeflow.delivery import pods_folder
 from grpo_recipes.backends.kubeflow.manifest import QUEUE_LABEL, Manifest
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kubernetes.client import V1Pod
 
 
-class TrainJob:
+class TrainJob(Job):
     def __init__(self, record: Record) -> None:
         self._record, self._name = record, record["name"]
         self._cluster = Cluster(record["context"], record["namespace"])
@@ -71,6 +71,16 @@ class TrainJob:
                 "mounted here. Copy them with `kubectl cp` from a pod that mounts it, or use `fetch weights=false`. "
                 "With backend.storage, a run sends its weights to S3."
             )
+
+    def download_stage(self, stage: str, folder: Path) -> None:
+        remote = self._on_pvc()
+        if not remote:
+            raise InputError(
+                f"The weights are in {self._record['folder']}/checkpoints/{stage}/result on the PVC "
+                f"{self._record['claim']}, which is not mounted here. Copy them to checkpoints/{stage}/result in the "
+                "run's folder, with `kubectl cp` from a pod that mounts it."
+            )
+        shared_disk.copy_model(remote, folder, stage)
 
     def _on_pvc(self) -> RunFolder | None:
         mount = self._record["mount"]

@@ -79,6 +79,18 @@ class RayJob(Job):
                 "a run sends its weights to S3."
             )
 
+    def download_stage(self, stage: str, folder: Path) -> None:
+        home, remote = self._place.rpartition("/")[0], self._shared_folder()
+        if self._is_in_bucket:
+            bucket.download(f"{home}/checkpoints/{stage}/result", self._record["storage_endpoint"], folder)
+        elif remote:
+            shared_disk.copy_model(remote, folder, stage)
+        else:
+            raise InputError(
+                f"The weights are in {home}/run/checkpoints/{stage}/result on the cluster, which this machine does "
+                f"not see. Copy them to checkpoints/{stage}/result in the run's folder."
+            )
+
     def _shared_folder(self) -> RunFolder | None:
         """Without a mount, this machine may still see the folder where the nodes do."""
         payload = Path(self._record["mount"] or self._record["storage"], self._record["place"])

@@ -11,6 +11,7 @@ from grpo_recipes.backends.slurm.commands import slurm
 from grpo_recipes.backends.slurm.request import LOG
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.store.events import marker
+from grpo_recipes.store.folder import RunFolder
 
 _ENDED = (
     "COMPLETED",
@@ -85,6 +86,9 @@ class BatchJob(Job):
         if not (remote := shared_disk.folder_of(self._record, path := self._folder.with_name("run"))):
             raise InputError(f"The job wrote its weights to {path}/model, which is gone. Restore it from a copy.")
         shared_disk.copy_model(remote, folder)
+
+    def download_stage(self, stage: str, folder: Path) -> None:
+        shared_disk.copy_model(RunFolder(self._folder.with_name("run")), folder, stage)
 
     def _ending(self, state: str, reason: str) -> JobState:
         stage, _, detail = _text_of(self._folder / "ending").strip().partition(" ")

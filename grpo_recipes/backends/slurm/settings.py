@@ -14,6 +14,7 @@ from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.forms import form
 from grpo_recipes.core.hardware import GB, Hardware
+from grpo_recipes.engine.triton import asks_for_hub_kernels
 from grpo_recipes.run.run import Run
 
 # Inside the run folder, for all that the jobs read and write.
@@ -35,6 +36,8 @@ _NEEDED_AS_IT_IS = (
 
 @dataclass(kw_only=True)
 class SlurmSettings(RemoteBackend):
+    sees_home = True
+
     partition: str | None
     account: str | None
     time: str | None
@@ -80,6 +83,8 @@ class SlurmSettings(RemoteBackend):
             yield f"output_dir={run.folder.path}: Slurm drops a backslash from a log's path. Choose another name."
         if self.offline and run.trainer.get("push_to_hub"):
             yield "trainer.push_to_hub needs the Hub. Set backend.offline=false, or push later with `export`."
+        if self.offline and asks_for_hub_kernels(run):
+            yield "trainer.model_init_kwargs.use_kernels needs the Hub. Set backend.offline=false, or leave it out."
         for name in self.sbatch:
             if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
                 yield f"backend.sbatch.{name}: write sbatch's long option without its dashes, as in sbatch.qos=high."
