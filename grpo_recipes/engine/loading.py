@@ -11,7 +11,6 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from grpo_recipes.core import ranks
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.host import cpu_has_bfloat16
-from grpo_recipes.engine.triton import asks_for_hub_kernels
 from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.adapters import own_embeddings
 from grpo_recipes.run.models import ModelSource
@@ -36,13 +35,13 @@ def mixed_precision(run: Run) -> torch.autocast:
 
 def loading_options(run: Run, source: ModelSource) -> dict[str, object]:
     return {
+        "use_kernels": False,
         **(run.trainer.get("model_init_kwargs") or {}),
         "revision": source.revision,
         "dtype": choose_dtype(run),
         "attn_implementation": run.model.attention,
         "trust_remote_code": run.trusts_remote_code,
         "device_map": None,
-        "use_kernels": asks_for_hub_kernels(run),
     }
 
 
