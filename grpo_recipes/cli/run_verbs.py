@@ -74,7 +74,10 @@ def export(command: Command) -> int:
     if len(paths) != 2:
         raise InputError(f"`export` needs a run's folder and a new one. Write: {usage('export')}")
     folder = _one_run(paths[0], "export")
-    print(export_model(folder, Path(paths[1]).expanduser().absolute(), Options(**options)))
+    chosen = Options(**options)
+    if chosen.stage:
+        control.fetch_stage(folder, chosen.stage)
+    print(export_model(folder, Path(paths[1]).expanduser().absolute(), chosen))
     return 0
 
 
