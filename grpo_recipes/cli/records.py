@@ -11,8 +11,9 @@ from typing import TextIO
 def reserved_output() -> Iterator[TextIO]:
     """Yields standard output. Meanwhile all else that is printed, also by C code or a child, goes to standard error."""
     stream = sys.stdout
+    is_collected_in_python = stream is not sys.__stdout__
     with redirect_stdout(sys.stderr):
-        if stream is not sys.__stdout__:  # A caller in Python collects the output.
+        if is_collected_in_python:
             yield stream
             return
         stream.flush()

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from grpo_recipes import InputError
 from grpo_recipes.core.example import collect
 from grpo_recipes.data import file
-from grpo_recipes.data.files import json_rows
 from tests.support.formats import ROWS, TOOL
 
 OTHER = {"name": "wait", "description": "Grüße – “now”", "parameters": {"type": "object", "properties": {}}}
@@ -54,9 +53,6 @@ FILES = {
     "array_by_line.json": "[\n" + ",\n".join(map(json.dumps, CLEAN)) + "\n]",
     "indented.jsonl": "\n".join(json.dumps(row, indent=1) for row in CLEAN),
     "wrapped.json": json.dumps({"version": 1, "data": CLEAN}),
-    "last_comma.json": json.dumps(CLEAN)[:-1] + ",]",
-    "no_commas.json": "[" + "\n".join(map(json.dumps, CLEAN)) + "]",
-    "no_brackets.json": ",\n".join(json.dumps(row, indent=1) for row in CLEAN),
     "joined_arrays.json": "".join("\ufeff" + json.dumps([row]) for row in CLEAN),
     "joined_forms.json": json.dumps(CLEAN[0], indent=1) + json.dumps(CLEAN[1:]),
     "data_frame.json": json.dumps([CLEAN[0], CLEAN[1] | {"score": float("nan")}]),
@@ -66,8 +62,8 @@ FILES = {
     "strings.jsonl": lines(
         {key: v if isinstance(v, str) else json.dumps(v) for key, v in row.items()} for row in CLEAN
     ),
-    "pasted.jsonl": f"```json\n# Two rows\n{lines(CLEAN)}```\n",
-    "pasted.json": f"// Two rows\n```json\n{json.dumps(CLEAN, indent=1)}\n```\n",
+    "pasted.jsonl": f"```json\n{lines(CLEAN)}```\n",
+    "pasted.json": f"```json\n{json.dumps(CLEAN, indent=1)}\n```\n",
     "pasted.csv": f"```csv\n{table(CLEAN)}```\n",
     "mark.jsonl": lines(CLEAN).encode("utf-8-sig"),
     "wide.jsonl": lines(CLEAN).encode("utf-16"),
@@ -118,22 +114,35 @@ def test_text_that_is_unlike_prose_is_decoded_rightly(tmp_path, question, encodi
     assert example.messages[-1]["content"] == question
 
 
-@pytest.mark.parametrize("chunk", [*range(1, 8), 4096])
 @pytest.mark.parametrize("half", ["\ud83d", "\ud83dA", "\ude00"], ids=ascii)
-def test_half_a_surrogate_pair_in_an_array_costs_its_row_and_is_never_replaced(tmp_path, monkeypatch, half, chunk):
-    monkeypatch.setattr(json_rows, "_CHUNK", chunk)
+def test_half_a_surrogate_pair_in_an_array_costs_its_row_and_is_never_replaced(tmp_path, half):
     rows = [{"question": text, "answer": 1} for text in ("😀", half, "last")]
     found = load(saved(tmp_path, "a.json", json.dumps(rows)))
     assert [row.messages[-1]["content"] for row in found.examples] == ["😀", "last"]
     assert "surrogate" in found.dropped[0].detail
 
 
-def test_a_guessed_encoding_is_noted_and_another_can_be_named(tmp_path):
-    assert "Windows-1252" in load(saved(tmp_path, "a.jsonl", FILES["windows.jsonl"])).notes[0]
-    path = saved(tmp_path, "b.jsonl", lines([ROWS["xlam"] | {"query": "Отправьте"}]).encode("cp1251"))
-    with pytest.raises(InputError, match=r"dataset\.encoding"):
-        load(path)
-    assert load(path, encoding="cp1251").examples[0].messages[0]["content"] == "Отправьте"
+@pytest.mark.parametrize(
+    ("request_", "encoding"),
+    [
+        ("Wie groß ist die Fläche von Köln?", "cp1252"),
+        ("Отправьте посылку в Москву", "cp1251"),
+        ("Jaka jest pogoda w Łodzi? Proszę o prognozę.", "cp1250"),
+        ("请告诉我北京的天气", "gb18030"),
+    ],
+    ids=lambda value: value if value.isascii() else "",
+)
+def test_a_code_page_is_found_far_into_a_file_and_noted(tmp_path, request_, encoding):
+    found = load(
+        saved(tmp_path, "a.jsonl", lines([ROWS["xlam"]] * 300 + [ROWS["xlam"] | {"query": request_}]).encode(encoding))
+    )
+    assert found.examples[-1].messages[0]["content"] == request_
+    assert f"is read as {encoding}" in found.notes[0]
+
+
+def test_another_encoding_can_be_named(tmp_path):
+    path = saved(tmp_path, "b.jsonl", lines([ROWS["xlam"] | {"query": "Größe"}]).encode("mac_roman"))
+    assert load(path, encoding="mac_roman").examples[0].messages[0]["content"] == "Größe"
 
 
 @pytest.mark.parametrize(
@@ -143,7 +152,13 @@ def test_a_guessed_encoding_is_noted_and_another_can_be_named(tmp_path):
         ("question,answer\nCafé,1\n".encode() + "Café,2\n".encode("cp1252"), "line 3 is not UTF-8"),
         (b"question,answer\nCaf\xc3\xa9,1\n" + b"a,2\n" * 20_000 + b"Caf\xe9,3\n", "line 20003 is not UTF-8"),
         (json.dumps(CLEAN)[:-1], "cut short"),
-        (json.dumps(CLEAN, indent=1).replace('"NA"', "NA"), r"line \d+, row 1: not valid JSON"),
+        (json.dumps(CLEAN, indent=1).replace('"NA"', "NA"), r"line \d+: not valid JSON"),
+        ('[\n{"question": "a", "answer": 1},\n]', "line 2: not valid JSON .a stray comma"),
+        (",\n".join(json.dumps(row, indent=1) for row in CLEAN), r"line \d+: not valid JSON .a stray comma"),
+        (lines(CLEAN * 20) + json.dumps(CLEAN[0]) + ",\n", "line 41: not valid JSON .a stray comma"),
+        ("[" + "\n".join(map(json.dumps, CLEAN)) + "]", "line 2: not valid JSON .Expecting ','"),
+        ("\n// Two rows\n" + json.dumps(CLEAN), "line 2: not valid JSON .JSON allows no comments"),
+        (lines(CLEAN) + "# More\n" + lines(CLEAN), "line 3: not valid JSON .JSON allows no comments"),
         (table(CLEAN) + '3,"open', "line 5: its quotes do not pair up"),
         ("query,Query,answers\n", "two columns are named query"),
         ("a,b\n1,2\n", "dataset.columns"),
@@ -159,11 +174,14 @@ def test_an_ambiguous_or_broken_file_names_the_cause(tmp_path, content, message)
         load(saved(tmp_path, "file", content))
 
 
-@pytest.mark.parametrize("start", ['{"query": "', '[{"query": "', "query,answers\n", 'query,answers\n"'])
-def test_a_row_past_the_size_limit_is_refused(tmp_path, start):
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [('{"query": "', '"}'), ('[{"query": "', '"}]'), ("query,answers\n", ""), ('query,answers\n"', "")],
+)
+def test_a_row_past_the_size_limit_is_refused(tmp_path, start, end):
     filler = "x" * 99 + ("\n" if start.endswith('\n"') else "x")
     with pytest.raises(InputError, match="may have 8,000,000 characters"):
-        load(saved(tmp_path, "large.gz", gzip.compress((start + filler * 200_000).encode(), 1)))
+        load(saved(tmp_path, "large.gz", gzip.compress((start + filler * 200_000 + end).encode(), 1)))
 
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\r\x00\ufeff"), min_size=1).filter(str.strip)
@@ -178,11 +196,11 @@ VALUES = st.recursive(
     st.sampled_from(",;\t"),
     st.sampled_from(["utf-8", "utf-16"]),
 )
-def test_any_text_survives_every_container(tmp_path, monkeypatch, pairs, delimiter, encoding):
-    monkeypatch.setattr(json_rows, "_CHUNK", 37)
+def test_any_text_survives_every_container(tmp_path, pairs, delimiter, encoding):
+    tool = TOOL | {"parameters": {"type": "object", "properties": {"zip": {}}}}
     answers = [[{"name": "ship", "arguments": {"zip": value}}] for _, value in pairs]
     rows = [
-        {"query": text, "tools": [TOOL], "answers": answer} for (text, _), answer in zip(pairs, answers, strict=True)
+        {"query": text, "tools": [tool], "answers": answer} for (text, _), answer in zip(pairs, answers, strict=True)
     ]
     for content in (lines(rows), json.dumps(rows), table(rows, delimiter=delimiter, quoting=csv.QUOTE_ALL)):
         examples = load(saved(tmp_path, "rows", content.encode(encoding))).examples

@@ -1,24 +1,22 @@
-"""Reads JSON Lines, a JSON array or indented objects, one row at a time."""
+"""Reads JSON Lines a line at a time, and any other JSON a document at a time."""
 
-import itertools
 import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import ijson
-
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import Row
-from grpo_recipes.data.files.text import lines
 
-_CHUNK = 1 << 18
-_NOT_ROWS = ("#", "//", "```")
-_NEXT_TOKEN = re.compile(rf"(?:[\s,\ufeff]|(?:{'|'.join(_NOT_ROWS)}).*)*+(.)")
-# ijson would silently turn this into another character.
-_HALF_A_PAIR = re.compile(r"\\u[dD][89abAB]..(?:[^\\]|\\[^u]|\\u[^dD]|\\u[dD][^c-fC-F])")
+# A document is held in memory whole, where each value takes up to 100 bytes. docs/data.md states both limits.
+MAX_DOCUMENT_CHARACTERS = 250_000_000
+MAX_DOCUMENT_VALUES = 15_000_000
+_START = 1 << 18
+_FENCE, _COMMENTS = "```", ("#", "//", "/*")
+# What stands between documents that were joined with `cat`, or around one that was pasted from a chat.
+_BETWEEN_DOCUMENTS = re.compile(rf"(?:[\s\ufeff\x1a]|{_FENCE}.*)*+")
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "train")
 _DECODER = json.JSONDecoder()
 
@@ -27,94 +25,95 @@ def beginning(text: IO[str], size: int) -> str:
     """The first characters after any comments or code fence. The file is left at its start."""
     start = text.read(size).lstrip("\ufeff \t\n")
     text.seek(0)
-    while start.startswith(_NOT_ROWS):
+    while start.startswith((_FENCE, *_COMMENTS)):
         start = start.partition("\n")[2].lstrip()
     return start
 
 
 def json_rows(text: IO[str], file: Path) -> Iterator[Row]:
     """The content, not the name, tells the forms apart."""
-    start = beginning(text, _CHUNK)
-    first, *rest = start.split("\n", 50)
+    first, *rest = beginning(text, _START).split("\n", 50)
+    opens_a_document = not first.startswith("{") or first.rstrip().endswith(("{", "["))
     # A first row that is broken must not make the lines after it a document.
-    by_line = first.rstrip().endswith("}") or (any(line.startswith("{") for line in rest) and "}" not in rest)
-    if start.startswith("{") and first.strip() != "{" and (by_line or not rest):
+    rows_follow = any(line.startswith("{") for line in rest) and "}" not in rest
+    if not opens_a_document and (first.rstrip().endswith("}") or rows_follow or not rest):
         return _line_rows(text, file)
-    return _document_rows(text, file, is_array=start.startswith("["))
+    return _document_rows(text.read(MAX_DOCUMENT_CHARACTERS + 1), file)
 
 
 def _line_rows(text: IO[str], file: Path) -> Iterator[Row]:
-    for number, line in enumerate(lines(text, file), start=1):
-        place = f"{file} line {number}"
-        if not (line := line.strip().strip("\x1a")) or line.startswith(_NOT_ROWS):
+    """A line may be as long as a document, since it may be one."""
+    for number, line in enumerate(iter(lambda: text.readline(MAX_DOCUMENT_CHARACTERS + 1), ""), start=1):
+        place, is_long = f"{file} line {number}", len(line) > limits.MAX_ROW_CHARACTERS
+        if is_long:
+            _check_size(line, place)
+        line = line.strip().strip("\ufeff\x1a")
+        if not line or line.startswith(_FENCE):
             continue
         try:
-            yield from _unwrapped(place, json.loads(line.removesuffix(",")))
+            value = json.loads(line)
         except RecursionError:
             yield Row(place, {}, limits.TOO_DEEP)
-        except ValueError as error:
-            yield Row(place, {}, f"not valid JSON ({getattr(error, 'msg', 'a number is too long')})")
-
-
-def _document_rows(text: IO[str], file: Path, is_array: bool) -> Iterator[Row]:
-    number = 0
-    try:
-        for value in _values(text, is_array):
-            yield from _unwrapped(f"{file} row {number}", value)
-            number += 1
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file} line {error.lineno}, row {number}: not valid JSON ({error.msg}).") from None
-    except RecursionError:
-        raise InputError(f"{file} row {number}: {limits.TOO_DEEP}. Remove it.") from None
-    except OverflowError:
-        raise limits.too_large(f"{file} row {number}") from None
-
-
-def _values(text: IO[str], is_array: bool) -> Iterator[object]:
-    """Streams standard JSON. Where the file stops being that, the rest of it is read leniently."""
-    count = size = 0
-
-    def chunks() -> Iterator[bytes]:
-        nonlocal size
-        chunk = ""
-        while more := text.read(_CHUNK):
-            if size > limits.MAX_ROW_CHARACTERS + _CHUNK:
-                raise OverflowError
-            if _HALF_A_PAIR.search(chunk := chunk[-9:] + more):
-                raise ijson.JSONError
-            size += len(more)
-            yield more.encode()
-
-    try:
-        prefix = "item" if is_array else ""
-        for value in ijson.items(ijson.from_iter(chunks()), prefix, multiple_values=not is_array, use_float=True):
-            if isinstance(value, list) and not is_array:
-                raise ijson.JSONError  # Files of both forms were joined.
-            yield value
-            count, size = count + 1, 0
-    except (ijson.JSONError, UnicodeError):
-        text.seek(0)
-        yield from itertools.islice(_lenient_values(text.read()), count, None)
-
-
-def _lenient_values(document: str) -> Iterator[object]:
-    """Reads NaN, comments and stray commas, which the standard forbids. Unlike ijson, it names a fault's line."""
-    position, in_array = 0, False
-    while start := _NEXT_TOKEN.match(document, position):
-        if start[1] == ("]" if in_array else "["):
-            position, in_array = start.end(), not in_array
+        except json.JSONDecodeError as error:
+            if is_long or line.startswith(_COMMENTS) or line[error.pos :] == ",":
+                raise _invalid(file, error, number) from None
+            yield Row(place, {}, f"not valid JSON ({error.msg})")
+        except ValueError:
+            yield Row(place, {}, "not valid JSON (a number is too long)")
         else:
-            value, position = _DECODER.raw_decode(document, start.start(1))
-            yield value
-    if in_array:
-        raise json.JSONDecodeError("it was cut short before its closing ]", document, position)
+            if is_long and _wrapped_rows(value) is None:
+                raise limits.too_large(place)
+            yield from _rows_in(place, value)
 
 
-def _unwrapped(place: str, value: object) -> Iterator[Row]:
+def _document_rows(text: str, file: Path) -> Iterator[Row]:
+    _check_size(text, str(file))
+    position = number = 0
+    while (position := _BETWEEN_DOCUMENTS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            document, position = _DECODER.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise _invalid(file, error) from None
+        except RecursionError:
+            raise InputError(f"{file} has a row that is {limits.TOO_DEEP}. Remove it.") from None
+        for value in document if isinstance(document, list) else [document]:
+            yield from _rows_in(f"{file} row {number}", value)
+            number += 1
+
+
+def _check_size(text: str, place: str) -> None:
+    if len(text) > MAX_DOCUMENT_CHARACTERS or sum(map(text.count, ",[{")) > MAX_DOCUMENT_VALUES:
+        raise InputError(
+            f"{place}: a JSON document may have {MAX_DOCUMENT_CHARACTERS:,} characters and {MAX_DOCUMENT_VALUES:,} "
+            "values, and this has more. Save it as JSON Lines, which may have any size: jq -c '.[]' does that."
+        )
+
+
+def _invalid(file: Path, error: json.JSONDecodeError, first_line: int = 1) -> InputError:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 80].strip()
+    line, cause = error.lineno, error.msg
+    if after.startswith(_COMMENTS):
+        cause = "JSON allows no comments"
+    elif after.startswith(","):
+        cause = "a stray comma"
+    elif before.endswith(",") and after.startswith(("]", "}")):
+        line, cause = before.count("\n") + 1, "a stray comma"
+    elif not after:
+        cause = "it was cut short"
+    return InputError(f"{file} line {first_line + line - 1}: not valid JSON ({cause}).")
+
+
+def _rows_in(place: str, value: object) -> Iterator[Row]:
+    rows = _wrapped_rows(value)
+    if rows is None:
+        yield Row.of(place, value)
+    else:
+        yield from (Row.of(f"{place}, item {number}", item) for number, item in enumerate(rows))
+
+
+def _wrapped_rows(value: object) -> list[object] | None:
     """Exports often put the rows under one key, beside a little about the export."""
-    if isinstance(value, dict):
-        lists = [key for key, child in value.items() if isinstance(child, list) and child]
-        if len(lists) == 1 and lists[0] in _WRAPPERS and not value.keys() & {"query", "question", "prompt"}:
-            yield from (Row.of(f"{place}, item {number}", item) for number, item in enumerate(value[lists[0]]))
-            return
-    yield Row.of(place, value)
+    if not isinstance(value, dict) or value.keys() & {"query", "question", "prompt"}:
+        return None
+    lists = [key for key, child in value.items() if isinstance(child, list) and child]
+    return value[lists[0]] if len(lists) == 1 and lists[0] in _WRAPPERS else None

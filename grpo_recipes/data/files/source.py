@@ -108,6 +108,6 @@ class Source:
             encoding = codecs.lookup(self.encoding).name if self.encoding else find_encoding(file)
         except LookupError:
             raise InputError(f"dataset.encoding={self.encoding}: not an encoding. Try utf-8 or cp1252.") from None
-        if encoding == "cp1252" and not self.encoding:
-            self.notes.append(f"{file} is not UTF-8 and is read as Windows-1252 (dataset.encoding)")
+        if encoding != "utf-8" and not self.encoding:
+            self.notes.append(f"{file} is not UTF-8 and is read as {encoding}. If that is wrong, set dataset.encoding")
         return encoding

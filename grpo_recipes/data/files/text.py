@@ -2,21 +2,24 @@
 
 import gzip
 import io
-import math
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from charset_normalizer import CharsetMatch, from_bytes
+import chardet
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
 
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-_BLOCK = 1 << 16
-# Windows-1252 reads almost any bytes. It is refused for those of another script, or with UTF-8 among them.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{5}|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+# Unicode, and what Windows saves in each language. Among all that chardet knows, it mistakes short rows more often.
+_ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "shift_jis_2004", "gb18030", "cp949", "big5hkscs"),
+]
+_BLOCK, _SAMPLED_BLOCKS = 256, 500
 
 
 def open_bytes(file: Path) -> io.BufferedReader | gzip.GzipFile:
@@ -26,7 +29,7 @@ def open_bytes(file: Path) -> io.BufferedReader | gzip.GzipFile:
 
 
 def open_text(file: Path, encoding: str) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(file), "utf_8_sig" if encoding == "utf_8" else encoding)
+    return io.TextIOWrapper(open_bytes(file), "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
 def lines(text: IO[str], file: Path) -> Iterator[str]:
@@ -39,33 +42,42 @@ def lines(text: IO[str], file: Path) -> Iterator[str]:
 
 
 def find_encoding(file: Path) -> str:
-    sample = next((block for block in _blocks(file) if not block.isascii()), None) or next(_blocks(file), b"")
-    # The library's scores are made for prose, and on short rows of data they reject or outrank the right encoding.
-    matches = from_bytes(sample, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
-    encoding = max(matches, key=_plausibility).encoding if matches else None
-    if not encoding or (encoding == "cp1252" and any(map(_NOT_WESTERN.search, _blocks(file)))):
+    """The detector is shown the start and the parts that are not ASCII, since those may be few and far between."""
+    telling = (block for number, block in enumerate(_blocks(file)) if number == 0 or not block.isascii())
+    sample = b"".join(itertools.islice(telling, _SAMPLED_BLOCKS))
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False, prefer_superset=False)["encoding"]
+    encoding = "utf-8" if found in (None, "ascii", "utf-8-sig") else str(found)
+    # A code page reads any bytes, and would garble the UTF-8 of a file that was joined from two.
+    if not encoding.startswith("utf") and any(map(_is_utf8_beyond_ascii, _utf8_lines(file))):
         raise undecodable(file)
     return encoding
 
 
 def undecodable(file: Path) -> InputError:
-    with io.TextIOWrapper(open_bytes(file), "utf-8", "surrogateescape") as text:
-        number = next((n for n, line in enumerate(lines(text, file), 1) if re.search("[\udc80-\udcff]", line)), 1)
+    number = next((number for number, line in enumerate(_utf8_lines(file), 1) if _has_other_bytes(line)), 1)
     return InputError(
-        f"{file} line {number} is not UTF-8, and the file is not plain Windows-1252 or UTF-16 either: it mixes "
-        "encodings or has another one. Save it again as UTF-8, or name it with dataset.encoding."
+        f"{file} line {number} is not UTF-8, and no other encoding fits the whole file: it mixes encodings or has a "
+        "rare one. Save it again as UTF-8, or name it with dataset.encoding."
     )
 
 
-def _plausibility(match: CharsetMatch) -> tuple[int, int]:
-    """A wrong width or byte order loses the separators, or shows NULs. Among equals, the commoner encoding wins."""
-    return sum(map(str(match).count, ' \t\n,;"')) - str(match).count("\0"), -_ENCODINGS.index(match.encoding)
+def _utf8_lines(file: Path) -> Iterator[str]:
+    with io.TextIOWrapper(open_bytes(file), "utf-8", "surrogateescape") as text:
+        yield from iter(lambda: text.readline(limits.MAX_ROW_CHARACTERS), "")
+
+
+def _has_other_bytes(line: str) -> bool:
+    return bool(re.search("[\udc80-\udcff]", line))
+
+
+def _is_utf8_beyond_ascii(line: str) -> bool:
+    return not line.isascii() and not _has_other_bytes(line)
 
 
 def _blocks(file: Path) -> Iterator[bytearray]:
     """None of them ends inside a character."""
     with open_bytes(file) as raw:
         while block := bytearray(raw.read(_BLOCK)):
-            while not block[-2:].isascii() and (more := raw.read(4)):
+            while not block[-2:].isascii() and len(block) < limits.MAX_ROW_CHARACTERS and (more := raw.read(4)):
                 block += more
             yield block
