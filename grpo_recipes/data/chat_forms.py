@@ -17,13 +17,13 @@ def calling(calls: Sequence[FunctionCall], words: str = "") -> Message:
     return Message(role="assistant", content=words, tool_calls=[{"type": "function", "function": c} for c in made])
 
 
-def as_plain_text(messages: Sequence[Message], syntax: Syntax) -> list[Message]:
+def as_plain_text(messages: Sequence[Message], syntax: Syntax, respelled: bool = False) -> list[Message]:
     """Writes earlier calls and their results into the text, since many templates drop both."""
     plain: list[Message] = []
     for previous, message in zip([None, *messages], messages, strict=False):
         role, text = message["role"], message["content"]
         if calls := calls_in(message):
-            plain.append({"role": role, "content": f"{text}\n{write_calls(calls, syntax)}".lstrip()})
+            plain.append({"role": role, "content": f"{text}\n{write_calls(calls, syntax, respelled)}".lstrip()})
         elif role != "tool":
             plain.append(message)
         elif previous and previous["role"] == "tool":

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from grpo_recipes.config.schema import Settings
@@ -35,6 +36,7 @@ _TEMPLATE_COMMANDS = re.compile(r"/(?=think|no_think|system_override)")
 JOINER = "\u2060"
 # These are ours to write, or a person's to mention, even where the tokenizer calls them special.
 _MARKUP = re.compile(r"</?(?:tool_call|tool_response|tools|think)>|\[TOOL_CALLS\]|<\|python_tag\|>")
+_PLAIN_SCHEMAS = Path(__file__).with_name("plain_schemas.jinja")
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
@@ -69,6 +71,8 @@ class PromptRenderer:
         self.traits = probe_template(self._apply)
         self.lists_tools = not (settings.prompt.tool_style == "native" and self.traits.shows_tools)
         self.writes_calls = self.family.is_portable and (self.lists_tools or self.traits.syntax != self.syntax)
+        if settings.prompt.plain_schemas and not self.lists_tools and not self.traits.shows_references:
+            self.template = _PLAIN_SCHEMAS.read_text(encoding="utf-8").rstrip() + self.template
 
     def render(self, example: Example) -> str:
         messages = self._for_template(example.messages)
@@ -91,7 +95,7 @@ class PromptRenderer:
 
     def render_reply(self, message: Message) -> str:
         """An assistant's message as the model would write it, without its end of turn."""
-        text = as_plain_text([self._as_text(message)], self.syntax)[0]["content"]
+        text = as_plain_text([self._as_text(message)], self.syntax, self.traits.respells)[0]["content"]
         if text.startswith(tuple(THINKING)):
             return text
         return (self.family.before_words if message["content"] else self.family.before_calls) + text

@@ -24,16 +24,29 @@ PROBE_TOOL: ToolSchema = {
         "required": ["probe_key"],
     },
 }
+_CONSTANTS_CALL: FunctionCall = {"name": "probe_tool", "arguments": {"a": True, "b": None}}
+_TOOL_WITH_REFERENCE: ToolSchema = PROBE_TOOL | {
+    "parameters": {
+        "type": "object",
+        "properties": {"probe_key": {"$ref": "#/$defs/Probe"}},
+        "$defs": {"Probe": {"type": "string", "enum": ["R-MARK"]}},
+    }
+}
 _QUESTION: Message = {"role": "user", "content": "?"}
 
 
 @dataclass(frozen=True)
 class TemplateTraits:
-    """`syntax` is None if the template drops calls, or writes them in a way that we cannot read."""
+    """`syntax` is None if the template drops calls, or writes them in a way that we cannot read.
+
+    `respells` says that it spells `true` and `null` in the other way that its family has.
+    """
 
     shows_system: bool
     shows_tools: bool
+    shows_references: bool
     syntax: Syntax | None
+    respells: bool
 
 
 def probe_template(apply: Callable[[list[Any], list[Any] | None], str]) -> TemplateTraits:
@@ -45,10 +58,14 @@ def probe_template(apply: Callable[[list[Any], list[Any] | None], str]) -> Templ
 
     tools = as_functions([PROBE_TOOL])
     history = rendered(_QUESTION, calling([PROBE_CALL]), {"role": "tool", "content": "T-MARK"}, tools=tools)
+    syntax = _syntax_in(history) if "T-MARK" in history else None
+    constants = rendered(_QUESTION, calling([_CONSTANTS_CALL]), {"role": "tool", "content": "T-MARK"}, tools=tools)
     return TemplateTraits(
         shows_system="S-MARK" in rendered({"role": "system", "content": "S-MARK"}, _QUESTION),
         shows_tools="probe_tool" in rendered(_QUESTION, tools=tools),
-        syntax=_syntax_in(history) if "T-MARK" in history else None,
+        shows_references="R-MARK" in rendered(_QUESTION, tools=as_functions([_TOOL_WITH_REFERENCE])),
+        syntax=syntax,
+        respells=write_calls([_CONSTANTS_CALL], syntax or "auto", respelled=True) in constants,
     )
 
 

@@ -7,6 +7,7 @@ from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.data import formats
 from grpo_recipes.data.discovery import columns_in, first_match
 from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.gold_calls import schema_fault
 from grpo_recipes.data.parsing.columns import ANSWERS, REQUESTS, SHARED, cell_of, has_any
 from grpo_recipes.data.parsing.messages import read_demonstration
 from grpo_recipes.data.parsing.values import BadRow, check_storable
@@ -34,16 +35,20 @@ def read_calls(
         if single_call and len(example.answer) != 1:
             yield Dropped(example.id, "not exactly one call (dataset.single_call)")
         else:
-            yield with_listed_tools(example)
+            yield _unless_faulty(example)
     if not example:
         yield Dropped(row_id, "no tools, or no reply" if no_call_turns else "no call (dataset.no_call_turns)")
 
 
-def with_listed_tools(example: Example) -> Example | Dropped:
+def _unless_faulty(example: Example) -> Example | Dropped:
     unknown = {call["name"] for call in example.answer} - {tool["name"] for tool in example.tools}
     # Without tools, the messages themselves must say what can be called.
     if unknown and not example.tools:
         unknown = {name for name in unknown if not any(name in message["content"] for message in example.messages)}
     if unknown:
         return Dropped(example.id, "answer calls an unlisted tool", f"{min(unknown)!r} is not in `tools`")
+    for call in example.answer:
+        fault = schema_fault(call, example.tools)
+        if fault:
+            return Dropped(example.id, "answer breaks its tool's schema", fault)
     return example

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ _CALL_START = re.compile(r'\{\s{0,64}"(?:name|arguments)"')
 class Call:
     name: str
     arguments: JsonObject
-    # The arguments in a form where 5 equals 5.0, while true is not 1 and "5" is not 5.
+    # The arguments as `comparable` gives them.
     values: dict[str, Hashable]
 
     @property
@@ -73,19 +74,22 @@ def as_calls(value: object) -> list[Call] | None:
         if not (isinstance(name, str) and name and isinstance(arguments, dict)):
             return None
         try:
-            calls.append(Call(name, arguments, {key: _comparable(value, 1) for key, value in arguments.items()}))
+            calls.append(Call(name, arguments, {key: comparable(value) for key, value in arguments.items()}))
         except RecursionError:
             return None
     return calls or None
 
 
-def _comparable(value: JsonValue, depth: int) -> Hashable:
+def comparable(value: JsonValue, depth: int = 1) -> Hashable:
+    """5 equals 5.0 and a letter equals its decomposed form, while true is not 1 and "5" is not 5."""
     if depth > MAX_DEPTH:
         raise RecursionError
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value)
     if isinstance(value, dict):
-        return frozenset((key, _comparable(child, depth + 1)) for key, child in value.items())
+        return frozenset((comparable(key), comparable(child, depth + 1)) for key, child in value.items())
     if isinstance(value, list):
-        return tuple(_comparable(child, depth + 1) for child in value)
+        return tuple(comparable(child, depth + 1) for child in value)
     return (bool, value) if isinstance(value, bool) else value
 
 

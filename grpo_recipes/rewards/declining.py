@@ -16,7 +16,8 @@ _CALLED = (
     re.compile(rf"""(?<![\w.-]){_NAME}(?:\(\s{{0,20}}(?:\w{{1,99}} ?[=:]|["'{{\[\d-])|["']?:?\s{{0,2}}\{{|\[ARGS\])"""),
     re.compile(rf"^[ \t\[`]{{0,20}}{_NAME}(?:\([^()\n]{{0,200}}\)?[\]`;]{{0,3}}[ \t]*+$|\(\),)", re.MULTILINE),
 )
-_WORD = re.compile(r"[^\W\d_]{2,}")
+_WORD = re.compile(r"[^\W_]+")
+_STUTTER = re.compile(r"(\D)\1++|(\d)\2{15,}+")
 
 
 def tries_a_call(text: str, tools: Collection[str]) -> bool:
@@ -27,7 +28,7 @@ def tries_a_call(text: str, tools: Collection[str]) -> bool:
 
 
 def is_prose(text: str) -> bool:
-    """Markup alone, stray brackets and a loop of one word are not. What the words mean is not judged."""
+    """A number is. Markup alone, stray brackets and a loop of one word are not. The meaning is not judged."""
     words = _WORD.findall(re.sub(r"<[^<>\s]{1,40}>|```\w{0,20}|\bnull\b", " ", text))
-    varied = len(set(words)) >= min(len(words) / 3, 8) and any(len(set(word)) > 1 for word in words)
+    varied = len(set(words)) >= min(len(words) / 3, 8) and not all(map(_STUTTER.fullmatch, words))
     return varied and not (0 <= text.find("}") < text.find("{") or (text.startswith("{") and text.endswith("}")))

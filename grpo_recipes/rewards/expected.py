@@ -1,54 +1,104 @@
 """An example's answer as calls that can say whether they are met."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-
-from pydantic import JsonValue
+from functools import cached_property
 
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import JsonObject, ToolSchema
+from grpo_recipes.core.tool_schema import Schema
 from grpo_recipes.rewards.allowed import Choices, allows, allows_value
-from grpo_recipes.rewards.calls import Call, as_calls
+from grpo_recipes.rewards.arguments import as_declared, meanings, spelled_by
+from grpo_recipes.rewards.calls import Call, as_calls, comparable
+
+_LEFT_OUT = object()
 
 
 @dataclass(frozen=True)
 class ExpectedCall:
-    """With `allowed`, BFCL's rules apply. Without it, only `call` itself is right."""
+    """With `allowed`, BFCL's rules apply. Without it, a call is right if it means to the tool what `call` means.
+
+    `unquoted` says that the reply's syntax writes the text "5" and the number 5 alike.
+    """
 
     call: Call
     allowed: Choices | None
-    schema: JsonValue
+    schema: Schema
+    unquoted: bool = False
 
     def is_met_by(self, made: Call) -> bool:
-        if self.allowed is None:
-            return made.identity == self.call.identity
-        return made.name == self.call.name and allows(self.allowed, made.arguments, self.schema)
-
-    def takes(self, made: Call, key: str) -> bool:
-        if key not in made.arguments:
+        if made.name != self.call.name:
             return False
-        if self.allowed is None:
-            return key in self.call.values and made.values[key] == self.call.values[key]
-        return allows_value(self.allowed, key, made.arguments[key], self.schema)
+        if self.allowed is not None:
+            return allows(self.allowed, made.arguments, self.schema.contents)
+        return made.identity == self.call.identity or not self._wrong_keys(made)
 
-    def keys_for(self, made: Call) -> list[str]:
-        """The arguments that count: an optional one only where it is given."""
-        if self.allowed is None:
-            return list(self.call.arguments)
-        return [key for key, values in self.allowed.items() if key in made.arguments or (values and "" not in values)]
+    def arguments_of(self, made: Call) -> dict[str, bool]:
+        """Whether each argument that counts is right. One that may be left out counts only where it is given."""
+        if self.allowed is not None:
+            return {
+                key: key in made.arguments
+                and allows_value(self.allowed, key, made.arguments[key], self.schema.contents)
+                for key, values in self.allowed.items()
+                if key in made.arguments or (values and "" not in values)
+            }
+        wrong = self._wrong_keys(made)
+        right = {key: True for key in made.arguments if key not in wrong}
+        return {key: key in right for key in self.call.arguments if key in right or key in wrong} | right
+
+    @cached_property
+    def _right(self) -> list[dict[str, Hashable]]:
+        """A gold call that breaks its schema may be wrong, or the schema may be, so both readings are right."""
+        gold = self.call.arguments
+        return [meanings(gold, self.schema), meanings(as_declared(gold, self.schema), self.schema)]
+
+    def _wrong_keys(self, made: Call) -> set[str]:
+        arguments = made.arguments
+        if self.unquoted:
+            arguments = arguments | self._typed_as_gold(arguments)
+        given = meanings(arguments, self.schema)
+        return {
+            key
+            for key in set(given).union(*self._right)
+            if all(given.get(key, _LEFT_OUT) != right.get(key, _LEFT_OUT) for right in self._right)
+        }
+
+    def _typed_as_gold(self, arguments: JsonObject) -> JsonObject:
+        """Where the schema does not settle a value's type, as in a union, the gold value's type is the one meant."""
+        fields, typed = self.schema.fields(self.call.arguments), {}
+        for key, value in arguments.items():
+            gold = self.call.arguments.get(key, fields[key].default if fields[key].has_default else value)
+            if isinstance(value, str) == isinstance(gold, str):
+                continue
+            if isinstance(value, str):
+                typed[key] = spelled_by(value)
+            elif comparable(spelled_by(str(gold))) == comparable(value):
+                typed[key] = gold
+        return typed
 
 
 def is_calls(answer: object) -> bool:
     return answer == [] or as_calls(answer) is not None
 
 
-def expected_calls(example: Example) -> list[ExpectedCall] | None:
+def schema_for(name: str, arguments: JsonObject, tools: Sequence[ToolSchema]) -> Schema:
+    """xLAM lists some names twice. The tool that is meant then is the one that has these arguments."""
+    schemas = [Schema.of(tool.get("parameters")) for tool in tools if tool.get("name") == name]
+    if len(schemas) == 1:
+        return schemas[0]
+    return max(schemas, key=lambda schema: schema.fields(arguments).fit(arguments), default=Schema.of({}))
+
+
+def expected_calls(example: Example, unquoted: bool = False) -> list[ExpectedCall] | None:
     """None for a row of another task."""
     calls = [] if example.answer == [] else as_calls(example.answer)
     if calls is None:
         return None
-    schemas = {tool.get("name"): tool.get("parameters") for tool in example.tools}
     entries = example.answer if isinstance(example.answer, list) else [example.answer]
-    return [ExpectedCall(c, entry.get("allowed"), schemas.get(c.name)) for c, entry in zip(calls, entries, strict=True)]
+    return [
+        ExpectedCall(call, entry.get("allowed"), schema_for(call.name, call.arguments, example.tools), unquoted)
+        for call, entry in zip(calls, entries, strict=True)
+    ]
 
 
 def all_met(expected: Sequence[ExpectedCall], made: Sequence[Call]) -> bool:

@@ -29,6 +29,8 @@ class Family:
     after_calls: str | None = None
     after_words: str | None = None
     vllm_reasoning_parser: str = "qwen3"
+    # The family's templates disagree on `true` or `True` and on `null` or `None`. This writes the other way.
+    write_respelled: Callable[[str, JsonObject], str] | None = None
 
 
 def _json(value: object) -> str:
@@ -45,8 +47,8 @@ def _hermes(name: str, arguments: JsonObject) -> str:
     return f"<tool_call>\n{text}\n</tool_call>"
 
 
-def _qwen3_coder(name: str, arguments: JsonObject) -> str:
-    values = {key: _json(value) if isinstance(value, dict | list) else value for key, value in arguments.items()}
+def _qwen3_coder(name: str, arguments: JsonObject, as_json: tuple[type, ...] = (dict, list)) -> str:
+    values = {key: _json(value) if isinstance(value, as_json) else value for key, value in arguments.items()}
     parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
     return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
 
@@ -57,8 +59,10 @@ def _glm(name: str, arguments: JsonObject, gap: str) -> str:
     return gap.join([f"<tool_call>{name}", *pairs, "</tool_call>"])
 
 
-def _gemma(name: str, arguments: JsonObject, marks: translation.GemmaMarks) -> str:
+def _gemma(name: str, arguments: JsonObject, marks: translation.GemmaMarks, null: str = "null") -> str:
     def written(value: JsonValue) -> str:
+        if value is None:
+            return null
         if isinstance(value, dict):
             return "{" + ",".join(f"{key}:{written(value[key])}" for key in sorted(value, key=str.lower)) + "}"
         if isinstance(value, list):
@@ -111,7 +115,13 @@ FAMILIES: dict[Syntax, Family] = {
     ),
     "llama": Family(partial(_object, key="parameters"), translation.llama, "llama3_json", "; ", is_portable=True),
     "pythonic": Family(_pythonic, translation.pythonic, "llama4_pythonic", ", ", ("[", "]")),
-    "qwen3_coder": Family(_qwen3_coder, translation.qwen3_coder, "qwen3_coder", needs_types=True),
+    "qwen3_coder": Family(
+        _qwen3_coder,
+        translation.qwen3_coder,
+        "qwen3_coder",
+        needs_types=True,
+        write_respelled=partial(_qwen3_coder, as_json=(dict, list, bool, type(None))),
+    ),
     "glm45": replace(
         _GLM47,
         write=partial(_glm, gap="\n"),
@@ -138,6 +148,7 @@ FAMILIES: dict[Syntax, Family] = {
         between_calls="",
         after_calls="<|tool_response>",
         vllm_reasoning_parser="gemma4",
+        write_respelled=partial(_gemma, marks=translation.GEMMA4, null="None"),
     ),
     "functiongemma": Family(
         partial(_gemma, marks=translation.FUNCTIONGEMMA),
@@ -145,6 +156,7 @@ FAMILIES: dict[Syntax, Family] = {
         "functiongemma",
         between_calls="",
         after_calls="<start_function_response>",
+        write_respelled=partial(_gemma, marks=translation.FUNCTIONGEMMA, null="None"),
     ),
 }
 
@@ -154,7 +166,8 @@ def family_of(syntax: Syntax) -> Family:
     return FAMILIES.get(syntax, _HERMES)
 
 
-def write_calls(calls: Sequence[FunctionCall], syntax: Syntax) -> str:
+def write_calls(calls: Sequence[FunctionCall], syntax: Syntax, respelled: bool = False) -> str:
     family = family_of(syntax)
-    texts = (family.write(call["name"], call.get("arguments", {})) for call in calls)
+    write = family.write_respelled if respelled and family.write_respelled else family.write
+    texts = (write(call["name"], call.get("arguments", {})) for call in calls)
     return family.between_calls.join(texts).join(family.around_calls)

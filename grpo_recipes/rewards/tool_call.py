@@ -8,6 +8,7 @@ from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.calls import Call, Reply, parse_reply
 from grpo_recipes.rewards.declining import is_prose, tries_a_call
 from grpo_recipes.rewards.expected import ExpectedCall, all_met, expected_calls
+from grpo_recipes.rewards.syntaxes import family_of
 
 
 def exact_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
@@ -25,7 +26,7 @@ def name_match(completion: str, example: Example, syntax: Syntax = "tagged", str
 
 
 def call_format(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
-    reply, expected = parse_reply(completion, syntax, example.tools), expected_calls(example)
+    reply, expected = _read(completion, example, syntax)
     if expected is None:
         return None
     if _well_formed(reply, strict) or (not expected and _declines(reply, example)):
@@ -42,7 +43,7 @@ def call_format(completion: str, example: Example, syntax: Syntax = "tagged", st
 
 def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
     """From 0 to 1, whatever text surrounds the calls. Missing and extra calls both dilute it."""
-    reply, expected = parse_reply(completion, syntax, example.tools), expected_calls(example)
+    reply, expected = _read(completion, example, syntax)
     if not expected:
         return None if expected is None else float(_declines(reply, example))
     listed = {tool.get("name") for tool in example.tools}
@@ -60,7 +61,7 @@ def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged")
 
 
 def judge(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> Verdict | None:
-    reply, expected = parse_reply(completion, syntax, example.tools), expected_calls(example)
+    reply, expected = _read(completion, example, syntax)
     if expected is None:
         return None
     if not expected and _declines(reply, example):
@@ -69,6 +70,10 @@ def judge(completion: str, example: Example, syntax: Syntax = "tagged", strict: 
     lenient = names and all_met(expected, reply.calls)
     correct = lenient and _well_formed(reply, strict)
     return Verdict(correct, lenient, names, mistake=None if correct else _mistake(reply, example, names, lenient))
+
+
+def _read(completion: str, example: Example, syntax: Syntax) -> tuple[Reply, list[ExpectedCall] | None]:
+    return parse_reply(completion, syntax, example.tools), expected_calls(example, family_of(syntax).needs_types)
 
 
 def _well_formed(reply: Reply, strict: bool) -> bool:
@@ -87,12 +92,12 @@ def _declines(reply: Reply, example: Example) -> bool:
 
 def _call_credit(made: Call, wanted: ExpectedCall, listed: set[str]) -> float:
     """Half for the name and half for the arguments."""
-    keys = wanted.keys_for(made)
+    keys = wanted.arguments_of(made)
     count = max(len(keys), len(made.values))
     texts = {str(value) for value in made.arguments.values()}
 
     def argument_credit(key: str) -> float:
-        if wanted.takes(made, key):
+        if keys[key]:
             return 1.0
         # A right key or a right value earns something alone, or leaving the arguments out would be the safest reply.
         return 0.25 * (key in made.values) + 0.4 * (str(wanted.call.arguments.get(key)) in texts)

@@ -3,13 +3,16 @@
 What is not a call stays as it is, so that it still counts as other text.
 """
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from grpo_recipes.core.messages import ToolSchema
+from grpo_recipes.core.tool_schema import Fields, Schema
 from grpo_recipes.rewards.replies import JSON_ATTEMPTS
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -26,8 +29,18 @@ class Translated(NamedTuple):
 Translator = Callable[[str, Tools], Translated]
 
 _DECODER = json.JSONDecoder()
-_UNREADABLE = (ValueError, RecursionError, KeyError, TypeError)
+_UNREADABLE = (ValueError, RecursionError, KeyError, TypeError, OverflowError)
 _ATTEMPT = "<tool_call "
+# Python's own parser needs about a hundred times a text's size.
+_LONGEST_PYTHON = 500_000
+_PYTHON_TOKEN = re.compile(
+    r"""(?P<string>(?P<quote>'{3}|"{3}|['"])(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote)?)"""
+    r"""|(?<=[\[(,])\s*+(?P<name>[^\s=(),\[\]{}'"]++)(?=\s*+[(=])|\b(?P<constant>true|false|null)\b""",
+    re.DOTALL,
+)
+_PYTHON_CONSTANTS = {"true": "True", "false": "False", "null": "None"}
+# A key of Gemma's runs to a colon. It may hold brackets and colons, or else commas.
+_GEMMA_TOKEN = re.compile(r"""(?<=[{,])(?P<key>[^,{}"]{1,200}|[^:{}\[\]"]{1,200}):|"[^"]*+"|\b(?P<null>None)\b""")
 
 
 def hermes(text: str, tools: Tools) -> Translated:
@@ -72,12 +85,13 @@ class JsonAfterHeader:
 
 @dataclass(frozen=True)
 class Blocks:
-    """transformers reads each block. It passes over what it does not expect there, so `shape` must match too."""
+    """transformers reads each block by `field`, unless `read` does. It passes over what `shape` must rule out."""
 
     opening: str
     closing: str
     shape: str
     field: Callable[[], Field]
+    read: Callable[[str], list[Any]] | None = None
 
     def __call__(self, text: str, tools: Tools) -> Translated:
         first, *blocks = text.split(self.opening)
@@ -85,28 +99,73 @@ class Blocks:
         for block in blocks:
             body, closed, after = block.partition(self.closing)
             is_whole = closed and re.fullmatch(self.shape, body, re.DOTALL)
-            calls = _parsed(self.opening + body + closed, self.field(), tools) if is_whole else []
+            calls = self._calls(body, tools) if is_whole else []
             delivered = delivered and bool(calls) and OPEN not in after
             pieces += [_block(calls), after] if calls else [OPEN if self.opening == OPEN else _ATTEMPT, block]
         return Translated("".join(pieces), delivered)
 
+    def _calls(self, body: str, tools: Tools) -> list[Any]:
+        try:
+            if self.read:
+                return self.read(body)
+            from transformers.utils.chat_parsing import parse_response
+
+            template = {"start_anchor_pattern": "^", "fields": {"tool_calls": self.field()}}
+            typed = [_with_plain_types(tool) for tool in tools if tool["name"] in body]
+            message = parse_response(self.opening + body + self.closing, template, prefix="", tools=typed)
+            return [call["function"] for call in message["tool_calls"]]
+        except _UNREADABLE:
+            return []
+
+
+def _with_plain_types(tool: ToolSchema) -> dict[str, Any]:
+    """transformers follows no reference. It reads a `number` through a float, which would change a long integer."""
+    schema, properties = Schema.of(tool.get("parameters")), {}
+    for form in schema.forms:
+        fields = Fields(form, schema.root)
+        for key in fields.declared:
+            types = fields[key].types
+            exact = ["integer"] if "number" in types else []
+            properties[key] = {"type": [*exact, *types], "nullable": fields[key].declares_null}
+    return {"name": tool["name"], "parameters": {"properties": properties}}
+
 
 def pythonic(text: str, tools: Tools) -> Translated:
     bare = text.removeprefix("<|python_start|>").removesuffix("<|python_end|>")
-    if not re.match(PYTHONIC_FIELD["open_pattern"], bare):
+    if not re.match(r"\[\s*+[\w.-]++\s*+\(", bare):
         return Translated(text, False)
-    calls = _parsed(bare, PYTHONIC_FIELD, ())
-    return Translated(_block(calls) if calls else _ATTEMPT + text, bool(calls))
-
-
-def _parsed(text: str, field: Field, tools: Tools) -> list[Any]:
-    from transformers.utils.chat_parsing import parse_response
-
-    template = {"start_anchor_pattern": "^", "fields": {"tool_calls": field}}
     try:
-        return [call["function"] for call in parse_response(text, template, prefix="", tools=tools)["tool_calls"]]
-    except _UNREADABLE:
-        return []
+        return Translated(_block(_python_calls(bare)), True)
+    except (*_UNREADABLE, SyntaxError, MemoryError):
+        return Translated(_ATTEMPT + text, False)
+
+
+def _python_calls(text: str) -> list[Any]:
+    """Python reads the list, as in vLLM. Meanwhile names have stand-ins, since it refuses `from` or `max-count`."""
+    names: dict[str, str] = {}
+
+    def as_python(token: re.Match[str]) -> str:
+        if not token["name"]:
+            return _PYTHON_CONSTANTS.get(token[0], token[0])
+        stand_in = f"name_{len(names)}"
+        names[stand_in] = token["name"]
+        return stand_in
+
+    if len(text) > _LONGEST_PYTHON:
+        raise ValueError("too long")
+    with warnings.catch_warnings(action="ignore"):
+        listed = ast.parse(_PYTHON_TOKEN.sub(as_python, text), mode="eval").body
+    if not isinstance(listed, ast.List):
+        raise ValueError("not a list")
+    calls = []
+    for call in listed.elts:
+        if not isinstance(call, ast.Call) or call.args:
+            raise ValueError("not a call with keywords")
+        arguments = {names[str(given.arg)]: ast.literal_eval(given.value) for given in call.keywords}
+        if len(arguments) < len(call.keywords):
+            raise ValueError("a keyword is repeated")
+        calls.append({"name": names[ast.unparse(call.func)], "arguments": arguments})
+    return calls
 
 
 def _block(calls: list[Any]) -> str:
@@ -139,9 +198,24 @@ class GemmaMarks(NamedTuple):
         return Blocks(
             self.opening,
             self.closing,
-            r"call:[\w.-]++\{.*\}",
+            r"call:[^\s{}]++\{.*\}",
             lambda: _trl_field("gemma4", string_delims=[[self.quote, self.quote]]) | patterns,
+            self._read,
         )
+
+    def _read(self, body: str) -> list[Any]:
+        """transformers takes only keys that are words, and not the `None` that most of Gemma's templates write."""
+        name, brace, rest = body.removeprefix("call:").partition("{")
+        pieces = (brace + rest).split(self.quote)
+        pieces[0::2] = [_GEMMA_TOKEN.sub(_gemma_as_json, piece) for piece in pieces[0::2]]
+        pieces[1::2] = map(json.dumps, pieces[1::2])
+        return [{"name": name, "arguments": json.loads("".join(pieces))}]
+
+
+def _gemma_as_json(token: re.Match[str]) -> str:
+    if token["key"]:
+        return json.dumps(token["key"].strip()) + ":"
+    return "null" if token["null"] else token[0]
 
 
 GEMMA4 = GemmaMarks("<|tool_call>", "<tool_call|>", '<|"|>')

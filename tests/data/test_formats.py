@@ -28,7 +28,7 @@ def load(tmp_path):
         ("toucan", "toucan/rows.jsonl", [], 17, 0),
         ("file", "toucan/rows.jsonl", ["dataset.no_call_turns=true"], 22, 0),
         ("file", "openai_chat/drone_training.jsonl", [], 87, 0),
-        ("file", "sharegpt/glaive_toolcall_en_demo.json", [], 211, 147),
+        ("file", "sharegpt/glaive_toolcall_en_demo.json", [], 210, 148),
         ("bfcl", "bfcl", [], 840, 0),
         ("bfcl", "bfcl", ["dataset.categories=[irrelevance]"], 240, 0),
         ("file", "bfcl/BFCL_v4_parallel.json", [], 200, 0),

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from grpo_recipes.data import builtin, file, generated
+from grpo_recipes.data import builtin, file, generated, tool_calls
 
 PUBLIC_FILES = {
     "xlam/first_1200.jsonl": "8aa5b6925b29cdb5",
@@ -38,9 +38,17 @@ def as_json(items):
 
 
 @pytest.mark.parametrize("name", PUBLIC_FILES)
-def test_a_public_file_gives_the_released_examples(shared_data, name):
+def test_a_public_file_gives_the_released_examples(shared_data, name, monkeypatch):
+    monkeypatch.setattr(tool_calls, "schema_fault", lambda call, tools: None)  # The next test has what this leaves out.
     folder = shared_data.resolve()
     assert digest(as_json(file.load(str(folder / name))).replace(str(folder), "")) == PUBLIC_FILES[name]
+
+
+@pytest.mark.parametrize("name", list(PUBLIC_FILES)[:5])
+def test_of_the_public_gold_calls_only_one_breaks_its_schema(shared_data, name):
+    faults = [item.detail for item in file.load(str(shared_data / name)) if "schema" in getattr(item, "reason", "")]
+    expected = ["has [150, 350, 800] for `calories_per_item`, which is declared as number"] if "glaive" in name else []
+    assert [fault.partition("'track_calories' ")[2] for fault in faults] == expected
 
 
 @pytest.mark.parametrize("name", GENERATED)

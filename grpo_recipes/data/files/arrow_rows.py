@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from grpo_recipes.core.errors import InputError, first_line, suggestion
-from grpo_recipes.data.files.row import Row
+from grpo_recipes.data.files.row import Row, WithoutNulls
 
 
 def parquet_rows(file: Path) -> Iterator[Row]:
@@ -62,5 +62,7 @@ def _rows(source: str, table: Iterable[object]) -> Iterator[Row]:
 def _without_nulls(value: object) -> object:
     """Arrow gives every object the keys of all others in its column, and fills them with nulls."""
     if isinstance(value, dict):
-        return {key: _without_nulls(child) for key, child in value.items() if child is not None}
+        kept = WithoutNulls({key: _without_nulls(child) for key, child in value.items() if child is not None})
+        kept.nulls = tuple(key for key in value if key not in kept)
+        return kept
     return [_without_nulls(child) for child in value] if isinstance(value, list) else value

@@ -38,6 +38,16 @@ class Row:
         return cls(place, values, None, tuple(value))
 
 
+class WithoutNulls(dict[str, object]):
+    """An object from Arrow, whose nulls may or may not have been its own. `nulls` are their keys."""
+
+    nulls: tuple[str, ...] = ()
+
+
+def nulls_taken_from(value: object) -> tuple[str, ...]:
+    return value.nulls if isinstance(value, WithoutNulls) else ()
+
+
 @functools.lru_cache(maxsize=1024)
 def column_name(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip().strip("\ufeff\u200b").casefold())

@@ -24,6 +24,10 @@ _READ: dict[tuple[str, bool], list[ToolSchema]] = {}
 _REMEMBERED = 20_000
 
 
+class InferredSchema(dict[str, JsonValue]):
+    """One that we made of Python-like specs, such as xLAM's."""
+
+
 def read_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
     """A tool that many rows list is read and checked once, and they share it."""
     tools = []
@@ -71,7 +75,7 @@ def _tool(tool: object) -> ToolSchema:
     if isinstance(specs, dict) and _is_schema(specs):
         parameters = _with_json_types(specs) if specs.get("type") in ("dict", "OBJECT") else specs
     elif isinstance(specs, dict) and all(isinstance(spec, dict) for spec in specs.values()):
-        parameters = {"type": "object", "properties": {name: _property(spec) for name, spec in specs.items()}}
+        parameters = InferredSchema(type="object", properties={name: _property(spec) for name, spec in specs.items()})
         if required := [name for name, spec in specs.items() if _is_required(spec)]:
             parameters["required"] = required
     else:

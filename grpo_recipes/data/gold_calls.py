@@ -1,0 +1,60 @@
+"""Finds the gold calls that break their tool's schema so that the valid call cannot be known."""
+
+import operator
+from collections.abc import Iterator, Sequence
+
+from pydantic import JsonValue
+
+from grpo_recipes.core.messages import FunctionCall, ToolSchema
+from grpo_recipes.core.tool_schema import Schema, type_of
+from grpo_recipes.data.parsing.tools import InferredSchema
+from grpo_recipes.rewards.arguments import as_declared
+from grpo_recipes.rewards.expected import schema_for
+
+_BOUNDS = {
+    "minimum": operator.ge,
+    "maximum": operator.le,
+    "exclusiveMinimum": operator.gt,
+    "exclusiveMaximum": operator.lt,
+}
+
+
+def schema_fault(call: FunctionCall, tools: Sequence[ToolSchema]) -> str | None:
+    schema = schema_for(call["name"], call["arguments"], tools)
+    if isinstance(schema.contents, InferredSchema):
+        # Only its names can be trusted: xLAM calls a latitude an `int`, and marks few optional parameters.
+        faults = _undeclared(call["arguments"], schema, "")
+    else:
+        faults = _faults(as_declared(call["arguments"], schema), schema, "")
+    return next((f"the gold call of {call['name']!r} {fault}" for fault in faults), None)
+
+
+def _faults(value: JsonValue, schema: Schema, path: str) -> Iterator[str]:
+    if path and not schema.takes_type_of(value):
+        yield f"has {value!r:.60} for `{path}`, which is declared as {' or '.join(schema.types)}"
+    elif value is not None and schema.options and not isinstance(value, list) and value not in schema.options:
+        yield f"has {value!r:.60} for `{path}`, which is not one of its listed values"
+    elif type_of(value) in ("integer", "number") and not any(_is_within(value, form) for form in schema.forms):
+        yield f"has {value!r:.60} for `{path}`, which is outside its declared range"
+    elif isinstance(value, list):
+        items = schema.items()
+        for number, item in enumerate(value):
+            yield from _faults(item, items, f"{path}[{number}]")
+    elif isinstance(value, dict):
+        fields, prefix = schema.fields(value), f"{path}." if path else ""
+        yield from _undeclared(value, schema, prefix)
+        yield from (f"lacks the required `{prefix}{key}`" for key in fields.required if key not in value)
+        for key, item in value.items():
+            yield from _faults(item, fields[key], prefix + key)
+
+
+def _undeclared(value: dict[str, JsonValue], schema: Schema, prefix: str) -> Iterator[str]:
+    fields = schema.fields(value)
+    for key in value:
+        if not (fields.takes_others or key in fields.declared or key in fields.required):
+            yield f"has `{prefix}{key}`, which the tool does not declare"
+
+
+def _is_within(number: JsonValue, form: dict[str, JsonValue]) -> bool:
+    bounds = {name: form[name] for name in _BOUNDS if type_of(form.get(name)) in ("integer", "number")}
+    return all(_BOUNDS[name](number, bound) for name, bound in bounds.items())  # type: ignore[arg-type]
