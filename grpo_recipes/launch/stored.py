@@ -10,9 +10,11 @@ from typing import Any
 from grpo_recipes.config.compose import keys_in_own_files
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import flatten
+from grpo_recipes.data.families import families, fingerprint
 from grpo_recipes.run.compose import compose_run
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
+from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import RunState
 
@@ -65,8 +67,14 @@ class Stored:
         """The person's own data is read again, so that an edit to it does not go unnoticed."""
         if not (self.folder.data.is_dir() and rows_settings(run) == rows_settings(self.run)):
             return False
+        if run.eval.baseline and not run.eval.endpoint and self._was_trained_on_test_rows(run.eval.baseline):
+            return False
         sources = flatten({"dataset": run.to_settings()["dataset"], "test": run.to_settings()["eval"]["dataset"]})
         return self.insists or not any(_is_own(key, value) for key, value in sources.items())
+
+    def _was_trained_on_test_rows(self, baseline: str) -> bool:
+        tested = families([row.example for row in self.folder.read_split("test")])
+        return not trained_on(find_model(baseline, None, "eval.baseline")).isdisjoint(map(fingerprint, tested))
 
 
 def rows_settings(run: Run) -> tuple[object, ...]:

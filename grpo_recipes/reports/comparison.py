@@ -113,10 +113,12 @@ class Comparison:
         if not (self.best and test):
             return f"The runs cannot be ranked, because they {_why_apart(self.apart)}."
         figure = f"{wording.accuracy(test)} on {len(rows)} test rows"
-        if len(self.candidates) == 1:
-            return f"All runs have the same settings. Together they have {figure}."
         chosen = "The winner on the validation rows" if self.chosen_on_validation else "The highest"
         sentences = [f"{chosen} is {self.best.label}, with {figure}.", self._standing()]
+        if len(self.candidates) == 1:
+            sentences = [f"All runs have the same settings. Together they have {figure}."]
+        if all(map(_got_worse, self.best.evaluated)):
+            sentences.insert(0, "Even the best got worse in training.")
         if self.apart:
             why = _why_apart([self.best, *self.apart])
             sentences.append(f"No claim is made about {_listed(self.apart)}, because the runs {why}.")
@@ -244,6 +246,10 @@ def _comparable(scored: Sequence[Candidate]) -> list[Candidate]:
 def _shared_rows(candidates: Sequence[Candidate], split: str) -> set[Row]:
     rows = [set(candidate.shares(split)) for candidate in candidates]
     return set.intersection(*rows) if rows else set()
+
+
+def _got_worse(record: Record) -> bool:
+    return bool(record.state["task"] == "train" and record.evaluation and wording.is_worse(record.evaluation))
 
 
 def _why_apart(candidates: Sequence[Candidate]) -> str:

@@ -78,3 +78,15 @@ def test_a_checkpoint_resumes_without_the_record(finished, tmp_path):
     checkpoint = shutil.copytree(finished(*HARMED).checkpoints / "checkpoint-5", tmp_path / "checkpoint")
     (checkpoint / FILE).unlink()
     assert checkpoints.is_whole(checkpoint)
+
+
+def test_a_baseline_is_not_tested_on_its_training_rows_either(finished, cli, tmp_path):
+    folder = RunFolder(shutil.copytree(finished().path, tmp_path / "run"))
+    other = shutil.copytree(finished().model, tmp_path / "other")
+    seen = [row.example for row in folder.read_split("test")[:5]]
+    (other / FILE).write_text("\n".join(fingerprints(seen)))
+    cli("eval", folder.path, f"eval.baseline={other}")
+    (result,) = map(RunFolder, (folder.path / "evals").iterdir())
+    tested = {sample["id"] for sample in result.read_samples()}
+    assert len(tested) == 15
+    assert not tested & {*trained_ids(folder), *(row.id for row in seen)}

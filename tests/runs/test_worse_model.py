@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain
 from grpo_recipes.evaluation.wording import conclusion
+from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.store.folder import RunFolder
 from tests.support import runs
 
@@ -79,6 +80,17 @@ def test_a_stage_is_exported_from_a_run_that_did_not_finish(finished, cli, tmp_p
     assert "no model after GRPO" in cli("export", folder.path, tmp_path / "model", "stage=grpo", status=2)
     cli("export", folder.path, tmp_path / "model", "stage=sft")
     assert after_in_card(tmp_path / "model") == figures(whole)["sft"]
+
+
+def test_a_run_that_was_stopped_before_its_choice_needs_a_named_stage(finished, cli, tmp_path):
+    folder = RunFolder(shutil.copytree(finished(*HARMED).path, tmp_path / "run"))
+    folder.evaluation.unlink()
+    folder.update_state(status="stopped")
+    assert "stage=sft or stage=grpo" in cli("export", folder.path, tmp_path / "model", status=2)
+
+
+def test_a_winner_that_got_worse_is_called_so(finished):
+    assert "got worse in training" in Comparison([finished(*HARMED, "eval.validation_size=0")]).conclusion()
 
 
 def test_a_stored_last_stage_without_its_answers_has_its_figures(finished, cli, tmp_path):

@@ -28,6 +28,8 @@ def choose_model(record: Record, stage: str | None) -> Record:
         raise InputError(f"{record.folder.path} holds no model{which}. {step}{other}.")
     if not stage and record.evaluation and wording.is_worse(record.evaluation):
         raise InputError(f"{wording.conclusion(record.evaluation)} So name the model that you want, with {choices}.")
+    if not stage and _is_undecided(record):
+        raise InputError(f"The run ended before it chose a stage. Resume it, or name the model with {choices}.")
     chosen, trained = copy.copy(record), names[: names.index(name) + 1]
     chosen.model = record.model_after(name)
     chosen.metrics = record.metrics if "grpo" in trained else []
@@ -35,6 +37,11 @@ def choose_model(record: Record, stage: str | None) -> Record:
     if name != record.kept_stage:
         chosen.evaluation = _evaluation_after(record, name)
     return chosen
+
+
+def _is_undecided(record: Record) -> bool:
+    has_choice = record.state.get("finished_stages") and record.state["data"]["rows"]["validation"]
+    return bool(has_choice) and not record.evaluation and record.state["status"] != "finished"
 
 
 def _is_remote(record: Record) -> bool:
