@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.types import Quote, QuotedString
+
 from grpo_recipes.config.compose import keys_in_own_files
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.secrets import flatten
@@ -43,8 +45,11 @@ class Stored:
         if self.insists or all(stored[key] == now[key] for key in now if key not in _ABOUT_THE_LAUNCH):
             return run
         earlier, origin = self.run.origin, run.origin
+        # Only in its own folder may the earlier command hold a key, as earlier releases allowed.
+        place = QuotedString(str(self.folder.path), Quote.single).with_quotes()
+        overrides = [*earlier.overrides, f"output_dir={place}"]
         try:
-            base = compose_run(earlier.overrides, origin.config_dir, earlier.config_name, earlier.sweep).to_settings()
+            base = compose_run(overrides, origin.config_dir, earlier.config_name, earlier.sweep).to_settings()
         except InputError:
             return run
         typed = {text.lstrip("+~").partition("=")[0] for text in origin.overrides} - set(origin.choices)

@@ -272,7 +272,7 @@ def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
 
     Nor is a setting a difference that the plan or an upgrade has set, unless an override names it.
     """
-    settings = [flatten(record.run.to_settings()) for record in records]
+    settings = [flatten(record.run.shown_settings()) for record in records]
     choices = [record.run.origin.choices for record in records]
     if not any(example.tools for record in records for example in record.examples.values()):
         settings = [table | {"reward.call_syntax": None} for table in settings]

@@ -102,7 +102,8 @@ class Record:
 
     def command(self) -> str:
         origin, rows = self.run.origin, self.state["data"]["rows"]
-        words: list[str] = ["grpo-recipes", *["eval"] * (self.state["task"] == "eval"), *origin.overrides]
+        overrides = self.run.shown_settings()["origin"]["overrides"]
+        words: list[str] = ["grpo-recipes", *["eval"] * (self.state["task"] == "eval"), *overrides]
         if origin.sweep and self.run.eval.validation_size is None and self.state["task"] == "train":
             words.append(f"eval.validation_size={rows['validation']}")
         words += [f"--config-dir={origin.config_dir}"] if origin.config_dir else []

@@ -7,6 +7,7 @@ from huggingface_hub import HfApi
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.store.folder import FINGERPRINTS
+from grpo_recipes.store.handover import for_a_service
 
 # By these, transformers and PEFT decide what to load.
 _MODEL_FILE = re.compile(r"(adapter_)?config\.json|model\.safetensors(\.index\.json)?")
@@ -33,9 +34,8 @@ def push_to_hub(folder: Path, name: str, private: bool, with_fingerprints: bool 
                 f"push={name}: the repository holds {stale[0]} of another model, which would be loaded with this one, "
                 f"so nothing was uploaded. Delete that model on the Hub, or name another repository. {kept}"
             )
-        api.upload_folder(
-            repo_id=address.repo_id, folder_path=folder, ignore_patterns=staying, commit_message="Add the trained model"
-        )
+        with for_a_service(folder, leave_out=staying) as sent:
+            api.upload_folder(repo_id=address.repo_id, folder_path=sent, commit_message="Add the trained model")
     except InputError:
         raise
     except Exception as error:  # The Hub's clients raise many unrelated types for the same few causes.
