@@ -69,9 +69,11 @@ def scored_samples(
 ) -> tuple[list[Sample], list[Example]]:
     """The rows for which both answers were scored, and their examples."""
     rows = [(split, row) for split, members in held_out.items() for row in members]
-    earlier: Sequence[Answer | None] = before or [None] * len(after)
     samples, examples = [], []
-    for (split, row), old, new in zip(rows, earlier, after, strict=True):
+    if before and len(before) != len(rows):
+        raise InputError("eval_before.jsonl does not hold an answer to each held-out row. Restore it from a copy.")
+    for number, ((split, row), new) in enumerate(zip(rows, after, strict=True)):
+        old = before[number] if before else None
         if is_scored(by_reward, old, new):
             example = row.example
             samples.append(
