@@ -6,14 +6,17 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
+from transformers import AutoTokenizer
 
 from grpo_recipes import Example
 from grpo_recipes.data.chat_forms import as_functions, calling, with_call_ids
 from grpo_recipes.data.prompts import PromptRenderer
+from grpo_recipes.reports.export.gguf_file import write_gguf
 from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.rewards.tool_call import judge
 from grpo_recipes.run.chat_style import settle_style
-from tests.support import families, runs
+from tests.support import families, models, runs
+from tests.support.llama_server import post, serving
 
 ASKED = [{"role": "user", "content": "?"}]
 hiding = pytest.mark.parametrize("name", ["gemma4", "gptoss"])
@@ -127,3 +130,17 @@ def test_true_and_null_are_taught_and_read_as_the_template_spells_them(name):
     reply = renderer.render_reply(calling([call]))
     assert reply in tokenizer.apply_chat_template(turns, tokenize=False)
     assert judge(reply, Example("0", ASKED, tools({}), [call]), renderer.syntax, strict=True).correct
+
+
+@pytest.mark.slow
+@pytest.mark.needs("llama-server")
+@hiding
+def test_llama_cpp_passes_over_the_macros(downloads, tmp_path, name):
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.chat_template = serving_template(renderer_of(name)[0])
+    model = models.make_model("llama", vocab_size=len(tokenizer))
+    write_gguf(tmp_path / "m.gguf", "m", model, tokenizer, [tokenizer.eos_token_id], "f32")
+    with serving(tmp_path, "--model", "m.gguf", "--jinja", "--ctx-size", 1024) as url:
+        served = post(f"{url}/apply-template", {"messages": ASKED, "tools": as_functions(tools(POINT))})["prompt"]
+    assert prompt(name, POINT).endswith(served.removeprefix(tokenizer.bos_token))
+    assert "Across" in served
