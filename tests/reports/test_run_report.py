@@ -3,10 +3,10 @@ import shlex
 
 import pytest
 
+from grpo_recipes.launch.execute import checked_plan
 from grpo_recipes.reports.charts import rolling_mean
-from grpo_recipes.run.chat_style import settle_style
 from grpo_recipes.store.files import read_lines, write_lines
-from tests.support import models, runs
+from tests.support import runs
 
 MARKUP = "</pre><script>alert(1)</script><img src=x.png>"
 
@@ -20,7 +20,7 @@ def style(page, selector, name):
     return page.locator(selector).first.evaluate(f"element => getComputedStyle(element).{name}")
 
 
-def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished, open_page):
+def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished, open_page, tmp_path):
     folder = finished("strategy=lora", *runs.TWO_RANKS)
     page, gain = open_page(folder.report), folder.read_evaluation()["gain"]
     assert page.inner_text("h1").startswith(f"The model improved: {100 * gain['value']:+.1f} points on 15")
@@ -44,8 +44,8 @@ def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished,
     assert (folder.path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
     _, *overrides, _config_dir = shlex.split(page.inner_text("#command"))
-    again = settle_style(runs.compose(*overrides, f"output_dir={folder.path}"), models.make_tokenizer())
-    assert again.to_settings() == runs.stored_settings(folder)
+    again = checked_plan(runs.compose(*overrides, f"output_dir={tmp_path}/again")).run
+    assert again.to_settings() | {"output_dir": str(folder.path)} == runs.stored_settings(folder)
 
 
 def test_a_models_text_stays_text_and_secrets_stay_out(finished, copy_of, cli, open_page, monkeypatch):
