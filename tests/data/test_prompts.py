@@ -63,8 +63,8 @@ def test_the_brief_style_lists_only_the_parameters_names():
 
 
 def test_one_call_is_asked_for_only_where_every_answer_is_one():
-    assert "exactly one" in tools_text(compose(), [ROW])
-    assert "If no tool fits" in tools_text(compose(), [ROW, Example("1", ROW.messages, ROW.tools, [])])
+    assert "exactly one" in tools_text(compose("augment.decline=0"), [ROW])
+    assert "If no tool fits" in tools_text(compose("augment.decline=0"), [ROW, Example("1", ROW.messages, ROW.tools, [])])
 
 
 def test_decoding_drops_the_stop_token_and_restores_an_opened_thinking_block():
