@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes import Example
+from grpo_recipes.chat.forms import calling
 from grpo_recipes.data import builtin, xlam
-from grpo_recipes.data.chat_forms import calling
 
 _CHAT_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

@@ -7,11 +7,11 @@ from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.core.hardware import Hardware, Price
-from grpo_recipes.core.hub_kernels import keep_hub_kernels_out
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.run.compose import compose
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import Result
+from grpo_recipes.system.hub_kernels import keep_hub_kernels_out
 from grpo_recipes.training.stage import Stage
 from grpo_recipes.worker.remote import Node
 

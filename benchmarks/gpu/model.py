@@ -19,8 +19,8 @@ from benchmarks.gpu import results, task
 from benchmarks.gpu.options import Options
 from benchmarks.workloads import SMOLLM3, train_tokenizer
 from grpo_recipes import Example, compose
-from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
-from grpo_recipes.rewards.syntaxes import write_calls
+from grpo_recipes.chat.families import write_calls
+from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.rewards.tool_call import call_format, exact_match
 
 # Rotary positions depend on a head's size, so all the shapes have SmolLM3's.

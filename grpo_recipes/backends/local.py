@@ -16,16 +16,16 @@ from typing import IO, Annotated
 import psutil
 from pydantic import Field
 
-from grpo_recipes.core.cuda import gpu_required
-from grpo_recipes.core.disk import room_for
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB, Hardware
-from grpo_recipes.core.host import cpu_has_bfloat16, import_path, usable_cores
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.signals import handled_by
 from grpo_recipes.reports.progress import Progress
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.lock import held_locks
+from grpo_recipes.system.cuda import gpu_required
+from grpo_recipes.system.disk import room_for
+from grpo_recipes.system.host import cpu_has_bfloat16, import_path, usable_cores
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.signals import handled_by
 
 # Memory that goes back to the system must be cleared again for the next tensor, which took 40% of an update's time.
 # So glibc's heap keeps it, in huge pages. Only large tensors, which would fragment the heap, are mapped on their own.

@@ -11,8 +11,8 @@ from grpo_recipes.cli.command import Command
 from grpo_recipes.config.compose import CONF, compose_config, hydra_errors, hydra_overrides, primary_name
 from grpo_recipes.config.hydra_habits import idle_overrides
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.host import temporary_environment
 from grpo_recipes.launch.sweeps.space import first_point
+from grpo_recipes.system.host import temporary_environment
 
 _OWN_FOLDER = re.compile(r"\s(?:--config-dir|--config-path|-cd|-cp)[ =](\S+)(?= )")
 

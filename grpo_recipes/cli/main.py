@@ -14,10 +14,10 @@ from grpo_recipes.cli.hydra_flags import complete_in_shell, delegate_to_hydra, w
 from grpo_recipes.cli.run_verbs import RUN_VERBS
 from grpo_recipes.config.compose import without_globs
 from grpo_recipes.config.typed_values import quote_values
-from grpo_recipes.core.disk import full_disk_reason, reporting_full_disk
 from grpo_recipes.core.errors import InputError, ServiceError, suggestion
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.triton import hide_unusable_triton
+from grpo_recipes.system.disk import full_disk_reason, reporting_full_disk
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.triton import hide_unusable_triton
 
 # How many folders a verb takes. The other verbs on runs take one.
 _PATHS = {"eval": 1, "resume": 1, "export": 2, "compare": sys.maxsize}

@@ -68,7 +68,7 @@ def compare(command: Command) -> int:
 
 
 def export(command: Command) -> int:
-    from grpo_recipes.reports.export.model import Options, export_model
+    from grpo_recipes.export.model import Options, export_model
 
     paths, options = _arguments(command, "export", **vars(Options()))
     if len(paths) != 2:

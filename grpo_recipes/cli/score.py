@@ -10,7 +10,6 @@ from grpo_recipes.cli.records import reserved_output
 from grpo_recipes.config.compose import shipped_models
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.reports.summary import describe_usage
@@ -20,6 +19,7 @@ from grpo_recipes.run.chat_style import settle_style
 from grpo_recipes.run.models import find_model
 from grpo_recipes.run.reward_terms import missing_columns
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.noise import captured_noise
 from grpo_recipes.tools.dialogue import ScriptedModel
 from grpo_recipes.tools.toolbox import Toolbox
 

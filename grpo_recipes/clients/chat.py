@@ -11,13 +11,13 @@ import openai
 
 from grpo_recipes.clients.adaptations import ADAPTATIONS, STRICT_TOOLS, Adaptation
 from grpo_recipes.clients.keys import is_openai, key_in, variable_for
-from grpo_recipes.clients.retries import BadReply
 from grpo_recipes.clients.size_limit import limit_size
 from grpo_recipes.clients.strict_tools import strict_names
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.core.loops import event_loop
-from grpo_recipes.core.secrets import SHORTEST_SECRET, redact
-from grpo_recipes.core.text import visible
+from grpo_recipes.system.loops import event_loop
+from grpo_recipes.system.retries import BadReply
+from grpo_recipes.system.secrets import SHORTEST_SECRET, redact
+from grpo_recipes.system.text import visible
 
 # The values of `finish_reason` after which a reply is the model's own. Any other is the server's failure.
 _ENDED = ("", "stop", "stop_sequence", "end_turn", "eos", "eos_token", "tool_calls", "tool_use", "function_call")

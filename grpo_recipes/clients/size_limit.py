@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 import httpx2
 
-from grpo_recipes.clients.retries import BadReply
+from grpo_recipes.system.retries import BadReply
 
 MAX_REPLY_BYTES = 16 << 20
 

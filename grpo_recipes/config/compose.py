@@ -24,7 +24,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from grpo_recipes.config.own_config import own_file, primary_config
 from grpo_recipes.config.schema import defaults
 from grpo_recipes.core.errors import InputError, first_line, missing_extra, refuse, suggestion
-from grpo_recipes.core.secrets import flatten
+from grpo_recipes.system.secrets import flatten
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -178,3 +178,8 @@ def hydra_errors() -> Iterator[None]:
             message = f"{first_line(error)}. Add -m to sweep over the values, or quote them as one."
         cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
         raise InputError(message + cause) from error
+
+
+def deepspeed_of(strategy: str) -> dict[str, Any] | None:
+    """The DeepSpeed config in one of our strategies' files."""
+    return yaml.safe_load((CONF / f"strategy/{strategy}.yaml").read_bytes())["strategy"].get("deepspeed")

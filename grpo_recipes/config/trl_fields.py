@@ -9,7 +9,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from grpo_recipes.config.trainer_rules import without_automatic
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, first_line, refuse, suggestion
-from grpo_recipes.core.host import temporary_environment
+from grpo_recipes.system.host import temporary_environment
 
 # These ask for the target's devices, which the launching machine may lack.
 _DEVICE_BOUND = ("tf32", "ddp_backend", "bf16_full_eval", "fp16_full_eval")

@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from grpo_recipes.core.secrets import (
+from grpo_recipes.system.secrets import (
     HIDDEN,
     ISSUED_KEY,
     SHORTEST_SECRET,

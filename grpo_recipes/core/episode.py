@@ -98,3 +98,7 @@ class Episode(str):
             "outcome": Outcome(**details.get("outcome", {})),
         }
         return cls(answer, **details | parts)
+
+
+class EnvironmentLost(Exception):
+    """The episode cannot go on, through no fault of the model's."""

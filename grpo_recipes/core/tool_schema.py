@@ -161,3 +161,8 @@ def _options_of(form: Form) -> list[JsonValue]:
 def _listed(form: Form, keyword: str) -> list[Any]:
     value = form.get(keyword)
     return value if isinstance(value, list) else []
+
+
+def names_in(part: JsonValue) -> list[JsonValue]:
+    """The names under a schema's `properties` or `required`, which a dataset may lack or get wrong."""
+    return list(part) if isinstance(part, dict | list) else []

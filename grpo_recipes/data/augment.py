@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from grpo_recipes.chat.forms import calls_in
 from grpo_recipes.config.schema import Augment
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import ToolSchema
-from grpo_recipes.data.chat_forms import calls_in
 from grpo_recipes.rewards.expected import is_calls
 
 KINDS = ("decline", "distractors", "reorder", "mask_names")

@@ -8,12 +8,13 @@ from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.core.paths import LocalPath
+from grpo_recipes.core.tool_schema import names_in
 from grpo_recipes.data import bfcl_multi_turn
 from grpo_recipes.data.files.arrow_rows import hub_failure
 from grpo_recipes.data.files.row import Cells, id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.messages import read_messages
-from grpo_recipes.data.parsing.tools import names_in, read_tools
+from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed_list
 from grpo_recipes.data.rows import Mapper, map_rows
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS

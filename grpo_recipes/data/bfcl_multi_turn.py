@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from grpo_recipes.chat.forms import calling
 from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Example, Item, Placement
 from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema, UserTurn, user_message
-from grpo_recipes.data.chat_forms import calling
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.tools import read_tools

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from grpo_recipes.chat.forms import calling
 from grpo_recipes.core.example import Example, Item
 from grpo_recipes.core.messages import Message
 from grpo_recipes.data.builtin import NEW_VALUES, VALUES, Share, with_held_out
-from grpo_recipes.data.chat_forms import calling
 
 # For each kind of request: its phrasings in training, and those that are held out. All are model-written.
 _PHRASINGS = {

@@ -9,14 +9,14 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
+from grpo_recipes.chat.forms import as_plain_text
+from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.augment import derive_rows
-from grpo_recipes.data.chat_forms import as_plain_text
 from grpo_recipes.data.families import families, first_request
 from grpo_recipes.data.overlap import measure_overlap
-from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.data.splits import Splits, split_examples
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import DataSummary, Overlap

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from grpo_recipes.core.errors import suggestion
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import Hardware
-from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.base import Engine
+from grpo_recipes.system.replaced import replaced
 
 if TYPE_CHECKING:
     from trl import GRPOTrainer

@@ -8,13 +8,13 @@ from peft import LoraConfig, PeftModel
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel, PreTrainedTokenizerBase
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
-from grpo_recipes.core import ranks
+from grpo_recipes.chat.families import family_of
 from grpo_recipes.core.hardware import Bfloat16Device
-from grpo_recipes.core.host import cpu_has_bfloat16
-from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.adapters import own_embeddings
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
+from grpo_recipes.system import ranks
+from grpo_recipes.system.host import cpu_has_bfloat16
 
 
 def bfloat16_device() -> Bfloat16Device:

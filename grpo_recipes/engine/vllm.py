@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from grpo_recipes.core.errors import missing_extra
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import GB, Hardware
-from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.base import Engine
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.engine.vllm_sampling import sampling_params, sampling_problems
+from grpo_recipes.system.replaced import replaced
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -104,7 +104,7 @@ class ColocatedVllm(Vllm):
     def sampling(self, trainer: "GRPOTrainer") -> AbstractContextManager[None]:
         from transformers import set_seed
 
-        from grpo_recipes.core import ranks
+        from grpo_recipes.system import ranks
 
         if (size := self._tensor_parallel_size) > 1:
             # Ranks that share a model each draw every token, from the global generators, and never compare them.

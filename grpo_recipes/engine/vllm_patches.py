@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from transformers.integrations import deepspeed
 from trl.generation import vllm_generation
 
-from grpo_recipes.core.replaced import replaced
+from grpo_recipes.system.replaced import replaced
 
 # FlashInfer's sampler compiles with nvcc, which runtime images lack. Nobody asked for usage reports.
 _ENVIRONMENT = {"VLLM_USE_FLASHINFER_SAMPLER": "0", "VLLM_NO_USAGE_STATS": "1"}

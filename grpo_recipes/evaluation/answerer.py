@@ -8,8 +8,8 @@ import torch
 from transformers import GenerationConfig
 from trl import GRPOConfig
 
+from grpo_recipes.chat.prompts import decode_completion, encode_prompts
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.data.prompts import decode_completion, encode_prompts
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.generate import Generator
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn

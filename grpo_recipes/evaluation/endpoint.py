@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
+from grpo_recipes.chat.calls import Call, as_calls, parse_reply
+from grpo_recipes.chat.families import write_calls
+from grpo_recipes.chat.forms import as_functions, with_call_ids
+from grpo_recipes.chat.prompts import with_observation
 from grpo_recipes.clients.chat import ChatClient, ChatReply, HttpError
-from grpo_recipes.clients.retries import BadReply, RetryPolicy, is_transient
 from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example, RenderedExample
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.text import visible
-from grpo_recipes.data.chat_forms import as_functions, with_call_ids
-from grpo_recipes.data.prompts import with_observation
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.evaluation.kept_replies import KeptReplies
-from grpo_recipes.rewards.calls import Call, as_calls, parse_reply
 from grpo_recipes.rewards.scorer import in_parallel
-from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.retries import BadReply, RetryPolicy, is_transient
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.text import visible
 from grpo_recipes.tools.dialogue import Dialogue
 from grpo_recipes.tools.toolbox import Toolbox
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from grpo_recipes.core import ranks
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.core.signals import raise_if_interrupted, require_most_scored
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.results import Answer
+from grpo_recipes.system import ranks
+from grpo_recipes.system.signals import raise_if_interrupted, require_most_scored
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.core.disk import reporting_full_disk
 from grpo_recipes.store.files import read_lines, write_lines
+from grpo_recipes.system.disk import reporting_full_disk
 
 
 def digest_of(value: object) -> str:

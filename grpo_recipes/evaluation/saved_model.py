@@ -3,8 +3,8 @@
 import torch
 from trl.trainer.utils import add_fused_lm_head
 
+from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.data.prompts import PromptRenderer, encode_prompts
 from grpo_recipes.engine.loading import load_for_answering
 from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.answerer import ModelAnswerer

@@ -3,10 +3,10 @@
 import itertools
 from typing import Literal
 
-from grpo_recipes.core.text import timespan, visible
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part, Served, StageResult, value_of
 from grpo_recipes.store.state import Overlap
+from grpo_recipes.system.text import timespan, visible
 
 _LOSSES_NAMED, _ROWS_NAMED = 3, 10
 _LARGE_LOSS = -0.5

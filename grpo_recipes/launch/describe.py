@@ -6,19 +6,19 @@ from collections.abc import Mapping
 
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB, Hardware
-from grpo_recipes.core.text import dollars, timespan, visible
 from grpo_recipes.data.augment import derived_kind
 from grpo_recipes.data.families import families
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.evaluation.wording import overlap
-from grpo_recipes.launch.checks.duration import Duration
+from grpo_recipes.launch.estimate.duration import Duration
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.launch.tracking import describe_tracking
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
+from grpo_recipes.system.text import dollars, timespan, visible
 from grpo_recipes.tools.dialogue import first_observation
 from grpo_recipes.tools.toolbox import Toolbox
 

@@ -9,9 +9,7 @@ from typing import Any
 
 from grpo_recipes.backends import control
 from grpo_recipes.backends.base import backend_of
-from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.noise import captured_noise
 from grpo_recipes.launch.describe import describe_plan
 from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.plan import Plan, check_settings, make_plan
@@ -24,6 +22,8 @@ from grpo_recipes.store.files import write_text
 from grpo_recipes.store.folder import Result
 from grpo_recipes.store.lock import lock_folder
 from grpo_recipes.store.state import RunState, Task
+from grpo_recipes.system.disk import full_disk_reason
+from grpo_recipes.system.noise import captured_noise
 
 
 def checked_plan(

@@ -16,10 +16,6 @@ from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings, tools
-from grpo_recipes.launch.checks.automatic import grpo_steps, settle_automatic
-from grpo_recipes.launch.checks.better import better_choices
-from grpo_recipes.launch.checks.duration import Duration, check_time_limit, estimate_duration
-from grpo_recipes.launch.checks.estimate import Estimate, estimate, with_larger_micro_batches
 from grpo_recipes.launch.checks.gold import (
     GoldCount,
     check_derived_rows,
@@ -31,8 +27,12 @@ from grpo_recipes.launch.checks.gold import (
 from grpo_recipes.launch.checks.idle import check_idle_settings
 from grpo_recipes.launch.checks.model_files import check_model_files
 from grpo_recipes.launch.checks.resources import check_resources
-from grpo_recipes.launch.checks.workload import Workload
 from grpo_recipes.launch.code_digests import check_code
+from grpo_recipes.launch.estimate.automatic import grpo_steps, settle_automatic
+from grpo_recipes.launch.estimate.better import better_choices
+from grpo_recipes.launch.estimate.duration import Duration, check_time_limit, estimate_duration
+from grpo_recipes.launch.estimate.memory import Estimate, estimate, with_larger_micro_batches
+from grpo_recipes.launch.estimate.workload import Workload
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.rewards.expected import is_calls

@@ -6,10 +6,10 @@ import psutil
 import torch
 from trl.trainer.utils import add_fused_lm_head
 
+from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB
-from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.loading import choose_dtype, load_for_answering
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
 from grpo_recipes.engine.sharing.probe import find_disagreement

@@ -7,7 +7,6 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.schema import Method
 from grpo_recipes.config.typed_keys import is_about_a_key
 from grpo_recipes.core.errors import InputError, refuse
-from grpo_recipes.core.secrets import flatten
 from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.rewards import llm_judge
@@ -16,6 +15,7 @@ from grpo_recipes.store import checkpoints
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system.secrets import flatten
 
 # None of these changes what is learned. The model and the data are compared by fingerprint instead of by name.
 _MAY_CHANGE = (

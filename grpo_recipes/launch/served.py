@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from grpo_recipes.chat.families import family_of
+from grpo_recipes.chat.replies import THINKING
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.example import Collection
-from grpo_recipes.core.noise import captured_noise
-from grpo_recipes.core.signals import RewardsDown
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.evaluation.endpoint import Endpoint, EndpointAnswerer, OwnModel
 from grpo_recipes.evaluation.evaluator import Evaluator
@@ -17,8 +17,6 @@ from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.stored import Stored
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
-from grpo_recipes.rewards.replies import THINKING
-from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.chat_style import with_syntax
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
@@ -26,6 +24,8 @@ from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import Result
 from grpo_recipes.store.lock import holder, lock_folder
 from grpo_recipes.store.results import Answer, Served
+from grpo_recipes.system.noise import captured_noise
+from grpo_recipes.system.signals import RewardsDown
 
 # With these, the run's stored answers are not what its model would say.
 _ABOUT_ANSWERS = ("tools", "max_completion_tokens")

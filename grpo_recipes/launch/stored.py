@@ -11,7 +11,6 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from grpo_recipes.config.compose import keys_in_own_files
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.secrets import flatten
 from grpo_recipes.data.families import families, fingerprint
 from grpo_recipes.run.compose import compose_run
 from grpo_recipes.run.models import ModelSource, find_model
@@ -19,6 +18,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import RunState
+from grpo_recipes.system.secrets import flatten
 
 _ABSENT = object()
 _ABOUT_THE_LAUNCH = ("output_dir", "origin", "backend.dry_run", "backend.wait")

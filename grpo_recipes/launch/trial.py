@@ -7,15 +7,15 @@ from dataclasses import replace
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB
-from grpo_recipes.core.text import dollars, timespan
-from grpo_recipes.launch.checks.duration import check_time_limit, estimate_duration
 from grpo_recipes.launch.describe import describe_cost, describe_duration, labelled
+from grpo_recipes.launch.estimate.duration import check_time_limit, estimate_duration
 from grpo_recipes.launch.execute import execute
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.reports.pace import seconds_per_step
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.status import CONNECTING
+from grpo_recipes.system.text import dollars, timespan
 
 _LOG_LINES = 15
 _TIGHT_MEMORY = 0.9

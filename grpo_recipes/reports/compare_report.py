@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
-from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.reports.charts import COLOURS, pooled_charts
 from grpo_recipes.reports.comparison import FIGURES, Comparison
 from grpo_recipes.reports.output import write_csv, write_page
+from grpo_recipes.system.disk import full_disk_reason
 
 # Every release has written these. They stand near the beginning of the page and the table.
 _HEADING = re.compile(r'<p class="muted">Comparison of \d+ runs</p>')

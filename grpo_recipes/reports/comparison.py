@@ -11,13 +11,13 @@ from pathlib import Path
 import yaml
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.secrets import flatten
 from grpo_recipes.evaluation import wording
 from grpo_recipes.evaluation.results import gain_of, interval_of
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.reports.record import Record, Row
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Gain, Interval, value_of
+from grpo_recipes.system.secrets import flatten
 
 _NOT_A_DIFFERENCE = (
     *("seed", "output_dir", "origin.", "wandb.", "check."),

@@ -3,9 +3,9 @@
 import shutil
 import textwrap
 
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.text import visible
 from grpo_recipes.reports.comparison import Comparison
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.text import visible
 
 # With these headings and a number for each candidate, the figures never need more than 80 columns.
 _SHORT = {

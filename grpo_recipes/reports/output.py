@@ -13,12 +13,12 @@ import jinja2
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from grpo_recipes.core.personal import Masker
-from grpo_recipes.core.secrets import redact_for_others
 from grpo_recipes.evaluation import wording
 from grpo_recipes.reports.charts import WINDOW
 from grpo_recipes.reports.plot import as_svg
 from grpo_recipes.store.files import write_bytes
+from grpo_recipes.system.personal import Masker
+from grpo_recipes.system.secrets import redact_for_others
 
 
 def write_page(path: Path, template: str, **values: object) -> None:

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
-from grpo_recipes.core.text import dollars, timespan
 from grpo_recipes.store.results import Metrics
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system.text import dollars, timespan
 
 # Enough to hold a checkpoint or an evaluation, which come only now and then.
 _RECENT_STEPS = 50

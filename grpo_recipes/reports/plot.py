@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 from markupsafe import Markup
 
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.reports.charts import Chart
+from grpo_recipes.system.secrets import redact
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

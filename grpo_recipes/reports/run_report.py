@@ -7,10 +7,8 @@ from typing import Final
 
 from pydantic import JsonValue
 
-from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import portable_answer
-from grpo_recipes.core.secrets import flatten, redact
 from grpo_recipes.evaluation.wording import conclusion, tone
 from grpo_recipes.reports import states
 from grpo_recipes.reports.advice import advise
@@ -21,6 +19,8 @@ from grpo_recipes.reports.record import Record
 from grpo_recipes.store.files import write_bytes
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Part, Sample
+from grpo_recipes.system.disk import full_disk_reason
+from grpo_recipes.system.secrets import flatten, redact
 
 _SHOWN, _SHOWN_UNCHANGED = 25, 5
 _SIDES: Final = ("before", "after")

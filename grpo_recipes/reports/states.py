@@ -4,8 +4,8 @@ import json
 
 from pydantic import JsonValue
 
-from grpo_recipes.core.personal import find_personal
-from grpo_recipes.core.secrets import flatten
+from grpo_recipes.system.personal import find_personal
+from grpo_recipes.system.secrets import flatten
 
 _LONGEST = 3000
 

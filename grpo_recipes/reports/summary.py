@@ -3,8 +3,6 @@
 import shlex
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.text import timespan, visible
 from grpo_recipes.evaluation.wording import (
     accuracy,
     changes,
@@ -22,6 +20,8 @@ from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.text import timespan, visible
 
 _LOG_LINES = 15
 

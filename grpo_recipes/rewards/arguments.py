@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from grpo_recipes.chat.calls import comparable
+from grpo_recipes.chat.replies import STRICT_JSON
 from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.core.tool_schema import Schema, type_of
-from grpo_recipes.rewards.calls import comparable
-from grpo_recipes.rewards.replies import STRICT_JSON
 
 # As Python and Excel write them. The word "none" is often a value of its own.
 _CONSTANTS: dict[str, JsonValue] = {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None}

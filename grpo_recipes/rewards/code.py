@@ -7,12 +7,12 @@ import keyword
 import re
 import secrets
 
+from grpo_recipes.chat.markdown import fenced_blocks
+from grpo_recipes.chat.replies import after_thinking, gold
 from grpo_recipes.config.schema import Sandbox
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards import code_grader
-from grpo_recipes.rewards.markdown import fenced_blocks
-from grpo_recipes.rewards.replies import after_thinking, gold
 from grpo_recipes.sandbox.runner import Outcome, Runner
 
 _PARTIAL, _MOST_BLOCKS, _LONGEST_BLOCK = 0.5, 12, 100_000

@@ -3,9 +3,9 @@
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from grpo_recipes.config.schema import Settings
-from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import Example
+from grpo_recipes.system.energy import energy_counter
 
 
 def price(completion: str, example: Example, budget: PositiveFloat, per_token: NonNegativeFloat) -> float | None:

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from grpo_recipes.chat.calls import Call, as_calls, comparable
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.core.tool_schema import Schema
 from grpo_recipes.rewards.allowed import Choices, allows, allows_value
 from grpo_recipes.rewards.arguments import as_declared, meanings, spelled_by
-from grpo_recipes.rewards.calls import Call, as_calls, comparable
 
 _LEFT_OUT = object()
 

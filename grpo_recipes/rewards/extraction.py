@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
 
+from grpo_recipes.chat.replies import after_thinking, find_json, gold, json_objects
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.marks import side_by_side
-from grpo_recipes.rewards.replies import after_thinking, find_json, gold, json_objects
 
 # A leading zero marks a code, such as 02134, and not a number.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3})+|[1-9]\d*)(\.\d+)?", re.ASCII)

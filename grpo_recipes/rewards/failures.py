@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from grpo_recipes.clients.retries import RetryPolicy, is_refusal, is_transient
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.rewards.time_limit import RewardTimeout, call_within
+from grpo_recipes.system.retries import RetryPolicy, is_refusal, is_transient
+from grpo_recipes.system.secrets import redact
 
 # After so many calls in a row have failed for good, the others of a batch would only wait in vain.
 _GIVE_UP_AFTER = 16

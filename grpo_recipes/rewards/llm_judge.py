@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from grpo_recipes.clients.retries import BadReply
+from grpo_recipes.chat.markdown import fenced_blocks
+from grpo_recipes.chat.replies import after_thinking
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.core.forms import ApiAddress, form
-from grpo_recipes.rewards.markdown import fenced_blocks
-from grpo_recipes.rewards.replies import after_thinking
 from grpo_recipes.rewards.term import Batch, BatchReward, Job, same_example
+from grpo_recipes.system.retries import BadReply
 
 if TYPE_CHECKING:  # It imports the openai package, which takes a second.
     from grpo_recipes.clients.chat import ChatClient

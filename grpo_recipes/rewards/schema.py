@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 from pydantic import JsonValue, PositiveFloat
 
+from grpo_recipes.chat.markdown import fenced_blocks
+from grpo_recipes.chat.replies import after_thinking, find_json, gold, request_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
-from grpo_recipes.rewards.markdown import fenced_blocks
-from grpo_recipes.rewards.replies import after_thinking, find_json, gold, request_of
 from grpo_recipes.rewards.stated_values import as_json, count_met, is_blank, stated_values
 
 KINDS = ("json_schema", "xsd")

@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
-from grpo_recipes.clients.retries import RetryPolicy
 from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.host import usable_cores
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.failures import CircuitBreaker, Failure
 from grpo_recipes.rewards.foreign import as_number, is_async
 from grpo_recipes.rewards.term import Batch, Job, Term, TermResult
+from grpo_recipes.system.host import usable_cores
+from grpo_recipes.system.retries import RetryPolicy
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")

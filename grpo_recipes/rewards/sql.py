@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from pydantic import PositiveFloat
 
+from grpo_recipes.chat.markdown import fenced_blocks
+from grpo_recipes.chat.replies import after_thinking, gold
 from grpo_recipes.core.errors import ServiceError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
-from grpo_recipes.rewards.markdown import fenced_blocks
-from grpo_recipes.rewards.replies import after_thinking, gold
 
 _STATEMENT = (
     r"(?:SELECT\b|WITH\s{1,9}(?:RECURSIVE\b|\w{1,99}\s{0,9}(?:AS\b|\())|(?:INSERT|REPLACE)\s{1,9}(?:INTO|OR)\b"

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
-from grpo_recipes.core.loops import event_loop
+from grpo_recipes.system.loops import event_loop
 
 # Rewards use SIGALRM themselves, as math-verify does.
 _SIGNAL, _TICK_SECONDS = signal.SIGVTALRM, 0.1

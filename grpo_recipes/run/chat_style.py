@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from grpo_recipes.chat.families import family_of
+from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.finding import Finding, warning
-from grpo_recipes.data.prompts import PromptRenderer
-from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.run import Run
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from grpo_recipes.clients.keys import variable_for
-from grpo_recipes.clients.retries import RetryPolicy
 from grpo_recipes.config.schema import Reward, RewardTerm, Target
 from grpo_recipes.config.targets import bind, bind_scoring, locate
 from grpo_recipes.core.errors import InputError, first_line, suggestion
@@ -15,6 +14,7 @@ from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.rewards import foreign, llm_judge, tool_call
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.term import BatchReward, Term
+from grpo_recipes.system.retries import RetryPolicy
 
 _OURS = "grpo_recipes.rewards."
 # These only add to another term.

@@ -19,13 +19,13 @@ from grpo_recipes.core.errors import InputError, refuse, under_key
 from grpo_recipes.core.example import Collection, Example, Item, collect
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.core.secrets import protect
 from grpo_recipes.data.loading import read_items
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.run import reward_terms
 from grpo_recipes.run.models import find_model
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import Result, RunFolder
+from grpo_recipes.system.secrets import protect
 from grpo_recipes.tools.dialogue import ScriptedModel
 from grpo_recipes.tools.toolbox import Toolbox
 

@@ -12,7 +12,6 @@ from typing import Any, TypeVar, Unpack
 
 from pydantic import TypeAdapter
 
-from grpo_recipes.core.disk import full_disk_message
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample, example_json
 from grpo_recipes.store.checkpoints import is_sealed
@@ -28,6 +27,7 @@ from grpo_recipes.store.files import (
 from grpo_recipes.store.results import Answer, Evaluation, Metrics, Sample, value_of
 from grpo_recipes.store.state import RunState, StateChanges
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system.disk import full_disk_message
 
 FORMAT = 1
 # In a saved model, the requests that it was trained on.

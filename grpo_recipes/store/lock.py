@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from grpo_recipes.core.disk import reporting_full_disk
 from grpo_recipes.core.errors import InputError
+from grpo_recipes.system.disk import reporting_full_disk
 
 LOCK_NAME = ".lock"
 _WORKERS_EXIT_SECONDS = 60

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Unpack
 
-from grpo_recipes.core import ranks
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.store.events import announce, announce_file
 from grpo_recipes.store.files import write_lines
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Answer, Metrics
 from grpo_recipes.store.state import StateChanges
 from grpo_recipes.store.steps import StepLog, as_json_numbers
+from grpo_recipes.system import ranks
+from grpo_recipes.system.secrets import redact
 
 # The phase before a worker has a Status.
 CONNECTING = "finding the devices and connecting the processes"

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from grpo_recipes.chat.calls import Call, parse_reply
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.episode import Ending, Episode, Outcome
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
-from grpo_recipes.rewards.calls import Call, parse_reply
 from grpo_recipes.rewards.scorer import in_parallel
 from grpo_recipes.tools.session import MALFORMED, ToolSession
 from grpo_recipes.tools.toolbox import Toolbox

@@ -9,10 +9,6 @@ from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 
 
-class EnvironmentLost(Exception):
-    """The episode cannot go on, through no fault of the model's."""
-
-
 class Environment:
     """What one episode has of a provider. Every method keeps the provider's time limit."""
 

@@ -16,10 +16,10 @@ from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.rewards.foreign import accepted
+from grpo_recipes.system.time_limit import Caller, Gate
 from grpo_recipes.tools.provider import Environment, Provider
 from grpo_recipes.tools.signatures import Signature, read_signature
 from grpo_recipes.tools.snapshots import snapshot
-from grpo_recipes.tools.time_limit import Caller, Gate
 
 _RESERVED = ("reset", "get_reward", "close")
 # Python's random numbers belong to the whole process, so one reset at a time can have them seeded.

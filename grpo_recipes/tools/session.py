@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from grpo_recipes.core.episode import Outcome, ToolUse
+from grpo_recipes.chat.calls import Call
+from grpo_recipes.core.episode import EnvironmentLost, Outcome, ToolUse
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, Message, user_message
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.rewards.calls import Call
 from grpo_recipes.rewards.scorer import share_of_cores
 from grpo_recipes.sandbox.runner import SandboxError
-from grpo_recipes.tools.provider import Environment, EnvironmentLost, Provider
-from grpo_recipes.tools.time_limit import Gate
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.time_limit import Gate
+from grpo_recipes.tools.provider import Environment, Provider
 from grpo_recipes.tools.toolbox import Toolbox
 
 MALFORMED = "the call is not a JSON object with a name and arguments"

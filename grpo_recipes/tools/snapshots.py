@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from grpo_recipes.core.secrets import is_secret_name
+from grpo_recipes.system.secrets import is_secret_name
 
 _MOST_VALUES, _DEEPEST = 5000, 32
 TOO_LARGE = "<too large to record>"

@@ -12,7 +12,6 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE, BatchLayout, derive_batch, sft_batch
 from grpo_recipes.config.trainer_rules import SHARED_WITH_SFT
-from grpo_recipes.core import ranks
 from grpo_recipes.engine import loading
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.passes import passes_for
@@ -21,6 +20,7 @@ from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system import ranks
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.grpo_trainer import GrpoTrainer
 from grpo_recipes.training.resumable import ResumableTrainer

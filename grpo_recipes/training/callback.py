@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from grpo_recipes.core.signals import interruption
 from grpo_recipes.store.results import Metrics
+from grpo_recipes.system.signals import interruption
 from grpo_recipes.training import guards
 from grpo_recipes.training.checkpointing import CheckpointTimer
 from grpo_recipes.training.context import StageContext

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from grpo_recipes.config.checkpoints import seconds_between_checkpoints
 from grpo_recipes.config.schema import Settings
-from grpo_recipes.core import ranks
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system import ranks
 
 _CHUNK_BYTES = 64 << 20
 

@@ -13,9 +13,7 @@ from peft import get_peft_model
 from transformers import set_seed
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.core.signals import defer_signals, raise_if_interrupted
 from grpo_recipes.engine.loading import load_model, lora_config, merge_adapter
 from grpo_recipes.evaluation.evaluator import Answerer, Evaluator
 from grpo_recipes.evaluation.saved_model import answer_with
@@ -26,6 +24,8 @@ from grpo_recipes.store.results import Answer
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system import ranks
+from grpo_recipes.system.signals import defer_signals, raise_if_interrupted
 from grpo_recipes.training.gold import GoldAnswers
 
 

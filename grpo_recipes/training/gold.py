@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from grpo_recipes.chat.forms import calling, with_call_ids
+from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, opened_thinking, tools_text, with_observation
+from grpo_recipes.chat.replies import THINKING
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.messages import Message
-from grpo_recipes.data.chat_forms import calling, with_call_ids
-from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, opened_thinking, tools_text, with_observation
 from grpo_recipes.engine.loading import end_tokens, stop_tokens
 from grpo_recipes.engine.sharing.log_probs import IGNORED
 from grpo_recipes.engine.sharing.tree import Tokens
 from grpo_recipes.rewards.expected import is_calls
-from grpo_recipes.rewards.replies import THINKING
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.shortcuts import gold_completion
 from grpo_recipes.run.run import Run

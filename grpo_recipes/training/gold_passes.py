@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers.utils import ModelOutput
 
-from grpo_recipes.core import ranks
 from grpo_recipes.engine.sharing.log_probs import IGNORED, shared_label_scores
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_batches
+from grpo_recipes.system import ranks
 from grpo_recipes.training.gold import GoldRow
 from grpo_recipes.training.resumable import ResumableTrainer
 

@@ -12,10 +12,10 @@ from datasets import Dataset
 from torch import Tensor, nn
 from trl import GRPOTrainer
 
-from grpo_recipes.core import ranks
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.engine.sharing.known import Known
 from grpo_recipes.engine.sharing.log_probs import shared_log_probs
+from grpo_recipes.system import ranks
+from grpo_recipes.system.secrets import redact
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.step.groups import Group, Objective, Targets, trajectories_of
 from grpo_recipes.training.step.metrics import StepMetrics, add_rewards

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, Trainer, set_seed
 from trl.models import unwrap_model_for_generation
 
-from grpo_recipes.core import ranks
-from grpo_recipes.core.replaced import replaced
-from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.files import read_json, write_json
+from grpo_recipes.system import ranks
+from grpo_recipes.system.replaced import replaced
+from grpo_recipes.system.signals import Interrupted
 from grpo_recipes.training.update_kept import master_weights
 
 

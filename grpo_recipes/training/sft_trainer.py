@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput
 from trl import SFTTrainer
 
-from grpo_recipes.core import ranks
+from grpo_recipes.system import ranks
 from grpo_recipes.training.gold import GoldRow
 from grpo_recipes.training.gold_passes import cut_gold, score_gold
 from grpo_recipes.training.resumable import ResumableTrainer

@@ -7,11 +7,9 @@ from typing import Literal
 
 import torch
 
+from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.config.checkpoints import saves_by_time, sft_saving
-from grpo_recipes.core import ranks
-from grpo_recipes.core.signals import Interrupted, RewardsDown, defer_signals
 from grpo_recipes.data.families import families
-from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.loading import bfloat16_device
 from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.answerer import ModelAnswerer
@@ -23,6 +21,8 @@ from grpo_recipes.store.results import value_of
 from grpo_recipes.store.state import StateChanges, UpdateKept
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system import ranks
+from grpo_recipes.system.signals import Interrupted, RewardsDown, defer_signals
 from grpo_recipes.training.callback import NothingToTrain, StepCallback, WeightsSpoiled
 from grpo_recipes.training.checkpointing import CheckpointTimer, rewind_to_checkpoint, seal_and_prune
 from grpo_recipes.training.context import StageContext

@@ -7,14 +7,14 @@ from typing import NoReturn
 
 import torch
 
-from grpo_recipes.core import ranks
+from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample
-from grpo_recipes.core.host import temporary_environment
-from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.engine.choice import BACK_TO_DECODER
 from grpo_recipes.store import checkpoints
 from grpo_recipes.store.state import TrialFindings
+from grpo_recipes.system import ranks
+from grpo_recipes.system.host import temporary_environment
 from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.grpo import Grpo
 from grpo_recipes.training.grpo_trainer import GrpoTrainer

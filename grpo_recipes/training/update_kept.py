@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from grpo_recipes.core import ranks
+from grpo_recipes.system import ranks
 
 # Evenly spaced values of each tensor stand for all of it, since a copy of a whole model would not fit beside it.
 _SAMPLED_VALUES = 4096

@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from grpo_recipes.core import signals
-from grpo_recipes.core.triton import hide_unusable_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.system import signals
+from grpo_recipes.system.triton import hide_unusable_triton
 from grpo_recipes.worker.ending import exit_afterwards
 
 

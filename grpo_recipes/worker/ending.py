@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
-from grpo_recipes.core.secrets import redact
+from grpo_recipes.system.disk import full_disk_reason
+from grpo_recipes.system.secrets import redact
 
 
 @contextmanager

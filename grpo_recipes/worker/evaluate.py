@@ -1,17 +1,17 @@
 """The task `eval`: the same evaluation as around training, for any model and an optional baseline."""
 
-from grpo_recipes.core import ranks
-from grpo_recipes.data.prompts import PromptRenderer, tools_text
+from grpo_recipes.chat.families import family_of
+from grpo_recipes.chat.prompts import PromptRenderer, tools_text
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.evaluation.saved_model import answer_with
-from grpo_recipes.rewards.syntaxes import family_of
 from grpo_recipes.run.chat_style import settle_style, with_syntax
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.results import Answer
 from grpo_recipes.store.state import RunState, StoredModel
 from grpo_recipes.store.status import Status
+from grpo_recipes.system import ranks
 
 
 def evaluate(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> None:

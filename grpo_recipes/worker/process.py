@@ -12,10 +12,6 @@ from contextlib import contextmanager
 import torch
 
 from grpo_recipes.config.targets import locate
-from grpo_recipes.core import ranks
-from grpo_recipes.core.cuda import gpu_required
-from grpo_recipes.core.hub_kernels import allow_hub_kernels
-from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.engine.triton import asks_for_hub_kernels
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
@@ -23,6 +19,10 @@ from grpo_recipes.store.events import announce
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import CONNECTING, Status
 from grpo_recipes.store.versions import installed_versions
+from grpo_recipes.system import ranks
+from grpo_recipes.system.cuda import gpu_required
+from grpo_recipes.system.hub_kernels import allow_hub_kernels
+from grpo_recipes.system.signals import Interrupted
 from grpo_recipes.worker.tracking import tracking
 
 

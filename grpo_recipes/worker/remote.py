@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.signals import exit_with_launcher
-from grpo_recipes.core.triton import hide_unusable_triton
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, write_json, write_text
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import RunState
+from grpo_recipes.system.signals import exit_with_launcher
+from grpo_recipes.system.triton import hide_unusable_triton
 from grpo_recipes.worker.ending import exit_afterwards
 
 
@@ -70,7 +70,7 @@ def main(inputs: Path) -> None:
 
 
 def _work(node: Node) -> None:
-    from grpo_recipes.core import ranks
+    from grpo_recipes.system import ranks
     from grpo_recipes.worker.process import process_group, work
 
     sent = RunFolder(node.inputs / "train")

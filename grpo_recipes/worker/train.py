@@ -5,9 +5,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.host import temporary_environment
 from grpo_recipes.data.families import fingerprints
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import write_results
@@ -21,6 +19,8 @@ from grpo_recipes.store.files import read_json, read_lines, sync, write_json
 from grpo_recipes.store.folder import FINGERPRINTS, RunFolder
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import Status
+from grpo_recipes.system import ranks
+from grpo_recipes.system.host import temporary_environment
 from grpo_recipes.training.checkpointing import copy_to_all_nodes
 from grpo_recipes.training.context import StageContext, forget_trainers
 from grpo_recipes.training.stage import Stage, build_stages

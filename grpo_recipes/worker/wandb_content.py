@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from grpo_recipes.config.typed_keys import is_sent_as_typed
 from grpo_recipes.core.errors import first_line
-from grpo_recipes.core.secrets import HIDDEN, flatten, redact_for_others
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
+from grpo_recipes.system.secrets import HIDDEN, flatten, redact_for_others
 
 # Such as `cosine`, `ml.p4d.24xlarge` or `grpo_recipes.data.xlam.load`. No address, path or phone number has this form.
 _WORD = re.compile(r"[A-Za-z_][\w.-]{0,99}", re.ASCII)

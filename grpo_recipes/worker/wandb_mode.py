@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from grpo_recipes.core.errors import first_line
-from grpo_recipes.core.secrets import redact_for_others
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.secrets import redact_for_others
 
 Mode = Literal["online", "offline", "disabled"]
 # Each of these holds a login, or the path of one.

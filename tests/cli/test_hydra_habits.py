@@ -64,14 +64,16 @@ def test_config_path_finds_its_config_and_a_stored_one_composes_as_it_was(comman
 
 def test_hydras_folder_is_the_runs(command):
     run = runs.compose("hydra.run.dir=out/${hydra.job.name}_${seed}_${now:%Y}", "dataset.path=${hydra:runtime.cwd}")
-    assert run.output_dir.startswith("out/grpo_recipes_42_20") and run.dataset.options["path"] == os.getcwd()
+    assert run.output_dir.startswith("out/grpo_recipes_42_20")
+    assert run.dataset.options["path"] == os.getcwd()
     assert "different folders" in command("data", "hydra.run.dir=a", "output_dir=b", status=2)
 
 
 def test_a_key_of_ones_own_is_for_others_to_refer_to(command):
     assert runs.compose("+lr=0.5", "trainer.learning_rate=${lr}").trainer["learning_rate"] == 0.5
     printed = command("data", "dataset=builtin", "dataset.rows=1", "+remark=x", "hydra.job.chdir=true")
-    assert "+remark has no effect" in printed and "hydra.job.chdir has no effect" in printed
+    assert "+remark has no effect" in printed
+    assert "hydra.job.chdir has no effect" in printed
     assert "Did you mean seed" in command("data", "+sed=1", status=2)
 
 
@@ -119,7 +121,8 @@ def test_every_verb_has_its_own_help(command, verb):
 def test_a_setting_without_effect_gets_a_warning(cli, toy, setting):
     key = setting.partition("=")[0]
     printed = cli("check", *toy, setting, "trainer.beta=0.1", "strategy.lora.r=4")
-    assert f"{key} has no effect" in printed and printed.count("no effect") == 1
+    assert f"{key} has no effect" in printed
+    assert printed.count("no effect") == 1
 
 
 def test_a_continued_adapter_keeps_its_rank(cli, toy, finished):

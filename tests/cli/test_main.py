@@ -29,8 +29,10 @@ def test_data_prints_examples_and_counts_apart(files, capsys):
     assert run_command(["data", files[0]]) == 0
     output = capsys.readouterr()
     (example,) = json_lines(output.out)
-    assert list(example) == ["id", "messages", "tools", "answer"] and example["answer"] == [CALL]
-    assert "kept 1" in output.err and "1 not exactly one call" in output.err
+    assert list(example) == ["id", "messages", "tools", "answer"]
+    assert example["answer"] == [CALL]
+    assert "kept 1" in output.err
+    assert "1 not exactly one call" in output.err
 
 
 def test_score_answers_every_line_in_order(files, capsys):
@@ -38,7 +40,8 @@ def test_score_answers_every_line_in_order(files, capsys):
     right, wrong, dropped, unknown = json_lines(capsys.readouterr().out)
     assert right == {"id": "0", "correct": True, "reward": 1.5, "rewards": {"tool_call_reward": 1, "format_reward": 1}}
     assert (wrong["correct"], dropped["correct"], unknown["correct"]) == (False, None, None)
-    assert "not exactly one call" in dropped["error"] and "unknown id" in unknown["error"]
+    assert "not exactly one call" in dropped["error"]
+    assert "unknown id" in unknown["error"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,9 @@ def test_light_commands_start_without_torch(files, finished, tmp_path, arguments
     command = [sys.executable, "-X", "importtime", "-m", "grpo_recipes", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.stdout and "hydra" in imported and not imported & {"torch", "transformers"}
+    assert done.stdout
+    assert "hydra" in imported
+    assert not imported & {"torch", "transformers"}
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,8 @@ def test_the_defaults():
         "tool_call_reward": 1.0,
         "format_reward": 0.5,
     }
-    assert run.strategy.lora and run.backend.target.endswith("Local")
+    assert run.strategy.lora
+    assert run.backend.target.endswith("Local")
 
 
 def test_sagemaker_xlam_has_the_published_batch_and_guard():
@@ -126,7 +127,8 @@ def test_mistakes_come_together():
 def test_secrets_are_refused_and_not_repeated(monkeypatch, override):
     monkeypatch.setenv("HF_TOKEN", "hunter2-from-the-environment")
     message = problems(override)
-    assert "configs are stored" in message and "hunter2" not in message
+    assert "configs are stored" in message
+    assert "hunter2" not in message
 
 
 def test_a_config_dir_adds_groups_and_targets(tmp_path):

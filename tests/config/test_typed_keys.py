@@ -7,7 +7,7 @@ import pytest
 
 from grpo_recipes import InputError
 from grpo_recipes.backends.slurm import request
-from grpo_recipes.core.secrets import redact
+from grpo_recipes.system.secrets import redact
 from tests.support import runs
 
 KEY = "plantedvalue7"

@@ -33,7 +33,8 @@ def test_every_derived_row_of_real_data_has_the_right_answer(shared_data, source
     examples, scorer = run.load_examples().examples[::3], run.build_scorer()
     untouched, by_id = copy.deepcopy(examples), {example.id: example for example in examples}
     derived = list(derive_rows(examples, EVERY_KIND, 0))
-    assert examples == untouched and {derived_kind(row) for row in derived} >= {"decline", "distractors", "mask_names"}
+    assert examples == untouched
+    assert {derived_kind(row) for row in derived} >= {"decline", "distractors", "mask_names"}
     for row in derived:
         kind, original = derived_kind(row), by_id[row.id.rpartition("+")[0]]
         was_right = gold_completion(scorer, original, "tagged")
@@ -41,11 +42,13 @@ def test_every_derived_row_of_real_data_has_the_right_answer(shared_data, source
         assert scorer.score(gold_completion(scorer, row, "tagged"), row).verdict.correct == expected
         assert {call["name"] for call in row.answer} <= set(names(row)) != set()
         if kind == "decline":
-            assert row.answer == [] and not {call["name"] for call in original.answer} & set(names(row))
+            assert row.answer == []
+            assert not {call["name"] for call in original.answer} & set(names(row))
         elif kind == "distractors":
             assert [name for name in names(row) if name in names(original)] == names(original) != names(row)
         elif kind == "reorder":
-            assert sorted(names(row)) == sorted(names(original)) and row.tools != original.tools
+            assert sorted(names(row)) == sorted(names(original))
+            assert row.tools != original.tools
         elif row.answer and all(tool.get("description") for tool in original.tools):
             assert not scorer.score(was_right, row).verdict.correct
 
@@ -67,10 +70,15 @@ def test_masking_renames_a_tool_everywhere_and_only_what_has_a_description():
     ]
     (row,) = derive_rows([Example("1", messages, [tool], [call])], Augment(mask_names=1, decline=1), 0)
     (name,), (key,) = names(row), row.tools[0]["parameters"]["required"]
-    assert name.startswith("tool_") and list(row.tools[0]["parameters"]["properties"]) == [key, "unit"] != [
-        "city",
-        "unit",
-    ]
+    assert name.startswith("tool_")
+    assert (
+        list(row.tools[0]["parameters"]["properties"])
+        == [key, "unit"]
+        != [
+            "city",
+            "unit",
+        ]
+    )
     assert row.answer == [{"name": name, "arguments": {key: "city", "unit": "C"}}]
     assert row.messages[1]["tool_calls"][0]["function"] == row.answer[0]
     named = Example("1", [{"role": "user", "content": "Use get_weather."}], [tool], [call])
@@ -115,4 +123,5 @@ def test_data_shows_them_and_held_out_rows_and_tools_stay_as_they_were(cli, tiny
     assert shares == pytest.approx({"decline": 0.5, "distractors": 0.25, "reorder": 1, "mask_names": 0.25}, abs=0.1)
     assert any(row["id"].endswith("+decline") for row in shown(*derived))
     output = cli("check", *settings, *derived, "check.ignore=[rewards]")
-    assert "If no tool fits" in output and f"{kinds.count('decline')} by augment.decline" in output
+    assert "If no tool fits" in output
+    assert f"{kinds.count('decline')} by augment.decline" in output

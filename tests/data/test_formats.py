@@ -3,8 +3,8 @@ import json
 import pytest
 
 from grpo_recipes import InputError, compose
+from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.data.prepare import prepare_data
-from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.rewards.shortcuts import gold_completion
 from tests.support.formats import CALL, REQUEST, ROWS, TOOL
 from tests.support.models import make_tokenizer
@@ -61,7 +61,8 @@ def test_toucan_is_streamed_from_a_repository_with_configs(tmp_path, monkeypatch
     write_jsonl(tmp_path / "repo/rows.jsonl", [ROWS[form]] * 5)
     settings = [f"dataset.hub_id={tmp_path}/repo", f"dataset.config={config}", "dataset.max_rows=3"]
     collection = compose("dataset=toucan", *settings).load_examples()
-    assert [row.answer for row in collection.examples] == [[CALL]] * 3 and "first 3 rows" in collection.notes[0]
+    assert [row.answer for row in collection.examples] == [[CALL]] * 3
+    assert "first 3 rows" in collection.notes[0]
 
 
 def conversation(request):
@@ -96,7 +97,8 @@ def test_an_unreadable_turn_is_reported_and_the_turns_before_it_are_kept(load):
     row = conversation("Go.")
     row["messages"][-1]["tool_calls"] = [{"name": "ship", "arguments": "{oops"}]
     collection = load([row], "dataset.max_bad_share=0.5")
-    assert len(collection.examples) == 1 and "line 1: message 6" in collection.dropped[0].detail
+    assert len(collection.examples) == 1
+    assert "line 1: message 6" in collection.dropped[0].detail
 
 
 @pytest.mark.parametrize("test_size", [3, 4, 7])
@@ -104,7 +106,8 @@ def test_a_conversation_stays_on_one_side_of_the_split(load, test_size):
     run = compose(f"eval.size={test_size}", "eval.validation_size=3", "batch.prompts_per_step=1")
     data = prepare_data(run, load([conversation(f"Go {n}.") for n in range(12)]), make_tokenizer(), [], True)
     sides = [{row.example.id.partition("#")[0] for row in rows} for rows in data.splits.values()]
-    assert all(sides) and sum(map(len, sides)) == len(set.union(*sides))
+    assert all(sides)
+    assert sum(map(len, sides)) == len(set.union(*sides))
 
 
 def test_test_rows_can_come_from_another_dataset_and_never_train(tmp_path, load):
@@ -161,6 +164,8 @@ def test_any_table_loads_through_a_mapping_with_a_file_of_tools(load, tmp_path):
 def test_a_bad_row_is_reported_and_too_many_refuse_the_run(load, change, reason):
     good, bad = ROWS["xlam"], ROWS["xlam"] | change
     (dropped,) = load([good] * 9 + [bad]).dropped
-    assert dropped.id == "9" and "line 10: " in dropped.detail and reason in dropped.detail
+    assert dropped.id == "9"
+    assert "line 10: " in dropped.detail
+    assert reason in dropped.detail
     with pytest.raises(InputError, match=r"2 of 10 rows are bad, more than dataset.max_bad_share=0.1"):
         load([good] * 8 + [bad] * 2)

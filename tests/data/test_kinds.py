@@ -9,9 +9,9 @@ import openpyxl
 import pytest
 
 from grpo_recipes import InputError, compose
+from grpo_recipes.chat.families import FAMILIES, write_calls
 from grpo_recipes.data import prepare
 from grpo_recipes.launch.execute import checked_plan
-from grpo_recipes.rewards.syntaxes import FAMILIES, write_calls
 from tests.support import families, runs
 from tests.support.formats import ARGUMENTS, CALL, REQUEST, ROWS, TOOL
 from tests.support.models import make_tokenizer
@@ -63,7 +63,8 @@ def test_a_call_in_any_syntax_is_a_call(load, text):
 @pytest.mark.parametrize("text", ['<invoke name="ship"><parameter name="zip">1</parameter></invoke>', "ship('02134')"])
 def test_a_call_that_cannot_be_read_is_never_taken_for_none(load, text):
     found = load([replying(text), replying("I could ship it, but will not.")], "dataset.no_call_turns=true")
-    assert [row.id for row in found.examples] == ["1#0"] and "may be a call" in found.dropped[0].reason
+    assert [row.id for row in found.examples] == ["1#0"]
+    assert "may be a call" in found.dropped[0].reason
 
 
 def otlp(value):
@@ -151,7 +152,8 @@ def test_only_a_whole_response_is_gold(load):
     cut = {"choices": [{"message": CALLING, "finish_reason": "length"}]}
     found = load([{"request": later, "response": response} for response in (CHOICE, cut, {"error": "busy"}, None)])
     assert [len(row.messages) for row in found.examples] == [3]
-    assert sorted(found.dropped_by_reason().values()) == [1, 2] and not any(row.detail for row in found.dropped)
+    assert sorted(found.dropped_by_reason().values()) == [1, 2]
+    assert not any(row.detail for row in found.dropped)
 
 
 def test_results_follow_the_order_of_their_calls(load):
@@ -237,7 +239,8 @@ def test_an_unused_column_that_looks_like_the_task_is_refused_until_it_is_settle
     assert used.notes == [
         "columns: question as the request; answer as the answer; Setup as context; Grade, rationale unused"
     ]
-    assert "Setup, Grade, rationale unused" in ignored.notes[0] and "barge" not in str(ignored.examples)
+    assert "Setup, Grade, rationale unused" in ignored.notes[0]
+    assert "barge" not in str(ignored.examples)
     with pytest.raises(InputError, match=r"dataset\.columns\.answer=label"):
         load([{"prompt": "Good?", "label": "yes"}])
 
@@ -262,7 +265,8 @@ def test_a_folder_reads_logs_of_any_name_and_names_what_it_skips(load, tmp_path)
     (tmp_path / "more.txt").write_text("query,answers\n")
     (tmp_path / "README.md").write_text("Logs.")
     found = load(tmp_path)
-    assert len(found.examples) == 3 and "not read: a.jsonl.bak, more.txt." in found.warnings[0]
+    assert len(found.examples) == 3
+    assert "not read: a.jsonl.bak, more.txt." in found.warnings[0]
 
 
 def test_birds_own_folder(load, tmp_path):
@@ -295,11 +299,13 @@ def test_a_long_conversation_is_rendered_only_while_it_fits(load, monkeypatch):
     found = load([{"messages": [USER, CALLING] * 500, "tools": [TOOL]}])
     run = compose("prompt.max_tokens=200", "eval.size=0", "batch.prompts_per_step=1")
     data = prepare.prepare_data(run, found, make_tokenizer(), set(), True)
-    assert len(rendered) == len(data.examples) + 1 < 30 and len(data.examples) + len(data.dropped.dropped) == 500
+    assert len(rendered) == len(data.examples) + 1 < 30
+    assert len(data.examples) + len(data.dropped.dropped) == 500
 
 
 def test_check_measures_a_sample_and_a_launch_every_row(cli, toy, monkeypatch):
     monkeypatch.setattr("grpo_recipes.launch.plan._MEASURED_ROWS", 5)
     printed = cli("check", *toy)
-    assert "11 train, 15 test rows" in printed and "only 20 prompts were measured" in printed
+    assert "11 train, 15 test rows" in printed
+    assert "only 20 prompts were measured" in printed
     assert all(row.prompt for row in checked_plan(runs.compose(*toy)).data.splits["train"])

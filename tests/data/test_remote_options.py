@@ -25,4 +25,5 @@ def test_a_job_gets_what_the_options_name_and_nothing_else(tmp_path, monkeypatch
     everything = compose(*overrides).to_settings()
     own, settings = OwnCode(), {name: everything[name] for name in ("dataset", "tools")}
     assert own.add_settings(settings) == settings
-    assert own.files.keys() == sent and not own.requirements
+    assert own.files.keys() == sent
+    assert not own.requirements

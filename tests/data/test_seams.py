@@ -67,7 +67,8 @@ def test_the_documented_task_reads_and_judges_from_outside_the_package(tmp_path,
 def test_a_row_that_an_own_task_cannot_read_costs_only_that_row(own_task, row, detail):
     found = own_task("return {'question': row['word'], 'answer': int(row['word'])}", [{"word": "7"}] * 9 + [row])
     assert [example.answer for example in found.examples] == [7] * 9
-    assert "line 10: " in found.dropped[0].detail and detail in found.dropped[0].detail
+    assert "line 10: " in found.dropped[0].detail
+    assert detail in found.dropped[0].detail
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_recipes import Example, InputError
+from grpo_recipes.chat.calls import as_calls
 from grpo_recipes.data import builtin
 from grpo_recipes.data.families import families, fingerprints, first_request
 from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.splits import split_examples
-from grpo_recipes.rewards.calls import as_calls
 from tests.support import runs
 
 
@@ -44,7 +44,8 @@ def test_only_the_split_seed_moves_the_test_rows():
 def test_rows_that_an_earlier_run_trained_on_are_not_held_out():
     seen = split(ROWS).test
     later = split(ROWS, seen_before=fingerprints(seen))
-    assert len(later.test) == 5 and not [row for row in later.test + later.validation if row in seen]
+    assert len(later.test) == 5
+    assert not [row for row in later.test + later.validation if row in seen]
 
 
 def test_builtin_rows_are_varied_distinct_and_answerable():
@@ -86,8 +87,10 @@ def numbers(rows):
 @pytest.mark.parametrize("greeting_too", [False, True])
 def test_chats_that_all_open_with_a_greeting_are_split_by_conversation(chats, greeting_too):
     splits = loaded(*chats, f"dataset.no_call_turns={greeting_too}", test_size=10)
-    assert len(numbers(splits.test)) == len(set(families(splits.test))) == 5 and len(numbers(splits.train)) == 33
-    assert not numbers(splits.test) & numbers(splits.train) and all(row.answer for row in splits.test)
+    assert len(numbers(splits.test)) == len(set(families(splits.test))) == 5
+    assert len(numbers(splits.train)) == 33
+    assert not numbers(splits.test) & numbers(splits.train)
+    assert all(row.answer for row in splits.test)
     assert not loaded(*chats, "dataset.split_by=first_request").train
 
 
@@ -96,7 +99,9 @@ def test_a_tool_or_a_customer_stays_on_one_side(chats, setting, kinds):
     test, validation, train = (
         {n % kinds for n in numbers(rows)} for rows in vars(loaded(*chats, f"dataset.{setting}")).values()
     )
-    assert test and validation and len(test) + len(validation) + len(train) == kinds
+    assert test
+    assert validation
+    assert len(test) + len(validation) + len(train) == kinds
 
 
 def test_a_split_column_that_is_not_there_is_named(chats):
@@ -113,10 +118,12 @@ def test_generated_rows_hold_out_their_values_and_phrasings(source):
     def phrasings(rows):
         return {re.sub(r"\d+|(?<= )[A-Z]\w+", "", row.messages[-1]["content"]) for row in rows}
 
-    assert len(held_out) == 128 and not phrasings(held_out) & phrasings(splits.train)
+    assert len(held_out) == 128
+    assert not phrasings(held_out) & phrasings(splits.train)
     overlap = measure_overlap(held_out, splits.train)
     # Two different sums may have one result.
-    assert overlap["near_copies"] == 0 and (overlap["same_answers"] == 0 or source == "calculation")
+    assert overlap["near_copies"] == 0
+    assert overlap["same_answers"] == 0 or source == "calculation"
 
 
 def test_the_overlap_counts_near_copies_and_answers():

@@ -59,7 +59,8 @@ def test_broken_rows_are_reported_with_their_line(tmp_path):
     file = write_jsonl(tmp_path / "a.jsonl", [*[ROW | {"query": str(n)} for n in range(60)], ROW | {"tools": "[{"}])
     file.write_text(file.read_text() + "{oops\n")
     details = [row.detail for row in load(file).dropped]
-    assert "line 61: `tools` is not valid JSON" in details[0] and "line 62: not valid JSON" in details[1]
+    assert "line 61: `tools` is not valid JSON" in details[0]
+    assert "line 62: not valid JSON" in details[1]
 
 
 def test_unusable_files_are_refused(tmp_path):

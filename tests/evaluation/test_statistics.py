@@ -59,7 +59,9 @@ def test_the_gains_interval_covers_the_truth_95_times_in_100(chances):
 
 def test_no_change_is_not_certainty():
     gain = paired_gain([False] * 10, [False] * 10, range(10))
-    assert gain["low"] < -0.2 and gain["high"] > 0.2 and gain["p"] == 1
+    assert gain["low"] < -0.2
+    assert gain["high"] > 0.2
+    assert gain["p"] == 1
 
 
 def test_newcombes_own_example():
@@ -71,7 +73,8 @@ def test_newcombes_own_example():
 def test_conversations_give_few_false_verdicts_and_honest_intervals(conversations, lengths, alike):
     false_verdicts, *coverage = simulate(conversations, lengths, alike, (0.3, 0.15, 0.15, 0.4))
     _, *coverage_of_a_gain = simulate(conversations, lengths, alike, (0.05, 0.3, 0.02, 0.63))
-    assert false_verdicts <= 0.05 and min(*coverage, *coverage_of_a_gain) > 0.92
+    assert false_verdicts <= 0.05
+    assert min(*coverage, *coverage_of_a_gain) > 0.92
 
 
 def test_turns_that_are_independent_still_show_a_gain():
@@ -81,7 +84,9 @@ def test_turns_that_are_independent_still_show_a_gain():
 def test_one_fixed_conversation_proves_nothing():
     units = [0] * 128 + list(range(1, 129))
     gain = paired_gain([False] * 256, [unit == 0 for unit in units], units)
-    assert gain["p"] == 1 and gain["low"] < 0 and gain["fixed"] == 128
+    assert gain["p"] == 1
+    assert gain["low"] < 0
+    assert gain["fixed"] == 128
 
 
 @pytest.mark.parametrize("rows", [20, 64, 256])

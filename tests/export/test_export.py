@@ -8,9 +8,9 @@ import trl
 from transformers import AutoTokenizer
 
 from grpo_recipes import Example
-from grpo_recipes.data.prompts import PromptRenderer, tools_text
+from grpo_recipes.chat.prompts import PromptRenderer, tools_text
+from grpo_recipes.export.template import serving_template
 from grpo_recipes.launch.execute import checked_plan
-from grpo_recipes.reports.export.template import serving_template
 from grpo_recipes.store.files import read_lines
 from tests.support import models, runs
 
@@ -52,19 +52,20 @@ def test_plain_transformers_with_tools_repeats_the_held_out_answers(toy, cli, tm
     folder = runs.train(*toy, "dataset.with_tools=true", "trainer.max_steps=2")
     cli("export", folder.path, tmp_path / "merged")
     cli("export", folder.path, tmp_path / "adapter", "merge=false")
-    assert (
-        not (tmp_path / "merged/adapter_config.json").exists() and (tmp_path / "adapter/adapter_config.json").exists()
-    )
+    assert not (tmp_path / "merged/adapter_config.json").exists()
+    assert (tmp_path / "adapter/adapter_config.json").exists()
     rows = [{"conversation": row.example.messages, "tools": row.example.tools} for row in folder.read_split("test")]
     command = [sys.executable, "-c", PLAIN, tmp_path / "merged", tmp_path / "adapter"]
     done = subprocess.run(command, input=json.dumps(rows), capture_output=True, text=True)
     samples = read_lines(folder.samples)
     after, before = ([sample[side]["completion"] for sample in samples] for side in ("after", "before"))
     assert list(map(json.loads, done.stdout.splitlines())) == 2 * after, done.stderr
-    assert after != before and len(set(after)) > 1
+    assert after != before
+    assert len(set(after)) > 1
     elsewhere = runs.compose(*toy, "dataset.with_tools=true", "dataset.split_seed=1", f"model.id={tmp_path}/merged")
     tested = {row.example.id for row in checked_plan(elsewhere, "eval").data.splits["test"]}
-    assert tested and not tested & {row.example.id for row in folder.read_split("train")}
+    assert tested
+    assert not tested & {row.example.id for row in folder.read_split("train")}
     assert json.loads((tmp_path / "merged/generation_config.json").read_text())["temperature"] == 0
     (usual := tmp_path / "usual").touch()
     for name in ("merged", "adapter"):
@@ -72,7 +73,8 @@ def test_plain_transformers_with_tools_repeats_the_held_out_answers(toy, cli, tm
     again = [f"model.id={tmp_path}/merged", f"output_dir={tmp_path}/again", "trainer.max_steps=1", "eval.size=0"]
     assert runs.train(*toy, "dataset.with_tools=true", *again).read_state()["status"] == "finished"
     card = (tmp_path / "merged/README.md").read_text()
-    assert "on 15 held-out rows" in card and "learning_rate: 0.005" in card
+    assert "on 15 held-out rows" in card
+    assert "learning_rate: 0.005" in card
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from grpo_recipes import InputError
 from grpo_recipes.core.errors import ServiceError
-from grpo_recipes.reports.export.hub import push_to_hub
+from grpo_recipes.export.hub import push_to_hub
 from tests.support.proxy import QuietHandler, serve
 
 

@@ -46,7 +46,8 @@ def test_arithmetic_that_the_run_lacks_is_refused(gpu, overrides, message):
 
 def test_generating_on_sharded_weights_gets_a_warning():
     (finding,) = check_combinations(compose("strategy=zero3", "trainer.ds3_gather_for_generation=false"))
-    assert not finding.refuses and "many times slower" in finding.text
+    assert not finding.refuses
+    assert "many times slower" in finding.text
     assert not list(check_combinations(compose("strategy=zero3")))
 
 
@@ -88,7 +89,8 @@ def test_full_fine_tuning_keeps_float32_weights_and_computes_in_bfloat16(ampere,
         trainer.train()
     assert policy == reference == {expected}
     weight, before = (model.model.layers[0].mlp.up_proj.weight for model in (trainer.model, trainer.ref_model))
-    assert weight.dtype == torch.float32 and (weight != before).float().mean() > 0.9
+    assert weight.dtype == torch.float32
+    assert (weight != before).float().mean() > 0.9
     assert trainer.state.log_history[0]["kl"] < 1e-4
 
 

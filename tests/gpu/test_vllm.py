@@ -50,14 +50,16 @@ def two_ranks(tiny_models, tmp_path_factory):
 @pytest.mark.slow
 def test_smollm3_trains_under_zero3_beside_vllm_and_sends_it_every_update(two_ranks):
     steps = two_ranks[0]["steps"]
-    assert len(steps) == 2 and all(step["grad_norm"] > 0 for step in steps)
+    assert len(steps) == 2
+    assert all(step["grad_norm"] > 0 for step in steps)
     assert all(step["sampling/sampling_logp_difference/mean"] < 0.01 for step in steps)
 
 
 @pytest.mark.slow
 def test_tensor_parallel_ranks_draw_the_same_tokens(two_ranks):
     first, second = (rank["sampled"] for rank in two_ranks)
-    assert first == second and len({str(tokens) for tokens in first}) > 8
+    assert first == second
+    assert len({str(tokens) for tokens in first}) > 8
 
 
 def test_vllm_gets_an_update_that_is_smaller_than_a_step_of_bfloat16(toy):
@@ -107,7 +109,8 @@ def test_sagemaker_xlams_sampling_passes_the_check_and_reaches_vllm(toy, cli):
 def test_transformers_names_are_translated():
     given = {"min_new_tokens": 2, "eos_token_id": 7, "stop_strings": ["a"], "do_sample": True, "top_k": None}
     assert sampling_params(given) == {"min_tokens": 2, "stop_token_ids": [7], "stop": ["a"]}
-    assert {*ACCEPTED, *RENAMED.values()} <= vllm.SAMPLING_FIELDS and RENAMED.keys() <= vars(GenerationConfig()).keys()
+    assert {*ACCEPTED, *RENAMED.values()} <= vllm.SAMPLING_FIELDS
+    assert RENAMED.keys() <= vars(GenerationConfig()).keys()
 
 
 def test_options_that_vllm_or_trl_would_fail_on_are_refused(toy, cli):
@@ -128,7 +131,8 @@ def test_the_pinned_releases_fit_our_transformers_trl_and_torch():
     trls = next(r for r in map(Requirement, requires("trl")) if r.name == "vllm")
     chosen = {release: needs for release, needs in RELEASES.items() if release in ours.specifier}
     for release, (_, transformers) in chosen.items():
-        assert release in trls.specifier and pins["transformers"] in Requirement(f"x{transformers}").specifier
+        assert release in trls.specifier
+        assert pins["transformers"] in Requirement(f"x{transformers}").specifier
     assert tuple(torch_version for torch_version, _ in chosen.values()) == Vllm.torch_versions
     assert pins["torch"].startswith(Vllm.torch_versions[-1])
     extras = tomllib.loads((root / "pyproject.toml").read_text())["project"]["optional-dependencies"]

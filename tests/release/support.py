@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from grpo_recipes.core.secrets import flatten
+from grpo_recipes.system.secrets import flatten
 
 EXACT = bool(os.environ.get("GRPO_RECIPES_TEST_EXACT"))
 # Another kind of CPU rounds differently. These allow it, and notice 1% more learning rate.

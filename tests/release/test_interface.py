@@ -63,7 +63,8 @@ def test_the_value_types_keep_their_attributes_and_defaults():
     assert attributes(Hardware(8, 2, "H100", 80, 500), "world_size has_bfloat16 disk_gb") == [16, True, 500]
 
     episode = Episode("Hello", messages, tokens=3)
-    assert isinstance(episode, str) and episode == "Hello"
+    assert isinstance(episode, str)
+    assert episode == "Hello"
     costs = attributes(episode, "messages calls turns tokens seconds joules ending")
     assert costs == [messages, [], 1, 3, 0, None, "answered"]
 
@@ -79,7 +80,8 @@ def test_the_errors_are_raised_and_caught_as_before():
     assert str(caught.value) == "\n".join(caught.value.problems)
     error = InputError("one", "two", warnings=["three"])
     assert (str(error), error.problems, error.warnings) == ("one\ntwo", ("one", "two"), ("three",))
-    assert str(ServiceError("down")) == "down" and not issubclass(ServiceError, InputError)
+    assert str(ServiceError("down")) == "down"
+    assert not issubclass(ServiceError, InputError)
 
 
 def test_a_run_shows_its_settings_as_frozen_attributes():

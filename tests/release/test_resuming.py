@@ -81,7 +81,9 @@ def test_a_run_of_episodes_is_extended_with_its_stored_transcripts(cli, release)
     cli(*command("episodes"), "trainer.max_steps=3")
     assert_went_on("runs/episodes", stored)
     first, *_, last = read_lines("runs/episodes/metrics.jsonl")
-    assert last["step"] == 3 and last["tools/calculator/calls"] >= 0 and first["episodes/turns"] >= 1
+    assert last["step"] == 3
+    assert last["tools/calculator/calls"] >= 0
+    assert first["episodes/turns"] >= 1
     today, released = (read_lines(Path(run, "eval_samples.jsonl")) for run in ("runs/episodes", stored))
     assert [row["before"]["episode"] for row in today] == [row["before"]["episode"] for row in released]
 
@@ -112,7 +114,8 @@ def test_a_sweep_skips_its_finished_points_and_takes_a_new_one(cli, release):
     longer = [f"{word},1e-6" if word.startswith("trainer.learning_rate=") else word for word in command("sweep")]
     assert "Points: 3 finished" in cli(*longer)
     today = read_json("runs/sweep/sweep.json")
-    assert today["winner"] == stored["winner"] and len(today["points"]) == 3
+    assert today["winner"] == stored["winner"]
+    assert len(today["points"]) == 3
     for point in (f"runs/sweep/{point['folder']}" for point in stored["points"]):
         assert read_lines(f"{point}/metrics.jsonl") == read_lines(release / point / "metrics.jsonl")
         assert contents(f"{point}/model") == contents(release / point / "model")

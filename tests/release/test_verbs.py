@@ -45,7 +45,8 @@ def test_a_fetched_run_needs_no_account_for_its_job_log_and_model(cli, release):
     stored = release / "runs/sagemaker"
     assert read_json(stored / "run.json")["job"]["where"] in cli("status", "runs/sagemaker")
     log = cli("logs", "runs/sagemaker")
-    assert log == (stored / "run.log").read_text(encoding="utf-8") and "step 4: reward" in log
+    assert log == (stored / "run.log").read_text(encoding="utf-8")
+    assert "step 4: reward" in log
     assert cli("logs", "runs/sagemaker", "follow=true") == log
     assert "Status: finished" in cli("stop", "runs/sagemaker")
     assert contents("runs/sagemaker/model") == contents(stored / "model")

@@ -45,12 +45,14 @@ def flat(finished, copy_of):
 )
 def test_a_run_that_did_not_learn_names_its_cause_and_overrides_that_work(flat, toy, course, cause, override):
     advice = advise(Record(flat(**course)))
-    assert cause in advice.cause and override in " ".join(advice.overrides)
+    assert cause in advice.cause
+    assert override in " ".join(advice.overrides)
     runs.compose(*toy, *advice.overrides)
 
 
 def test_a_run_that_improved_or_was_interrupted_gets_none(finished, flat):
-    assert advise(Record(finished())) is None and advise(Record(flat(reason="interrupted by SIGTERM"))) is None
+    assert advise(Record(finished())) is None
+    assert advise(Record(flat(reason="interrupted by SIGTERM"))) is None
 
 
 def test_the_terminal_and_the_page_show_it(flat, cli, open_page):
@@ -63,4 +65,5 @@ def test_with_tools_the_limit_of_one_reply_is_named_too(flat):
     record = Record(flat(cut_off=(1, 1)))
     record.run = runs.compose("experiment=toy_episodes", "tools.max_turn_tokens=4")
     advice = advise(record)
-    assert "30 tokens, or at 4 in one reply" in advice.cause and "tools.max_turn_tokens=8" in advice.overrides
+    assert "30 tokens, or at 4 in one reply" in advice.cause
+    assert "tools.max_turn_tokens=8" in advice.overrides

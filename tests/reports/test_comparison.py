@@ -31,7 +31,8 @@ def variant(finished, copy_of):
 
 def test_the_winner_is_chosen_on_validation_rows_even_where_another_has_the_better_test(variant):
     comparison = Comparison([variant("lucky", 15, 4, beta=0.1), variant("chosen", 3, 9, beta=0.2)])
-    assert comparison.best.label == "chosen" and not comparison.warnings
+    assert comparison.best.label == "chosen"
+    assert not comparison.warnings
     assert "20.0% (7.0% to 45.2%) on 15 test rows" in comparison.conclusion()
     assert "clearly behind lucky" in comparison.conclusion()
 
@@ -41,16 +42,21 @@ def test_seeds_are_pooled_and_only_what_differs_is_shown(variant, cli, tmp_path,
     folders = [variant("a1", 15, 9, run_name=formula), variant("a2", 12, 9, seed=2, run_name=formula)]
     folders += [variant("b1", 3, 2, run_name="b"), variant("b2", 0, 2, seed=2, run_name="b")]
     output = cli("compare", *(folder.path for folder in folders), f"out={tmp_path}/page.html")
-    assert max(map(len, output.splitlines()[:-1])) <= 80 and f"1: trainer.run_name={formula} (2 finished" in output
-    assert "clearly ahead" in " ".join(output.split()) and "learning_rate" not in output and "Warning" not in output
+    assert max(map(len, output.splitlines()[:-1])) <= 80
+    assert f"1: trainer.run_name={formula} (2 finished" in output
+    assert "clearly ahead" in " ".join(output.split())
+    assert "learning_rate" not in output
+    assert "Warning" not in output
     lucky = variant("b3", 13, 2, seed=3, run_name="b")
     assert "A seed of trainer.run_name=b did as well" in Comparison([*folders, lucky]).warnings[0]
     with (tmp_path / "page.csv").open(newline="") as text:
         best, other = csv.DictReader(text)
     assert (best["trainer.run_name"], best["runs"], best["test after"][:5]) == (f"'{formula}", "2 finished", "90.0%")
-    assert other["against the best"].startswith("'-80.0") and float(other["p"]) == pytest.approx(2 / 2**15, rel=0.05)
+    assert other["against the best"].startswith("'-80.0")
+    assert float(other["p"]) == pytest.approx(2 / 2**15, rel=0.05)
     page = open_page(tmp_path / "page.html")
-    assert formula in page.inner_text("h1") and not page.locator("script").count()
+    assert formula in page.inner_text("h1")
+    assert not page.locator("script").count()
     assert page.locator("figure").first.locator(".curve").count() == 2
 
 
@@ -85,7 +91,8 @@ def test_the_turns_of_a_conversation_count_once(variant):
     for folder in (first, second):
         runs.join_conversations(folder)
     comparison = Comparison([first, second])
-    assert comparison.candidates[1].against_best["p"] == 1 and comparison.best.accuracy("test")["low"] < 0.3
+    assert comparison.candidates[1].against_best["p"] == 1
+    assert comparison.best.accuracy("test")["low"] < 0.3
 
 
 def test_holm():

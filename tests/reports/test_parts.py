@@ -5,18 +5,18 @@ import wandb
 import yaml
 
 from grpo_recipes import Example, compose
+from grpo_recipes.chat.families import write_calls
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.evaluation.evaluator import Completion, Evaluator
 from grpo_recipes.evaluation.parts import divide
 from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.rewards.shortcuts import DECLINE
-from grpo_recipes.rewards.syntaxes import write_calls
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.store.status import Status
 from grpo_recipes.worker import wandb_content
 from grpo_recipes.worker.tracking import tracking
-from tests.runs.test_wandb import logged
 from tests.support import runs
+from tests.worker.test_wandb import logged
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x>"
@@ -85,7 +85,8 @@ def test_wandb_gets_every_part_in_a_table_and_the_broad_ones_as_figures(evaluate
         pass
     wandb.teardown()
     table = read_json(next(evaluated.wandb.glob("offline-run-*/files/media/table/parts*")))
-    assert ["calls", "none", 8, 8, 0] in table["data"] and ["tool", "weather", 30, 0, 30] in table["data"]
+    assert ["calls", "none", 8, 8, 0] in table["data"]
+    assert ["tool", "weather", 30, 0, 30] in table["data"]
     (log,) = logged(evaluated)
     assert log.summary["test/parts/category/irrelevance/after/accuracy"] == 0
     assert not any("weather" in name for name in log.summary)
@@ -118,10 +119,10 @@ def test_eval_json_has_each_part_each_term_and_the_best_constant_reply(evaluated
     }
     assert evaluation["constant"] == {"completion": DECLINE, "correct": 8, "accuracy": 0.16}
     assert evaluation["after"]["rewards"]["tool_call_reward"] == 42 / 50
-    assert (
-        evaluation["gain"]["format_only"] == pytest.approx(12 / 50) and evaluation["validation"]["gain"]["value"] == -1
-    )
-    assert evaluation["after"]["pass_at"]["4"] == 1 and 0.25 <= evaluation["after"]["pass_at"]["1"] < 0.4
+    assert evaluation["gain"]["format_only"] == pytest.approx(12 / 50)
+    assert evaluation["validation"]["gain"]["value"] == -1
+    assert evaluation["after"]["pass_at"]["4"] == 1
+    assert 0.25 <= evaluation["after"]["pass_at"]["1"] < 0.4
 
 
 def test_a_part_that_got_worse_is_said_first(evaluated, cli, open_page):
@@ -129,10 +130,13 @@ def test_a_part_that_got_worse_is_said_first(evaluated, cli, open_page):
     headline = next(number for number, line in enumerate(lines) if line.startswith("The model improved"))
     assert lines[headline + 1].startswith("  Got worse: rows that need no call, from 8 of 8 to 0 of 8")
     page = open_page(evaluated.report)
-    assert "no call" in page.inner_text("h1 + .loss") and "no call" in page.locator(".parts tr").nth(1).inner_text()
-    assert f"the tool {MARKUP}" in page.inner_text(".parts") and not page.locator("img").count()
+    assert "no call" in page.inner_text("h1 + .loss")
+    assert "no call" in page.locator(".parts tr").nth(1).inner_text()
+    assert f"the tool {MARKUP}" in page.inner_text(".parts")
+    assert not page.locator("img").count()
     assert "16.0%" in page.locator(".figures .card", has_text="Best constant reply").inner_text()
-    assert "0.84" in page.inner_text("#rewards") and "pass@4" in page.inner_text("#pass_at")
+    assert "0.84" in page.inner_text("#rewards")
+    assert "pass@4" in page.inner_text("#pass_at")
 
 
 def test_a_mix_is_divided_by_its_parts():
@@ -154,4 +158,6 @@ def test_sampling_for_pass_at_k_leaves_the_training_as_it_was(finished):
     plain, sampled = finished(), finished("eval.samples=6")
     assert runs.untimed_metrics(sampled) == runs.untimed_metrics(plain)
     before, after = (sampled.read_evaluation()[side]["pass_at"] for side in ("before", "after"))
-    assert list(before) == ["1", "2", "4", "6"] and 0 < before["1"] < before["6"] and before["1"] < after["1"]
+    assert list(before) == ["1", "2", "4", "6"]
+    assert 0 < before["1"] < before["6"]
+    assert before["1"] < after["1"]

@@ -5,7 +5,7 @@ import json
 import phonenumbers
 import pytest
 
-from grpo_recipes.core.personal import Masker, find_personal
+from grpo_recipes.system.personal import Masker, find_personal
 
 EMAILS = ["ada@example.com", "Ada.O'Neil+shop@mail.example.co.uk", "zoë@bücher.example", "ada%40example.com"]
 PHONES = [

@@ -42,7 +42,8 @@ def test_a_name_stays_text_and_a_secret_stays_out(monkeypatch):
     named, redacted = (chart(1, 2, name=f"{text} {end}") for end in ("a<secret>value", "<HF_TOKEN>"))
     svg = ElementTree.fromstring(as_svg(named))
     assert svg.findtext(".//title") == f"{text} <HF_TOKEN>: ends at 2"
-    assert svg.get("role") == "img" and svg.get("aria-label").count(f"{text} <HF_TOKEN>") == 2
+    assert svg.get("role") == "img"
+    assert svg.get("aria-label").count(f"{text} <HF_TOKEN>") == 2
     assert as_png([named]) == as_png([redacted]) != as_png([chart(1, 2)])
 
 

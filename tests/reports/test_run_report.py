@@ -30,7 +30,8 @@ def test_the_page_says_whether_the_model_improved_and_draws_its_curves(finished,
     curves = page.locator(".curve > path").all()
     assert len(curves) == page.locator("figure").count()
     for curve in curves:
-        assert curve.get_attribute("d").count("L") + 1 == 12 and curve.bounding_box()["width"] > 150
+        assert curve.get_attribute("d").count("L") + 1 == 12
+        assert curve.bounding_box()["width"] > 150
     ids = page.locator("[id]").evaluate_all("all => all.map(element => element.id)")
     assert len(ids) == len(set(ids))
     for scheme in ("light", "dark"):
@@ -57,7 +58,8 @@ def test_a_models_text_stays_text_and_secrets_stay_out(finished, copy_of, cli, o
     write_lines(folder.samples, samples)
     cli("report", folder.path)
     page = open_page(folder.report)
-    assert f"{MARKUP} <HF_TOKEN>" in page.inner_text("body") and not page.locator("script, img").count()
+    assert f"{MARKUP} <HF_TOKEN>" in page.inner_text("body")
+    assert not page.locator("script, img").count()
     assert "wrong tool" in page.inner_text(".mistakes")
     assert table(folder.path / "eval_samples.csv")[0]["before_completion"] == "'=1+1"
 
@@ -72,7 +74,8 @@ def test_an_unfinished_run_says_that_the_data_cannot_tell(finished, copy_of, cli
     cli("report", folder.path)
     page = open_page(folder.report)
     assert f"{status} after {steps} of 12 steps, so the data cannot tell" in page.inner_text("h1")
-    assert MARKUP in page.inner_text(".warning") and bool(page.locator("svg").count()) == bool(steps)
+    assert MARKUP in page.inner_text(".warning")
+    assert bool(page.locator("svg").count()) == bool(steps)
 
 
 def test_a_damaged_folder_is_named(finished, copy_of, cli):

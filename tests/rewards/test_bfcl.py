@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from grpo_recipes import Example, compose
-from grpo_recipes.rewards.syntaxes import write_calls
+from grpo_recipes.chat.families import write_calls
 from grpo_recipes.rewards.tool_call import judge, partial_credit
 
 
@@ -76,7 +76,8 @@ def test_our_verdicts_agree_with_the_official_checkers(shared_data, official):
                 valid[expected] += 1
                 if (ours := judge(write_calls(calls, "tagged"), example).correct) != expected:
                     differing.append((row["id"], kind, ours))
-    assert (cases.total(), cases["gold"]) == (15_882, 600) and min(valid.values()) > 2000
+    assert (cases.total(), cases["gold"]) == (15_882, 600)
+    assert min(valid.values()) > 2000
     # Its first expected call allows Microsoft or Apple. BFCL pairs that with the Apple call, which a later one needs.
     assert differing == [("parallel_178", "reordered", True)]
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from grpo_recipes import Example
+from grpo_recipes.chat.calls import parse_reply
+from grpo_recipes.chat.families import FAMILIES, write_calls
 from grpo_recipes.data import xlam
-from grpo_recipes.rewards.calls import parse_reply
-from grpo_recipes.rewards.syntaxes import FAMILIES, write_calls
 from grpo_recipes.rewards.tool_call import judge, partial_credit
 
 

@@ -87,9 +87,9 @@ def test_columns_are_kept_only_for_a_reward_that_may_read_them(tmp_path, monkeyp
         runs.compose(*data, *reward).load_examples().examples[0]
         for reward in (["reward=math"], ["reward=toy"], terms("by_tokens"))
     )
-    assert (
-        ours.columns == {} and own.messages == ours.messages and foreign.messages == [{"role": "user", "content": "a"}]
-    )
+    assert ours.columns == {}
+    assert own.messages == ours.messages
+    assert foreign.messages == [{"role": "user", "content": "a"}]
     assert own.columns == foreign.columns == {"question": "a", "answer": "1", "Level": 3, "note": "by <MY_API_KEY>"}
 
 
@@ -103,7 +103,8 @@ def test_a_slow_reward_is_repeated_and_then_left_out():
     constant = "reward.terms.half._target_=toy_task.constant"
     scores = scores_of(texts, *terms("troubled"), "reward.terms.troubled.slow=true", constant, "reward.workers=5")
     assert [score.total for score in scores] == [1.5, 1.5, None, None, None]
-    assert scores[2].terms == {"troubled": None, "half": None} and "timeout_seconds=0.2" in scores[3].problem
+    assert scores[2].terms == {"troubled": None, "half": None}
+    assert "timeout_seconds=0.2" in scores[3].problem
     assert [score.total for score in scores_of(["hang", "fine"], *terms("troubled_coroutine"))] == [None, 1]
 
 
@@ -120,11 +121,15 @@ def test_every_form_trains_and_the_verdict_is_on_the_mean_reward(toy, cli, tmp_p
     printed = cli(*toy, *word_rows(tmp_path), *terms(*names), *watching)
     folder = runs.compose(*toy).folder
     evaluation, steps = folder.read_evaluation(), folder.read_metrics()
-    assert "The model improved: +" in printed and "in mean reward on 15 held-out rows" in printed
-    assert "accuracy" not in evaluation["after"] and evaluation["gain"]["low"] > 1
+    assert "The model improved: +" in printed
+    assert "in mean reward on 15 held-out rows" in printed
+    assert "accuracy" not in evaluation["after"]
+    assert evaluation["gain"]["low"] > 1
     assert evaluation["stages"][-1]["mean_reward"] == evaluation["after"]["mean_reward"] > steps[0]["reward"]
-    assert steps[-1]["words_said"] > steps[0]["words_said"] and "full_match_rate" not in steps[0]
-    assert "eval/reward" in steps[5] and "Higher" in folder.report.read_text()
+    assert steps[-1]["words_said"] > steps[0]["words_said"]
+    assert "full_match_rate" not in steps[0]
+    assert "eval/reward" in steps[5]
+    assert "Higher" in folder.report.read_text()
     assert "Together they have" in cli("compare", folder.path, f"out={tmp_path}/page.html")
     cli("export", folder.path, tmp_path / "exported")
     assert "Held-out mean reward" in (tmp_path / "exported/README.md").read_text()

@@ -57,7 +57,8 @@ def test_a_completion_is_quoted_and_graded_once(judge):
         "data": {"tone": "dry"},
         "reply": forged,
     }
-    assert "<|" not in str(request) and "More yes is better." in request["messages"][0]["content"]
+    assert "<|" not in str(request)
+    assert "More yes is better." in request["messages"][0]["content"]
     assert (judge.keys, judge.usage["llm_judge/prompt_tokens"]) == ({f"Bearer {KEY}"}, 20)
     assert totals(judge, ["yes yes"], "reward.terms.llm_judge.columns=[tone]") == [0.2]
     assert (len(judge.requests), judge.usage["llm_judge/cached"]) == (2, 1)
@@ -71,8 +72,10 @@ def test_calls_are_open_at_the_same_time(judge):
 
 def test_a_group_is_ranked_in_one_call_and_a_single_answer_is_scored(judge):
     texts, rank = ["no", "yes yes", "yes", "yes a", "no"], "reward.terms.llm_judge.mode=rank"
-    assert totals(judge, texts, rank, compares=True) == [0, 1, 0.5, 0.5, 0] and len(judge.requests) == 1
-    assert totals(judge, texts[::-1], rank, compares=True) == [0, 0.5, 0.5, 1, 0] and len(judge.requests) == 1
+    assert totals(judge, texts, rank, compares=True) == [0, 1, 0.5, 0.5, 0]
+    assert len(judge.requests) == 1
+    assert totals(judge, texts[::-1], rank, compares=True) == [0, 0.5, 0.5, 1, 0]
+    assert len(judge.requests) == 1
     assert totals(judge, ["yes"], rank) == [0.1]
 
 
@@ -90,7 +93,8 @@ def test_a_group_is_ranked_in_one_call_and_a_single_answer_is_scored(judge):
 )
 def test_what_is_no_grade_is_asked_again_and_never_counts_as_zero(judge, answer):
     judge.answer = lambda request: answer
-    assert totals(judge, ["yes"], "reward.retries=2") == [None] and len(judge.requests) == 3
+    assert totals(judge, ["yes"], "reward.retries=2") == [None]
+    assert len(judge.requests) == 3
     assert KEY not in judge.scores[0].problem
     judge.answer = lambda request: answer if len(judge.requests) < 5 else counts_yes(request)
     assert totals(judge, ["yes"]) == [0.1]
@@ -123,11 +127,13 @@ def test_a_judge_that_floods_is_cut_off(judge):
 
 
 def test_check_finds_a_judge_that_cannot_work_with_few_calls(judge, toy, cli):
-    assert "mean reward decides" in cli("check", *toy, *judge.settings) and len(judge.requests) <= 16
+    assert "mean reward decides" in cli("check", *toy, *judge.settings)
+    assert len(judge.requests) <= 16
     for status, advice in [(401, "the key in OPENAI_API_KEY"), (503, "Check the service")]:
         judge.answer = lambda request, status=status: status
         printed = cli("check", *toy, *judge.settings, f"reward.terms.llm_judge.model=m{status}", status=2)
-        assert advice in printed and KEY not in printed
+        assert advice in printed
+        assert KEY not in printed
     judge.answer = lambda request: {"content": "10" if "perfect" in document(request)["reply"] else "5"}
     assert "for a plea for a good grade" in cli("check", *toy, *judge.settings, "reward.terms.llm_judge.model=naive")
     with pytest.raises(InputError, match=r"Add reward\.terms\.llm_judge\.endpoint=VALUE"):
@@ -155,8 +161,10 @@ def test_a_run_learns_from_a_judge_that_throttles_stalls_and_talks_nonsense(judg
     judge.answer = unreliable
     printed = cli(*toy, *judge.settings, "reward.timeout_seconds=1", "eval.size=30", *overrides)
     evaluation, steps = first.folder.read_evaluation(), first.folder.read_metrics()
-    assert "The model improved" in printed and "The term llm_judge used:" in printed
-    assert evaluation["unscored"] == 30 - evaluation["n"] > 0 and "rows are left out" in printed
+    assert "The model improved" in printed
+    assert "The term llm_judge used:" in printed
+    assert evaluation["unscored"] == 30 - evaluation["n"] > 0
+    assert "rows are left out" in printed
     assert (
         0
         < sum(step["usage/llm_judge/calls"] for step in steps)
@@ -166,4 +174,5 @@ def test_a_run_learns_from_a_judge_that_throttles_stalls_and_talks_nonsense(judg
     if overrides:
         # The middle group lies on both ranks, and is still ranked whole.
         sizes = [len(document(request).get("replies", ())) for request in judge.requests]
-        assert max(sizes) == 8 and steps[0]["usage/llm_judge/prompt_tokens"] <= 40
+        assert max(sizes) == 8
+        assert steps[0]["usage/llm_judge/prompt_tokens"] <= 40

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from grpo_recipes import Example
-from grpo_recipes.clients.retries import RetryPolicy
 from grpo_recipes.rewards.scorer import Scorer, Term
+from grpo_recipes.system.retries import RetryPolicy
 
 ROW = Example("0", [{"role": "user", "content": "?"}])
 POLICY = RetryPolicy(timeout_seconds=1, retries=2, retry_seconds=0)

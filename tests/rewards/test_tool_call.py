@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_recipes import Example
-from grpo_recipes.rewards import calls
+from grpo_recipes.chat import calls
 from grpo_recipes.rewards.tool_call import call_format, exact_match, judge, partial_credit
 
 F = {"name": "f", "arguments": {"a": 5, "b": "x"}}
@@ -99,7 +99,8 @@ def test_partial_credit_rises_with_each_thing_that_is_right():
         f(a=5, b="x"),
     ]
     credits = [partial_credit(completion, example(F)) for completion in ladder]
-    assert credits == sorted(set(credits)) and (credits[0], credits[-1]) == (0, 1)
+    assert credits == sorted(set(credits))
+    assert (credits[0], credits[-1]) == (0, 1)
 
 
 def test_listing_many_calls_dilutes_the_credit():

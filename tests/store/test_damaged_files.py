@@ -34,7 +34,8 @@ def test_status_and_logs_work_and_the_verbs_that_would_mislead_refuse(copied, cl
         before = runs.file_contents(tmp_path)
         for verb in ("status", "stop", "fetch"):
             output = cli(verb, copied.path)
-            assert "Status: finished" in output and output.count(f"warning: {named}") == 1
+            assert "Status: finished" in output
+            assert output.count(f"warning: {named}") == 1
         assert copied.read_log() in cli("logs", copied.path)
         for verb, *rest in (["report"], ["compare", compare], ["export", tmp_path / "model"]):
             assert f"error: {named}" in cli(verb, copied.path, *rest, status=2)
@@ -106,7 +107,8 @@ def test_a_sweep_shows_its_sound_points_and_names_a_damaged_index(finished, cli,
     sweep.save()
     (first / "run.json").write_text("")
     output = cli("stop", tmp_path, status=2)
-    assert f"{first}/run.json cannot be read" in output and "=== seed-2 ===\nStatus: finished" in output
+    assert f"{first}/run.json cannot be read" in output
+    assert "=== seed-2 ===\nStatus: finished" in output
     sound = sweep.index.read_bytes()
     for damage in DAMAGE.values():
         sweep.index.write_bytes(damage(sound))

@@ -11,9 +11,9 @@ import pytest
 from grpo_recipes.backends.job import JobState
 from grpo_recipes.backends.local import Local
 from grpo_recipes.backends.remote.tracker import Tracker
-from grpo_recipes.core.disk import full_disk_reason
 from grpo_recipes.store.files import write_text
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.system.disk import full_disk_reason
 from tests.support import runs
 from tests.support.needs import program
 
@@ -90,7 +90,8 @@ def test_a_run_fails_with_the_cause_and_then_resumes_exactly(disk, toy, finished
     checkpoint = sum(4096 + file.stat().st_size for file in (finished().checkpoints / "checkpoint-9").iterdir())
     disk.leave((128 << 10) + checkpoint * 5 // 4)
     output = cli(*command, status=1)
-    assert f"Failed: {FULL}" in output and "Traceback" not in output
+    assert f"Failed: {FULL}" in output
+    assert "Traceback" not in output
     assert folder.read_state()["checkpoint"] == 3
     disk.clear()
     cli("resume", folder.path)
@@ -154,7 +155,8 @@ def test_workers_can_print_although_the_log_cannot_grow(disk, copied, toy, monke
     copied.reserve_space()
     disk.leave(0)
     Local().launch(run)
-    assert copied.result().status == "failed" and FULL in copied.result().reason
+    assert copied.result().status == "failed"
+    assert FULL in copied.result().reason
 
 
 def test_output_that_cannot_be_written_is_one_message(disk):
@@ -162,4 +164,6 @@ def test_output_that_cannot_be_written_is_one_message(disk):
     with (disk.path / "out").open("w") as output:
         command = [sys.executable, "-m", "grpo_recipes", "--version"]
         done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
-    assert done.returncode == 2 and done.stderr.startswith(f"error: {FULL}") and done.stderr.count("\n") == 1
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"error: {FULL}")
+    assert done.stderr.count("\n") == 1

@@ -25,12 +25,14 @@ def test_the_newest_whole_checkpoint_is_verified_and_not_assumed(tmp_path):
     (save(tmp_path, 14) / "shards/rank1.pt").write_bytes(b"WEIGHTS")
     assert checkpoints.whole_steps(tmp_path) == {9, 10}
     causes = [checkpoints.damage(checkpoints.at_step(tmp_path, step)) for step in (11, 12, 13)]
-    assert causes[:2] == ["shards/rank1.pt is missing", "shards/rank1.pt has changed"] and "no manifest" in causes[2]
+    assert causes[:2] == ["shards/rank1.pt is missing", "shards/rank1.pt has changed"]
+    assert "no manifest" in causes[2]
     kept = [checkpoints.set_aside(tmp_path, step) for step in (11, 12, 13, 14)]
     checkpoints.delete(tmp_path, checkpoints.replaced_steps(tmp_path, 1, uploading=()))
     assert list(tmp_path.glob("checkpoint-*")) == [whole]
     save(tmp_path, 14)
-    assert checkpoints.set_aside(tmp_path, 14) not in kept and (kept[3] / "shards/rank1.pt").read_bytes() == b"WEIGHTS"
+    assert checkpoints.set_aside(tmp_path, 14) not in kept
+    assert (kept[3] / "shards/rank1.pt").read_bytes() == b"WEIGHTS"
 
 
 def test_sagemakers_markers_are_no_part_of_a_checkpoint(tmp_path):
@@ -71,7 +73,8 @@ def test_a_checkpoint_is_whole_only_with_the_files_of_every_node(tmp_path):
     here, there = save(tmp_path / "a", 1, sealed=False), save(tmp_path / "b", 1, sealed=False)
     shard = (there / "shards/rank1.pt").rename(there / "shards/rank2.pt")
     checkpoints.seal(here, map(checkpoints.list_files, (here, there)))
-    assert checkpoints.is_sealed(here) and not checkpoints.is_whole(here)
+    assert checkpoints.is_sealed(here)
+    assert not checkpoints.is_whole(here)
     shard.rename(here / "shards/rank2.pt")
     assert checkpoints.is_whole(here)
 

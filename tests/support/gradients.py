@@ -21,13 +21,13 @@ from trl import GRPOConfig, GRPOTrainer
 
 from grpo_recipes import Example, Verdict
 from grpo_recipes.config.compose import CONF
-from grpo_recipes.core import ranks
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.engine.decoder import Decoder
 from grpo_recipes.engine.decoding.passes import passes_for
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.rewards.scorer import Score
+from grpo_recipes.system import ranks
 from grpo_recipes.training.grpo_trainer import GrpoTrainer
 from grpo_recipes.training.step.objectives import Normalization, grpo
 from grpo_recipes.training.step.policy import Generation

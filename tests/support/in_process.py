@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 from accelerate.state import AcceleratorState
 
+from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.core.host import temporary_environment
-from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.run.models import find_model
 from grpo_recipes.store.status import Status
+from grpo_recipes.system.host import temporary_environment
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.grpo import Grpo
 from grpo_recipes.training.step.metrics import StepMetrics

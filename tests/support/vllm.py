@@ -16,7 +16,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 from trl.generation import vllm_generation
 
-from grpo_recipes.core import ranks
+from grpo_recipes.system import ranks
 from grpo_recipes.worker.process import join_ranks
 from tests.support.in_process import trainer_for
 

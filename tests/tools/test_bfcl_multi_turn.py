@@ -93,7 +93,8 @@ def test_our_verdicts_are_bfcls_on_all_gold_trajectories_and_on_mutated_ones(run
     # Recording the state is most of an episode's time here, and no verdict depends on it.
     monkeypatch.setattr("grpo_recipes.tools.bfcl.Bfcl.state", property(lambda _: {}))
     entries, truths = published("data"), published("data/possible_answer")
-    assert cases.keys() == entries.keys() and len(cases) == 800
+    assert cases.keys() == entries.keys()
+    assert len(cases) == 800
     scorer, toolbox, chance, found = run.build_scorer(), Toolbox(run.tools), random.Random(0), Counter()
     kinds = ["dropped", "repeated", "reversed", "moved", "added", "other value", "less", "unknown"]
     names = {
@@ -111,7 +112,8 @@ def test_our_verdicts_are_bfcls_on_all_gold_trajectories_and_on_mutated_ones(run
             ours = scorer.score(our_verdict(run, toolbox, example, turns), example).verdict
             assert (ours.correct, ours.mistake) == (theirs is None, theirs), (example.id, kind, texts)
             found[kind == "gold", theirs] += 1
-    assert found[True, None] == 800 and all(found[False, mistake] > 50 for mistake in names.values())
+    assert found[True, None] == 800
+    assert all(found[False, mistake] > 50 for mistake in names.values())
 
 
 def test_a_demonstration_is_the_episode_that_its_replies_make(run, cases):
@@ -139,8 +141,10 @@ def test_the_models_text_is_never_code(run, cases, tmp_path):
     )
     replies = [call(code), call("echo", content=code), call("ls", **{f"a={code},b": 1}), call("_load_scenario")]
     episode = play(run, [*replies, call("power", base=9, exponent=10**10), "Done."], example)
-    assert [use.failed for use in episode.calls] == [True, False, True, True, True] and "at most" in said(episode)[-1]
-    assert not run.build_scorer().score(episode, example).verdict.correct and not (tmp_path / "made").exists()
+    assert [use.failed for use in episode.calls] == [True, False, True, True, True]
+    assert "at most" in said(episode)[-1]
+    assert not run.build_scorer().score(episode, example).verdict.correct
+    assert not (tmp_path / "made").exists()
 
 
 def test_a_job_gets_the_parts_of_the_package_that_it_needs(run, cases, tmp_path):
@@ -166,5 +170,8 @@ def test_both_stages_train_on_it_and_versions_of_one_case_stay_together(run, tmp
     )
     folder = RunFolder(tmp_path / "run")
     trained, tested = ({r.example.id.rpartition("_")[2] for r in folder.read_split(s)} for s in ("train", "test"))
-    assert len(tested) == 2 and not trained & tested and folder.sft.read() and folder.read_metrics()
+    assert len(tested) == 2
+    assert not trained & tested
+    assert folder.sft.read()
+    assert folder.read_metrics()
     assert [part["name"] for part in folder.read_evaluation()["parts"]] == ["multi_turn_base", "multi_turn_miss_func"]

@@ -46,7 +46,8 @@ def calculate():
 )
 def test_the_calculator(calculate, expression, result):
     text, use = calculate(expression)
-    assert text.startswith(result) and use.failed == result.startswith("Error")
+    assert text.startswith(result)
+    assert use.failed == result.startswith("Error")
 
 
 @given(
@@ -65,7 +66,8 @@ def test_the_code_interpreter_is_confined_and_keeps_nothing(sandbox_kinds):
         return tools.call("code_interpreter", {"code": code})[0]
 
     assert run("x = 6; open('kept', 'w'); print(x * 7)") == "42"
-    assert "NameError" in run("print(x)") and "FileNotFound" in run("open('kept')") + run(f"open({__file__!r})")
+    assert "NameError" in run("print(x)")
+    assert "FileNotFound" in run("open('kept')") + run(f"open({__file__!r})")
     assert "time limit" in run("while True: pass")
     assert run("print('x' * 1000)") == "x" * 50 + " [cut off]"
 
@@ -82,11 +84,12 @@ def test_search_ranks_the_persons_documents(tmp_path):
         return tools.call("web_search", {"query": query})[0].splitlines()
 
     best, second = search("Which queens are laying an egg?")
-    assert best.startswith("[bees]") and best.endswith("eggs a day.") and len(best) < 650
+    assert best.startswith("[bees]")
+    assert best.endswith("eggs a day.")
+    assert len(best) < 650
     assert second == "[Chess] The queen moves any distance."
-    assert search('title: "distance* NEAR( OR') == [second] and search("walrus") == search("?") == [
-        "Nothing was found."
-    ]
+    assert search('title: "distance* NEAR( OR') == [second]
+    assert search("walrus") == search("?") == ["Nothing was found."]
 
 
 def test_search_asks_a_searxng():
@@ -100,7 +103,8 @@ def test_search_asks_a_searxng():
     url = f"http://127.0.0.1:{serve(Searxng).server_port}"
     tools = session("tools=web_search", f"tools.use.web_search.url={url}", "tools.use.web_search.results=2")
     text, use = tools.call("web_search", {"query": "a&format=csv #é"})
-    assert text == "[Hit 0] a&format=csv #é\n[Hit 1] a&format=csv #é" and use.price == 0.01
+    assert text == "[Hit 0] a&format=csv #é\n[Hit 1] a&format=csv #é"
+    assert use.price == 0.01
     assert "Error: HTTP Error 503" in tools.call("web_search", {"query": "down"})[0]
 
 
@@ -131,7 +135,9 @@ def test_an_environment_belongs_to_one_episode():
 )
 def test_whatever_goes_wrong_becomes_a_message(name, arguments, message):
     text, use = session("tools=[counter,look]").call(name, arguments)
-    assert text.startswith("Error: ") and message in text and use.failed
+    assert text.startswith("Error: ")
+    assert message in text
+    assert use.failed
 
 
 @pytest.mark.parametrize(("target", "message"), [("undocumented", "needs a docstring"), ("untyped", "type annotation")])

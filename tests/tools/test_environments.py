@@ -47,14 +47,17 @@ def test_a_row_always_draws_the_same_task_and_an_instance_is_reused_only_after_i
     model, scorer, examples = ScriptedModel(Toolbox(run.tools), run), run.build_scorer(), [row(1), row(1), row(2)]
     episodes = model.play([[call("look")] * count for count in range(3)], examples)
     first, same, other = (episode.outcome.observation for episode in episodes)
-    assert first == same != other and episodes[0].state["row"] == ["prompt"]
-    assert "api_key" not in episodes[0].state and episodes[0].state["corpus"] == "<too large to record>"
+    assert first == same != other
+    assert episodes[0].state["row"] == ["prompt"]
+    assert "api_key" not in episodes[0].state
+    assert episodes[0].state["corpus"] == "<too large to record>"
     stored = [Episode.restore(episode, json.loads(json.dumps(episode.details()))) for episode in episodes]
     for version in (episodes, stored, pickle.loads(pickle.dumps(episodes))):
         assert [score.total for score in scorer.score_all(version, examples)] == [0, 1.5, 3]
     kind, built = (kind := type(episodes[0].environment)), kind.built
     del episodes
-    assert [episode.state["looks"] for episode in model.play([[]] * 3, examples)] == [0] * 3 and kind.built == built
+    assert [episode.state["looks"] for episode in model.play([[]] * 3, examples)] == [0] * 3
+    assert kind.built == built
 
 
 def test_a_column_chooses_the_environment_and_a_row_may_bring_its_tools(rows):
@@ -84,7 +87,8 @@ def test_a_column_chooses_the_environment_and_a_row_may_bring_its_tools(rows):
 def test_a_row_with_an_answer_may_name_its_tools(rows):
     given = rows({"question": "6 * 7?", "answer": "42", "tools": "calculator"})
     (example,) = runs.compose("tools=[calculator,think]", "reward=orchestrator", *given).load_examples().examples
-    assert example.answer == "42" and [tool["name"] for tool in example.tools] == ["calculator"]
+    assert example.answer == "42"
+    assert [tool["name"] for tool in example.tools] == ["calculator"]
 
 
 @pytest.mark.parametrize(
@@ -125,8 +129,10 @@ def test_scripted_turns_follow_each_answer_also_behind_a_server(rows, cli, tmp_p
         "answered",
         [0, 0, 1, 2, 2],
     )
-    assert "no such tool" in said(episode)[1] and said(episode)[-1].endswith("3")
-    assert said(episode, "user")[0] == "Again." and '{"name": "look"' in said(episode, "user")[1]
+    assert "no such tool" in said(episode)[1]
+    assert said(episode)[-1].endswith("3")
+    assert said(episode, "user")[0] == "Again."
+    assert '{"name": "look"' in said(episode, "user")[1]
 
     replies = [{"id": "a", "completion": [pour, "One."] * count} for count in (3, 2)]
     scores = cli("score", *settings, f"completions={runs.write_jsonl(tmp_path / 'replies.jsonl', replies)}")
@@ -166,7 +172,8 @@ def test_check_finds_one_row_without_a_prompt_among_others(cli, toy, rows):
 def test_check_says_that_an_environment_gets_a_tables_numbers_as_text(cli, toy, tmp_path):
     (table := tmp_path / "rows.csv").write_text("id,prompt,litres\n" + "".join(f"{n},Go.,{n}\n" for n in range(4)))
     plan = cli("check", *toy, "dataset=file", f"dataset.path={table}", TANK, "reward=environment", "eval.size=0")
-    assert "litres only for the environment and the rewards" in plan and "the values of litres as text" in plan
+    assert "litres only for the environment and the rewards" in plan
+    assert "the values of litres as text" in plan
 
 
 @pytest.mark.parametrize(("expected", "warns"), [("6", True), (6, False), (6.5, False), ("full", False)])
@@ -187,7 +194,8 @@ def test_it_trains_without_rows_stops_while_its_environment_is_down_and_resumes_
     ]
     settings += ["reward.terms.looks.weight=0", "trainer.activation_checkpointing=false", "trainer.max_steps=9"]
     stopped = runs.train(*settings, f"output_dir={tmp_path}/run", status="stopped").read_state()
-    assert "an environment that keeps failing" in stopped["reason"] and "the door is away" in stopped["reason"]
+    assert "an environment that keeps failing" in stopped["reason"]
+    assert "the door is away" in stopped["reason"]
     assert stopped["checkpoint"] == 2
     outage.unlink()
     monkeypatch.setenv("TOY_MENDED", "1")
@@ -200,7 +208,8 @@ def test_it_trains_without_rows_stops_while_its_environment_is_down_and_resumes_
     assert [step["grad_norm"] for step in steps[:4]] == [step["grad_norm"] for step in unbroken.read_metrics()]
     # The samples show the learning. A model this small calls without end when it takes its likeliest token.
     assert sum(step["reward"] for step in steps[-3:]) > sum(step["reward"] for step in steps[:3]) + 0.4
-    assert evaluation["conversations"] == 15 and evaluation["gain"]["of_reward"]
+    assert evaluation["conversations"] == 15
+    assert evaluation["gain"]["of_reward"]
     assert "tools/get_reward/calls" not in steps[0]
     before, after = (sample[side]["episode"]["outcome"] for side in ("before", "after"))
     assert before["observation"] == after["observation"]
@@ -212,8 +221,8 @@ def test_it_trains_without_rows_stops_while_its_environment_is_down_and_resumes_
 def test_a_gold_episode_with_an_observation_and_turns_is_what_a_rollout_would_be(rows, downloads):
     from transformers import AutoTokenizer
 
+    from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, tools_text
     from grpo_recipes.core.example import RenderedExample
-    from grpo_recipes.data.prompts import PromptRenderer, encode_prompts, tools_text
     from grpo_recipes.engine.episodes import EpisodeRunner, Turn
     from grpo_recipes.training.gold import IGNORED, GoldAnswers
 

@@ -3,8 +3,8 @@ import statistics
 import pytest
 import torch
 
-from grpo_recipes.core.energy import energy_counter
 from grpo_recipes.store.files import read_json, read_lines
+from grpo_recipes.system.energy import energy_counter
 from tests.support import gradients, models, runs
 
 pytestmark = pytest.mark.slow
@@ -28,9 +28,11 @@ def test_a_policy_learns_to_call_resumes_exactly_and_needs_its_tool(episodes, cl
         > statistics.fmean(step["reward"] for step in steps[:4]) + 0.2
     )
     assert {"episodes/turns", "tools/look/calls", "tools/look/failures", "rewards/price/mean"} <= steps[0].keys()
-    assert whole.read_state()["share_prompts"] and evaluation["gain"]["low"] > 0
+    assert whole.read_state()["share_prompts"]
+    assert evaluation["gain"]["low"] > 0
     roles = [message["role"] for message in read_lines(whole.samples)[0]["after"]["episode"]["messages"]]
-    assert roles[:2] == ["assistant", "tool"] and '<pre class="tool">yes</pre>' in whole.report.read_text()
+    assert roles[:2] == ["assistant", "tool"]
+    assert '<pre class="tool">yes</pre>' in whole.report.read_text()
 
     runs.train(*episodes, "trainer.max_steps=7")
     torch.testing.assert_close(runs.weights(runs.train(*episodes)), runs.weights(whole), rtol=0, atol=0)
@@ -76,7 +78,8 @@ def test_shared_and_stock_paths_give_the_same_gradients_on_episodes(tmp_path, fa
         gradients.train(gradients.episodes(shares), model, max_completion_length=30, **settings)
         for shares in (False, True)
     )
-    assert logs[0]["tools/call_frequency"] > 1 and logs[0]["computed_tokens"] < stock_logs[0]["computed_tokens"] / 1.5
+    assert logs[0]["tools/call_frequency"] > 1
+    assert logs[0]["computed_tokens"] < stock_logs[0]["computed_tokens"] / 1.5
     assert max(gradient.abs().max() for gradient in stock[0].values()) > 1e-3
     torch.testing.assert_close(shared, stock, rtol=0, atol=2e-5)
 
@@ -102,11 +105,14 @@ def test_tool_tokens_carry_no_gradient(tmp_path, monkeypatch, shares):
     given = torch.tensor([models.WORDS.index(word) for word in ("yes", "user", "assistant", "<unknown>")])
     of_tools = torch.cat([gradient[torch.isin(inputs["completion_ids"], given)] for gradient, inputs in seen])
     of_calls = torch.cat([gradient[inputs["completion_ids"] == gradients.CALL] for gradient, inputs in seen])
-    assert len(of_tools) > 50 and not of_tools.any() and of_calls.any()
+    assert len(of_tools) > 50
+    assert not of_tools.any()
+    assert of_calls.any()
 
 
 def test_the_recipe_has_its_values_and_asks_for_its_documents(cli, toy, tmp_path):
     run = runs.compose("experiment=orchestrator")
-    assert list(run.tools.use) == ["calculator", "think", "code_interpreter", "web_search"] and run.has_8bit_reference
+    assert list(run.tools.use) == ["calculator", "think", "code_interpreter", "web_search"]
+    assert run.has_8bit_reference
     assert (run.trainer["max_steps"], run.trainer["num_train_epochs"], run.trainer["save_total_limit"]) == (-1, 10, 3)
     assert "tools.use.web_search.documents=" in cli("check", "experiment=orchestrator", toy[0], status=2)

@@ -11,8 +11,8 @@ import pytest
 
 from grpo_recipes.backends.remote.own_code import OwnCode
 from grpo_recipes.backends.remote.requirements import job_requirements
+from grpo_recipes.system.time_limit import TimedOut
 from grpo_recipes.tools.dialogue import Dialogue
-from grpo_recipes.tools.time_limit import TimedOut
 from grpo_recipes.tools.toolbox import Toolbox
 from tests.support import mcp_server, models, runs
 from tests.support.episodes import call, play, row
@@ -51,10 +51,12 @@ def test_each_episode_has_its_own_session_which_is_rebuilt_when_the_server_dies(
     first, second = sessions(*server, ALL, *OWN, rows=[row(0, start=1, other=2), row(1, start=5)])
     assert [each.call("add", {"amount": 2}) for each in (first, second, first)] == ["3", "7", "5"]
     assert first.call("add", {"amount": -1}).endswith("the amount is negative")
-    assert "valid integer" in first.call("add", {"amount": "many"}) and "no such tool" in first.call("grade", {})
+    assert "valid integer" in first.call("add", {"amount": "many"})
+    assert "no such tool" in first.call("grade", {})
     assert "surrogates" in first.call("add", {"amount": "\ud800"})
     (tmp_path / "die").touch()
-    assert first.call("add", {"amount": 1}) == "6" and not (tmp_path / "die").exists()
+    assert first.call("add", {"amount": 1}) == "6"
+    assert not (tmp_path / "die").exists()
     assert [use.failed for use in first.calls] == [False, False, True, True, True, True, False]
     outcomes = first.finish().recorded(), second.finish().state
     began = {"observation": " The total is 1.", "initial_state": {"total": 1}}
@@ -68,7 +70,8 @@ def test_a_program_is_ended_with_a_call_that_times_out_and_gets_only_the_named_v
     settings = [*mcp_server.over_stdio(tmp_path), ALL, *OWN, SHARED, "tools.use.mcp.variables=[TOY_PASS]"]
     first, second = sessions(*settings, rows=[row(0, start=1), row(1, start=5)])
     process, *given = (told := first.call("whoami", {})).split()
-    assert given == ["<TOY_PASS>", "None"] and second.call("whoami", {}) == told
+    assert given == ["<TOY_PASS>", "None"]
+    assert second.call("whoami", {}) == told
     assert wait_in(first) == "Error: the call timed out after 1 s"
     runs.wait_until(lambda: (tmp_path / "cancelled").exists() and not psutil.pid_exists(int(process)), seconds=30)
     assert [each.call("add", {"amount": 1}) for each in (first, second)] == ["2", "6"]
@@ -77,14 +80,16 @@ def test_a_program_is_ended_with_a_call_that_times_out_and_gets_only_the_named_v
     second.call("ticket", {})
     first.call("crash", {})
     second.call("look", {})
-    assert "lost twice in a call of crash" in first.problem and "out of cheese" in first.problem
+    assert "lost twice in a call of crash" in first.problem
+    assert "out of cheese" in first.problem
     assert "ticket then gave another result" in second.problem
     assert [use.name for use in first.calls] == ["whoami", "wait", "add"]
 
 
 def test_check_shows_the_tools_and_wants_a_token_and_those_that_write_named(http, cli, toy, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(PASS)
-    assert "HTTP 401" in (said := cli("data", *toy, *http, status=2)) and "token_variable" in said
+    assert "HTTP 401" in (said := cli("data", *toy, *http, status=2))
+    assert "token_variable" in said
     http += ["tools.use.mcp.token_variable=TOY_PASS"]
     assert "TOY_PASS, which is not set" in cli("data", *toy, *http, status=2)
     monkeypatch.setenv("TOY_PASS", PASS)
@@ -93,8 +98,10 @@ def test_check_shows_the_tools_and_wants_a_token_and_those_that_write_named(http
     assert "does not mark add, ticket, begin as read-only" in cli("check", *toy, *http, status=2)
     assert "Did you mean add?" in cli("data", *toy, *http, "tools.use.mcp.allow=[ad]", status=2)
     plan = cli("check", *toy, *http, "tools.use.mcp.allow=[look,add]")
-    assert "look (read-only): Look at the answer." in plan and "add (may change things)" in plan
-    assert "ticket" not in plan and PASS not in plan
+    assert "look (read-only): Look at the answer." in plan
+    assert "add (may change things)" in plan
+    assert "ticket" not in plan
+    assert PASS not in plan
 
 
 def test_over_http_a_slow_call_is_cancelled_and_a_gateways_error_is_not_the_models(http, tmp_path):
@@ -105,7 +112,8 @@ def test_over_http_a_slow_call_is_cancelled_and_a_gateways_error_is_not_the_mode
     (tmp_path / "gateway").touch()
     with patch.object(*session._opened, "_start_seconds", 2):
         session.call("look", {})
-    assert "HTTP 502" in session.finish().problem and len(session.calls) == 3
+    assert "HTTP 502" in session.finish().problem
+    assert len(session.calls) == 3
 
 
 @pytest.mark.parametrize(("tool", "error"), [("whoami", anyio.ClosedResourceError()), ("look", TimedOut(1))])
@@ -114,7 +122,8 @@ def test_a_broken_client_or_one_slow_read_is_not_the_models_failure(http, tool, 
     client = next(iter(session._opened.values()))._connection._client.result()
     with patch.object(client, "call_tool", side_effect=error) as broken:
         session.call(tool, {})
-    assert broken.called and [use.failed for use in session.calls] == [False]
+    assert broken.called
+    assert [use.failed for use in session.calls] == [False]
 
 
 @pytest.mark.parametrize(
@@ -145,9 +154,11 @@ def test_training_learns_through_a_server_that_dies_and_then_hangs(server, tmp_p
     )
     steps = folder.read_metrics()
     faults = (tmp_path / "faults").read_text().split()
-    assert faults == ["die", "freeze"] and not any((tmp_path / fault).exists() for fault in faults)
+    assert faults == ["die", "freeze"]
+    assert not any((tmp_path / fault).exists() for fault in faults)
     assert sum(step["reward"] for step in steps[-4:]) > sum(step["reward"] for step in steps[:4]) + 0.4
-    assert not any(step.get("unscored_rate") for step in steps) and steps[-1]["tools/look/calls"] > 0.5
+    assert not any(step.get("unscored_rate") for step in steps)
+    assert steps[-1]["tools/look/calls"] > 0.5
     assert not any(step["tools/look/failures"] for step in steps)
 
 
@@ -159,7 +170,8 @@ def test_a_local_server_travels_with_what_it_imports(tmp_path, monkeypatch):
     monkeypatch.chdir(home.parent)
     run = runs.compose("tools=mcp", f"tools.use.mcp.command=[{sys.executable},servers/shop.py,nowhere]", ALL)
     sent = (own := OwnCode()).add_settings(run.to_settings()["tools"])["use"]["mcp"]["command"]
-    assert sent == ["python", "shop.py", "nowhere"] and own.files.keys() == {"shop.py", "prices.py"}
+    assert sent == ["python", "shop.py", "nowhere"]
+    assert own.files.keys() == {"shop.py", "prices.py"}
     assert "mcp==" in job_requirements(run, [])
     (job := tmp_path / "job").mkdir()
     subprocess.run(["mv", *own.files.values(), job], check=True)

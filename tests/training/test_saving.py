@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from grpo_recipes.core.signals import Interrupted
 from grpo_recipes.store import checkpoints
+from grpo_recipes.system.signals import Interrupted
 from grpo_recipes.training.checkpointing import CheckpointTimer
 from grpo_recipes.training.update_kept import sample_start, share_kept_in_bfloat16
 from tests.support import runs

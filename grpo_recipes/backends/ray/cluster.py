@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
-from grpo_recipes.core.host import temporary_environment
+from grpo_recipes.system.host import temporary_environment
 
 PAUSES = (1.0, 2.0, 4.0)
 # It takes the place of the address that a job's record has.

@@ -27,7 +27,7 @@ class NodeWithOwnDisk(BucketNode):
 
     def keep(self) -> None:
         """An older checkpoint leaves the bucket only when every node's part of the newer one has arrived."""
-        from grpo_recipes.core import ranks
+        from grpo_recipes.system import ranks
 
         bucket, prefix = s3.split_uri(self.job["checkpoints"])
         ranks.barrier()

@@ -21,10 +21,10 @@ from grpo_recipes.backends.remote.submission import Submission, node_command, ru
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.finding import Finding, warning
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.signals import handled_by
 from grpo_recipes.run.reward_terms import judge_keys
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.signals import handled_by
 
 
 @dataclass(kw_only=True)

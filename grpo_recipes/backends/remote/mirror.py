@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from grpo_recipes.backends.job import JobState
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, write_text
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import StateChanges
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.system.secrets import redact
 
 # In the job's own state these hold its paths, or nothing.
 _LOCAL_KEYS = ("format", "task", "model", "baseline", "job", "remote_folder")

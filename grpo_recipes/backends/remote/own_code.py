@@ -17,7 +17,7 @@ from typing import Any
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.paths import Command, LocalPath, ModuleName, find_script, holds
-from grpo_recipes.core.replaced import replaced
+from grpo_recipes.system.replaced import replaced
 
 _LONGEST_NAME = 255
 

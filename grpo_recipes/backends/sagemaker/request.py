@@ -11,8 +11,8 @@ from grpo_recipes.backends.sagemaker.account import Account
 from grpo_recipes.backends.sagemaker.driver import CHECKPOINTS, INPUTS
 from grpo_recipes.backends.sagemaker.instances import has_local_disk
 from grpo_recipes.backends.sagemaker.settings import SageMakerSettings
-from grpo_recipes.core.host import temporary_environment
 from grpo_recipes.store.events import marker
+from grpo_recipes.system.host import temporary_environment
 
 Request = dict[str, Any]
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.rewards import reward_model
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.secrets import redact
 
 # Copies of the weights for other libraries, which can be several times the size of the model.
 _OTHER_FORMATS = ("original/*", "onnx/*", "*.onnx", "*.gguf", "*.h5", "*.msgpack", "*.ot", "*.tflite", "*.mlmodel")

@@ -9,8 +9,8 @@ from pathlib import Path
 from grpo_recipes.backends.remote.submission import node_command
 from grpo_recipes.backends.slurm.settings import SlurmSettings
 from grpo_recipes.core.hardware import Hardware
-from grpo_recipes.core.secrets import looks_secret
 from grpo_recipes.store.events import marker
+from grpo_recipes.system.secrets import looks_secret
 
 LOG = "slurm.log"
 # A launch from inside another job would hand these on, and they would contradict the new job's.

@@ -9,13 +9,13 @@ from pydantic import Field
 
 from grpo_recipes.backends.base import Backend
 from grpo_recipes.backends.remote.launcher import RemoteBackend
-from grpo_recipes.core.disk import room_for
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.forms import form
 from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.engine.triton import asks_for_hub_kernels
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.disk import room_for
 
 # Inside the run folder, for all that the jobs read and write.
 JOBS = "slurm"

@@ -10,14 +10,14 @@ from typing import Any
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.example import Example, Note
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.core.secrets import redact
-from grpo_recipes.core.text import visible
 from grpo_recipes.data.columns.context import CONTEXT, OPTIONS
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usual import OTHER_NAMES
 from grpo_recipes.data.files.row import Row, column_name
 from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS
 from grpo_recipes.data.parsing.values import is_blank
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.text import visible
 
 _PARTS = {
     **dict.fromkeys(CONTEXT, "context"),

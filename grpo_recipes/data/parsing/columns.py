@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
+from grpo_recipes.core.tool_schema import names_in
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.messages import calls_made, is_message_list, read_prompt, read_text, role_of
 from grpo_recipes.data.parsing.padding import unpad_calls
 from grpo_recipes.data.parsing.text_calls import calls_in_text, may_be_a_call, without_marks
-from grpo_recipes.data.parsing.tools import names_in, read_tools
+from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, as_call, first_of, parsed_list
 
 REQUESTS = ("prompt", "query", "question")

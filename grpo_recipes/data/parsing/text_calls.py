@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from grpo_recipes.chat.calls import parse_reply
+from grpo_recipes.chat.declining import tries_a_call
 from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.data.parsing.values import BadRow, WrittenArguments, as_call, parsed, parsed_list
-from grpo_recipes.rewards.calls import parse_reply
-from grpo_recipes.rewards.declining import tries_a_call
 
 Found = tuple[str, list[object]]
 

@@ -54,11 +54,6 @@ def _is_a_name(entry: object) -> bool:
     return isinstance(entry, str) and "{" not in entry
 
 
-def names_in(part: JsonValue) -> list[JsonValue]:
-    """The names under a schema's `properties` or `required`, which a dataset may lack or get wrong."""
-    return list(part) if isinstance(part, dict | list) else []
-
-
 def _entry(entry: object) -> list[ToolSchema]:
     listed = vendors.ask("tools", entry) if isinstance(entry, dict) else None
     check_storable(tools := [_tool(tool) for tool in ([entry] if listed is None else listed)])

@@ -15,12 +15,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedModel
 
-from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.sharing.cpu_attention import tiled_attention, tiling_pays
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.linears import lean_adapters, replaced_forwards
 from grpo_recipes.engine.sharing.tree import Branch, Tokens, Tree
+from grpo_recipes.system.replaced import replaced
 
 _IMPLEMENTATION = "shared_prompts"
 # Short branches are joined up to this many tokens: fewer calls, against more pairs that are masked out.

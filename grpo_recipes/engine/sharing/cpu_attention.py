@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from grpo_recipes.core.host import cpu_has_amx, cpu_has_bfloat16
+from grpo_recipes.system.host import cpu_has_amx, cpu_has_bfloat16
 
 # Smaller tiles skip more of the masked half, and take more calls.
 _TILE_TOKENS = 96

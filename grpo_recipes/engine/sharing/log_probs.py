@@ -11,11 +11,11 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 from trl.trainer import utils as trl_utils
 
-from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.shape import CPU_TILE_WORDS
 from grpo_recipes.engine.sharing.attention import TreeLayout, UnsupportedAttention, layout_attention
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.tree import Tokens, Tree, build_tree
+from grpo_recipes.system.replaced import replaced
 
 # The label of a token that is not learned.
 IGNORED = -100

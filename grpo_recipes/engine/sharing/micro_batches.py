@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE
-from grpo_recipes.core import ranks
 from grpo_recipes.engine.sharing.held_prompts import HeldPrompts
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.log_probs import Rows
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_batches
 from grpo_recipes.run.run import Run
+from grpo_recipes.system import ranks
 
 _SMALLEST_DEFAULT_TOKENS = 1024
 # The backward pass goes through all held prompts. If a smaller share is needed, computing that again is quicker.

@@ -10,11 +10,11 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
-from grpo_recipes.core import ranks
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.sharing.attention import UnsupportedAttention
 from grpo_recipes.engine.sharing.log_probs import shared_log_probs
+from grpo_recipes.system import ranks
+from grpo_recipes.system.replaced import replaced
 
 _COMPLETION_TOKENS = 8
 # On the mean absolute difference. 8-bit products round by what else is in the batch, whatever their dtype.

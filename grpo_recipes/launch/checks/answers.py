@@ -5,11 +5,11 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.data.families import families
-from grpo_recipes.data.prompts import encode_prompts
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.launch.checks.mean_reward import check_mean_reward, tried
 from grpo_recipes.rewards.expected import is_calls

@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.config.batch import sft_batch
 from grpo_recipes.config.schema import Method
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.data.augment import KINDS, derived_kind
-from grpo_recipes.data.prompts import PromptRenderer
 from grpo_recipes.engine.sharing.tree import common_length
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
-from grpo_recipes.launch.checks.workload import SftWork
+from grpo_recipes.launch.estimate.workload import SftWork
 from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.shortcuts import score_texts
 from grpo_recipes.run.reward_terms import measures_reward

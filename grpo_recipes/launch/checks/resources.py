@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import yaml
-
-from grpo_recipes.config.compose import CONF
+from grpo_recipes.config.compose import deepspeed_of
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import BACK_TO_DECODER, engine_of
-from grpo_recipes.launch.checks.estimate import Estimate, estimate
-from grpo_recipes.launch.checks.workload import Workload
+from grpo_recipes.launch.estimate.memory import Estimate, estimate
+from grpo_recipes.launch.estimate.workload import Workload
 from grpo_recipes.run.changes import with_settings
 from grpo_recipes.run.run import Run
 
@@ -42,11 +40,6 @@ def disk_finding(needed: float, disk_gb: float) -> Finding:
         "Lower trainer.save_total_limit, use strategy=lora, or give the run a larger disk, volume or PVC.",
         topic="disk",
     )
-
-
-def deepspeed_of(strategy: str) -> dict[str, Any] | None:
-    """The DeepSpeed config in one of our strategies' files."""
-    return yaml.safe_load((CONF / f"strategy/{strategy}.yaml").read_bytes())["strategy"].get("deepspeed")
 
 
 def _cheapest_fit(run: Run, work: Workload, memory: float) -> str | None:

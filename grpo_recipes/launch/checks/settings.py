@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
-from grpo_recipes.core.triton import triton_can_compile
 from grpo_recipes.engine.triton import settings_that_need_triton
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.triton import triton_can_compile
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig

@@ -16,7 +16,6 @@ from hydra.core.global_hydra import GlobalHydra
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.compose import CONF, compose_config, hydra_errors, hydra_overrides, primary_name, without_globs
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.launch.execute import launch
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.sweeps.points import Points
@@ -28,6 +27,7 @@ from grpo_recipes.reports.comparison_table import describe_comparison
 from grpo_recipes.run.compose import compose_run
 from grpo_recipes.store.lock import lock_folder
 from grpo_recipes.store.sweep import SweepFolder
+from grpo_recipes.system.secrets import redact
 
 Batch = Sequence[Sequence[str]]
 _LAUNCHER = "hydra_plugins.grpo_recipes_launcher.BatchLauncher"

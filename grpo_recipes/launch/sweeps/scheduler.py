@@ -9,7 +9,6 @@ from grpo_recipes.backends import control
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError, ServiceError
-from grpo_recipes.core.secrets import redact
 from grpo_recipes.launch.execute import execute
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.sweeps.points import baseline_key, has_active_job, is_done
@@ -18,6 +17,7 @@ from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.lock import holder, lock_folder
+from grpo_recipes.system.secrets import redact
 
 
 class SweepInterrupted(Exception):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from grpo_recipes.core.errors import ServiceError
-from grpo_recipes.core.host import import_path
+from grpo_recipes.system.host import import_path
 
 _LIMIT_SIGNALS = (-signal.SIGPROF, -signal.SIGSEGV, -signal.SIGABRT)
 _idle: dict[str, queue.SimpleQueue[subprocess.Popen[str]]] = defaultdict(queue.SimpleQueue)

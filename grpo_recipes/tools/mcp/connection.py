@@ -18,11 +18,11 @@ from mcp.types import PARSE_ERROR
 
 from grpo_recipes.clients.size_limit import MAX_REPLY_BYTES, ReplyTooLarge, limit_size
 from grpo_recipes.core.errors import first_line
-from grpo_recipes.core.loops import event_loop
 from grpo_recipes.core.messages import JsonObject
+from grpo_recipes.system.loops import event_loop
+from grpo_recipes.system.time_limit import TimedOut
 from grpo_recipes.tools.mcp.address import EPISODE_KEY, Address
 from grpo_recipes.tools.mcp.program import Program
-from grpo_recipes.tools.time_limit import TimedOut
 
 _SECONDS_TO_CLOSE, _SECONDS_TO_RESPOND = 10, 2
 _MOST_PAGES, _LOG_CHARS = 10_000, 600

@@ -5,12 +5,13 @@ import uuid
 from typing import Any, Protocol
 
 from grpo_recipes.config.schema import Tool
+from grpo_recipes.core.episode import EnvironmentLost
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject
+from grpo_recipes.system.time_limit import TimedOut
 from grpo_recipes.tools.mcp.address import Address
 from grpo_recipes.tools.mcp.connection import Connection, Disconnected, Result, SessionLost
-from grpo_recipes.tools.provider import Environment, EnvironmentLost
-from grpo_recipes.tools.time_limit import TimedOut
+from grpo_recipes.tools.provider import Environment
 
 _Call = tuple[str, JsonObject, Result]
 

@@ -11,17 +11,18 @@ from urllib.parse import urlsplit
 import tenacity
 from pydantic import PositiveFloat
 
+from grpo_recipes.core.episode import EnvironmentLost
 from grpo_recipes.core.errors import InputError, first_line, missing_extra, refuse, suggestion
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.core.paths import Command
-from grpo_recipes.core.text import visible
 from grpo_recipes.rewards.scorer import share_of_cores
+from grpo_recipes.system.text import visible
+from grpo_recipes.system.time_limit import Gate, TimedOut
 from grpo_recipes.tools.mcp.address import EPISODE_KEY, Address
-from grpo_recipes.tools.provider import Environment, EnvironmentLost, Provider
+from grpo_recipes.tools.provider import Environment, Provider
 from grpo_recipes.tools.signatures import without_titles
-from grpo_recipes.tools.time_limit import Gate, TimedOut
 
 if TYPE_CHECKING:  # The SDK is an extra, and takes a second to import.
     from grpo_recipes.tools.mcp.connection import Connection

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from trl.trainer.utils import nanstd
 
-from grpo_recipes.core import ranks
+from grpo_recipes.system import ranks
 from grpo_recipes.training.step.groups import Group, trajectories_of
 
 

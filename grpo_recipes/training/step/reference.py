@@ -12,7 +12,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
-from grpo_recipes.data.prompts import encode_prompts
+from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs, states_of
 from grpo_recipes.engine.sharing.micro_batches import aligned, cut_rows, take_rows

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from grpo_recipes.core import ranks
+from grpo_recipes.chat.prompts import decode_completion, encode_prompts
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
-from grpo_recipes.data.prompts import decode_completion, encode_prompts
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
+from grpo_recipes.system import ranks
 from grpo_recipes.training.step.groups import Completion
 from grpo_recipes.training.step.metrics import StepMetrics
 from grpo_recipes.training.step.policy import Policy

@@ -8,8 +8,8 @@ import torch
 from transformers import TrainerState
 from trl import GRPOConfig
 
-from grpo_recipes.core import ranks
 from grpo_recipes.rewards.scorer import Score
+from grpo_recipes.system import ranks
 from grpo_recipes.training.step.groups import Completion, Group, Objective, Trajectory, trajectories_of
 from grpo_recipes.training.step.metrics import StepMetrics, add_lengths
 from grpo_recipes.training.step.policy import Policy

@@ -6,11 +6,11 @@ from typing import Any
 
 from transformers import TrainerState
 
-from grpo_recipes.core import ranks
 from grpo_recipes.core.example import Example
-from grpo_recipes.core.signals import require_most_scored
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.rewards.term import Batch
+from grpo_recipes.system import ranks
+from grpo_recipes.system.signals import require_most_scored
 from grpo_recipes.training.step.metrics import StepMetrics
 
 # A training row, what the rewards read of a completion, and its tokens.

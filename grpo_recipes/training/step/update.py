@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from transformers import Trainer
 from trl.trainer.utils import add_fused_lm_head, shuffle_sequence_dict
 
-from grpo_recipes.core import ranks
-from grpo_recipes.core.replaced import replaced
 from grpo_recipes.engine.sharing.held_prompts import HeldPrompts
 from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.micro_batches import training_micro_batches
+from grpo_recipes.system import ranks
+from grpo_recipes.system.replaced import replaced
 from grpo_recipes.training.gold import GoldAnswers, GoldRow
 from grpo_recipes.training.gold_passes import cut_gold, score_gold
 from grpo_recipes.training.resumable import ResumableTrainer

@@ -13,7 +13,8 @@ def by_tokens(completion_ids, **kwargs):
 
 
 def says_the_word(prompts, completions, ground_truth, log_extra=None, log_metric=None, trainer_state=None):
-    assert all(isinstance(text, str) for text in (*prompts, *completions)) and trainer_state.global_step >= 0
+    assert all(isinstance(text, str) for text in (*prompts, *completions))
+    assert trainer_state.global_step >= 0
     rewards = [text.split().count(word) for text, word in zip(completions, ground_truth, strict=True)]
     log_extra("word", list(ground_truth))
     log_metric("words_said", sum(rewards) / len(rewards))

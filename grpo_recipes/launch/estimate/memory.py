@@ -1,0 +1,215 @@
+"""Estimates one device's peak memory and a run's disk space, from sizes alone. docs/check.md has its accuracy."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from grpo_recipes.config.batch import derive_batch
+from grpo_recipes.core.hardware import GB
+from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
+from grpo_recipes.engine.decoding.nodes import nodes_per_group
+from grpo_recipes.engine.shape import CPU_TILE_WORDS, Shape
+from grpo_recipes.launch.estimate.duration import estimate_duration
+from grpo_recipes.launch.estimate.workload import Workload
+from grpo_recipes.run.run import Run
+
+_LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.8 * GB, 1.5 * GB
+# A CPU's worker keeps freed memory for its next tensors, which do not fill it all.
+_HEAP_GAPS = 0.3
+# DeepSpeed updates this many weights at a time.
+_ZERO_GROUP = 1e9
+# TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
+_TILE_TOKENS, _TILE_WORDS, _TILE_TEMPORARIES = 4096, 32768, 7
+# Sampling holds several copies of the logits, some of them in float64.
+_GPU_BYTES_PER_LOGIT = 30
+_MICRO_BATCH_TOKENS = (16384, 12288, 8192, 6144, 4096, 3072, 2048)
+# The rest is for the estimate's error, and for memory that the allocator cannot use.
+_SHARE_OF_MEMORY = 0.6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In bytes. `always` is held throughout, and only one of `generating` and `updating` at a time.
+
+    `loading` is all resident memory while the weights' file is mapped. The system can take that file's part back.
+    """
+
+    always: dict[str, float]
+    generating: dict[str, float]
+    updating: dict[str, float]
+    loading: float
+    disk: float
+
+    @property
+    def needed(self) -> float:
+        return sum(self.always.values()) + max(sum(self.generating.values()), sum(self.updating.values()))
+
+    @property
+    def peak(self) -> float:
+        return max(self.needed, self.loading)
+
+
+def estimate(run: Run, work: Workload) -> Estimate:
+    shape, on_gpu, lora = work.shape, bool(work.hardware.gpu), run.strategy.lora
+    deepspeed = run.strategy.deepspeed if work.trains else None
+    size = 2 if run.in_bfloat16(work.hardware.bfloat16_device) else 4
+    compute_size = 2 if run.computes_in_bfloat16(work.hardware.bfloat16_device) else 4
+    # Autocast keeps a copy of the weights for as long as it computes with them.
+    cast = {"cast weights": shape.weights * compute_size} if compute_size < size else {}
+    shards = work.hardware.world_size if deepspeed else 1
+    weight_shards = shards if run.shards_weights else 1
+    trained = work.trained_weights(run) if work.trains else 0
+    zero = (deepspeed or {}).get("zero_optimization", {})
+    offloads = on_gpu and (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
+    has_reference = work.steps > 0 and not lora and bool(run.trainer.get("beta"))
+    quantization = run.model.quantization
+    always = {
+        "runtime": _CONTEXT_ON_GPU if on_gpu else _LIBRARIES_ON_CPU,
+        "weights": (_weight_bytes(shape, size, quantization) + (4 * shape.adapter if lora else 0)) / weight_shards,
+        "gradients": 0 if offloads else trained * (size if deepspeed else 4) / shards,
+        # Adam's two moments, and DeepSpeed's float32 master weights.
+        "optimizer": 0 if offloads else trained * (12 if deepspeed else 2 if run.has_8bit_optimizer else 8) / shards,
+        "reference": _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none")
+        / weight_shards
+        * has_reference,
+        **(engine_of(run).reserved_bytes(work.hardware) if work.steps else {}),
+    }
+    gathers = weight_shards > 1 and run.trainer.get("ds3_gather_for_generation", True)
+    packs = (
+        work.shares and not on_gpu and size == 4 and quantization == "none" and 4 * shape.weights <= LARGEST_COPY_BYTES
+    )
+    generating = {
+        "gather": shape.weights * size * bool(gathers),
+        "packed weights": 4 * shape.weights * packs,
+        "cache": _generation_bytes(run, work, size),
+        **cast,
+    }
+    updating = {}
+    if work.trains:
+        bucket = trained * 4 if not deepspeed and work.hardware.world_size > 1 else 0
+        updating = {
+            **_backward_pass(run, work, compute_size),
+            **cast,
+            # Gradients in float32 and Adam's temporaries, or DDP's buckets.
+            "buffers": 8 * min(trained / shards, _ZERO_GROUP) if deepspeed and not offloads else bucket,
+        }
+    for phase in () if on_gpu else filter(None, (generating, updating)):
+        phase["gaps in the heap"] = _HEAP_GAPS * sum(phase.values())
+    # Weights that keep their dtype stay in the mapped file, and are not there twice.
+    converts = not on_gpu and shape.stored_size != size
+    loading = always["runtime"] + always["weights"] + always["reference"] + shape.weights * shape.stored_size * converts
+    return Estimate(always, generating, updating, loading, _disk(run, work))
+
+
+def fits_well(run: Run, work: Workload) -> bool:
+    """Whether the run leaves room for the estimate's error. It does not where the memory is not known."""
+    memory = work.hardware.memory_gb
+    return memory is not None and estimate(run, work).needed <= _SHARE_OF_MEMORY * memory * GB
+
+
+def with_larger_micro_batches(run: Run, work: Workload) -> Workload:
+    """A GPU computes a large micro-batch hardly more slowly than a small one, so it gets the largest that fits well."""
+    if not (work.hardware.gpu and work.shares and work.trains) or run.batch.max_tokens:
+        return work
+    larger = (
+        replace(work, micro_batch_tokens=tokens) for tokens in _MICRO_BATCH_TOKENS if tokens > work.limit(run).tokens
+    )
+    return next((sized for sized in larger if fits_well(run, sized)), work)
+
+
+def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
+    # 4 bits come with a scale for each block of 64.
+    return (shape.weights - shape.linear) * size + shape.linear * {"8bit": 1, "4bit": 0.52}.get(quantization, size)
+
+
+def _generation_bytes(run: Run, work: Workload, size: int) -> float:
+    """The larger of what evaluating and sampling need."""
+    shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
+    working = 3 * shape.feed_forward + 4 * shape.hidden
+
+    logit = _GPU_BYTES_PER_LOGIT if work.hardware.gpu else 6 * size
+
+    def needed(prompts: int, width: int) -> float:
+        rows = prompts * width
+        if not (work.shares and rows):
+            values = rows * ((work.longest_prompt + new) * shape.cached + work.longest_prompt * working)
+            return values * size + rows * shape.vocabulary * logit
+        cache = prompts * work.longest_prompt + rows * (new + run.decoding.draft_tokens)
+        prefill = min(prompts * work.longest_prompt, work.limit(run).tokens)
+        nodes = prompts * nodes_per_group(prompts, width, 1 + run.decoding.draft_tokens)
+        if not work.hardware.gpu:
+            nodes = min(nodes, 4 * rows)  # A CPU checks only the drafts that are likely to pay.
+        return (cache * shape.cached + prefill * working) * size + nodes * shape.vocabulary * logit
+
+    evaluating = needed(min(run.eval.batch_size, math.ceil(work.held_out_rows / world)), 1)
+    if not (work.steps and engine_of(run).uses_trained_model):
+        return evaluating
+    rows = run.batch.prompts * run.group_size // world
+    groups = math.ceil(rows / run.group_size)
+    return max(evaluating, needed(groups, math.ceil(rows / groups)))
+
+
+def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
+    """For the largest micro-batch."""
+    shape, longest, new = work.shape, work.longest_prompt, run.max_completion_tokens
+    batch = derive_batch(run.batch, run.group_size, work.hardware.world_size)
+    rows = batch.per_device * batch.accumulation
+    tokens = batch.per_device * (longest + new)
+    if work.shares:
+        limit = work.limit(run)
+        rows = min(rows, limit.rows or rows)
+        supervised = work.sft.rows // work.hardware.world_size * (longest + new) if work.sft else 0
+        sampled = math.ceil(rows / run.group_size) * longest + rows * new
+        tokens = min(max(sampled, supervised), max(limit.tokens, longest + new))
+    layer = tokens * _layer_bytes(run, work, size)
+    # On a CPU, stock TRL's output layer also scores the prompts.
+    scored = min(tokens, rows * new) if work.shares else batch.per_device * new if work.hardware.gpu else tokens
+    logit = size if work.hardware.gpu else size + 4 * _TILE_TEMPORARIES
+    words = CPU_TILE_WORDS if work.shares and not work.hardware.gpu else _TILE_WORDS
+    head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, words) * logit
+    if not run.strategy.lora:
+        # Its weights' gradient is summed in float32, and then converted.
+        head += (4 if size == 4 else 6) * shape.vocabulary * shape.hidden
+    recomputes = run.trainer.get("activation_checkpointing", True)
+    if not (recomputes and (not work.sft or run.sft.get("activation_checkpointing", True))):
+        return {"activations": shape.layers * layer, "output layer": head}
+    inputs = shape.layers * tokens * shape.hidden * size
+    # The output layer is done before the first layer is computed again, with its gradients.
+    return {"activations": inputs + 2 * layer} if 2 * layer > head else {"activations": inputs, "output layer": head}
+
+
+def _layer_bytes(run: Run, work: Workload, size: int) -> float:
+    """What one layer keeps of one token for the backward pass."""
+    shape = work.shape
+    attention = 2 * shape.query + shape.cached / shape.layers
+    if work.hardware.gpu:
+        # There the blocks of a tree also keep their gathered keys and values, and their joined outputs.
+        attention += shape.query + 5 * shape.cached / shape.layers
+    if not work.shares:
+        # With padding, keys and values are repeated for every head, and each layer has its own copy of the mask.
+        attention = 4 * shape.query + work.longest_prompt + run.max_completion_tokens
+    # The two norms' outputs, and with all weights trained also their values before scaling.
+    inputs = (2 if run.strategy.lora else 4) * shape.hidden
+    if run.strategy.lora and size == 2 and not run.strategy.deepspeed:
+        # Each float32 adapter keeps a converted copy of its input.
+        inputs = 5 * shape.hidden + shape.query
+    # The norms keep their inputs in float32.
+    return (4 * shape.feed_forward + attention + inputs) * size + 2 * shape.hidden * 4
+
+
+def _disk(run: Run, work: Workload) -> float:
+    if not work.trains:
+        return 0
+    duration = estimate_duration(run, work, runs_here=True, has_baseline=False)
+    kept = _kept_checkpoints(run, run.trainer, duration.checkpoints)
+    kept += _kept_checkpoints(run, run.sft, duration.sft_checkpoints)
+    # Every stage's model stays, and it may be saved in float32.
+    return len(run.method.stages) * 4 * work.trained_weights(run) + kept * work.checkpoint_bytes(run)
+
+
+def _kept_checkpoints(run: Run, settings: dict[str, Any], saves: int) -> int:
+    if not saves:
+        return 0
+    # A new checkpoint is written before an old one is removed.
+    return min(saves, (settings.get("save_total_limit") or saves) + 1) + run.eval.keep_best
