@@ -196,3 +196,9 @@ def test_the_other_benchmarks_keep_their_rows_and_rates_whatever_the_defaults_ar
     path = str(runs.write_jsonl(tmp_path / "xlam.jsonl", rows))
     drawn = workloads.examples(path, rows=2, seed=0, supervised=False, tool_factor=1, essay=False)
     assert [len(row.answer) for row in drawn] == [1, 1]
+
+
+def test_the_script_runs_its_own_copy_of_the_repository_from_any_folder(tmp_path):
+    (tmp_path / "benchmarks.py").write_text("raise SystemExit('another copy')")
+    command, environment = [ROOT / "scripts/benchmark", "gpu", "--help"], os.environ | {"PYTHON": sys.executable}
+    assert "--parts" in subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
