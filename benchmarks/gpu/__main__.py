@@ -35,7 +35,7 @@ def main(words: list[str]) -> int:
     python, environment = sys.executable, _environment(options.on_cpu)
     if BUNDLE.is_dir():
         started = time.monotonic()
-        python = str(install(BUNDLE, work / "venv", deadline - started))
+        python = str(install(BUNDLE, work / "venv", deadline))
         sys.path.insert(0, str(site_packages(work / "venv")))
         # DeepSpeed looks for the program ninja, which comes in a wheel.
         environment["PATH"] = f"{site_packages(work / 'venv') / 'bin'}{os.pathsep}{environment['PATH']}"

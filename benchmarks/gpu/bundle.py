@@ -1,13 +1,17 @@
 """Gathers the wheels that a GPU machine with no network lacks, for `scripts/benchmark gpu`."""
 
 import argparse
+import io
+import lzma
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import tomllib
+import zipfile
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +26,6 @@ MIB = 2**20
 _NEVER_CARRIED = ("torch", "triton", "numpy", "scipy", "pandas", "pyarrow")
 # These only talk to servers, or run what they fetched from one.
 _NEED_A_NETWORK = ("wandb", "openai", "hf-xet", "kernels")
-# These serve tasks and files that the benchmark does not touch, and would leave no room for the rest.
-_UNUSED = ("gguf", "math-verify", "python-calamine", "xmlschema", "isoduration", "rfc3987-syntax")
 _FOR_THE_TESTS = ("pytest", "pytest-timeout", "hypothesis")
 _GLIBC_MINOR = 28
 _PACKAGE = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\s*==\s*([\w.!]+)(?:\+[\w.]+)?|\s+@\s+\S+)?")
@@ -61,7 +63,7 @@ def resolve(machine: Versions, python: str, arch: str, scratch: Path) -> list[Pa
     kept = {name: version for name, version in machine.items() if name not in pins}
     fixed = {name: version for name, version in kept.items() if name in _NEVER_CARRIED and version}
     # torch has brought its own dependencies.
-    unasked = ["torch", *_NEED_A_NETWORK, *_UNUSED, *(name for name, version in kept.items() if not version)]
+    unasked = ["torch", *_NEED_A_NETWORK, *(name for name, version in kept.items() if not version)]
     command = ["uv", "pip", "compile", "--quiet", "--no-header", str(ROOT / "pyproject.toml")]
     command += [_write(scratch / "tests.in", _FOR_THE_TESTS), "--extra=deepspeed"]
     command += ["--constraints", _write(scratch / "pins.txt", _pinned(pins | fixed))]
@@ -100,6 +102,16 @@ def gather(packages: list[Package], python: str, arch: str, folder: Path) -> Non
             raise BundleError(f"{requirement} has no wheel for that machine, and one built here would not run there.")
 
 
+def recompress(wheel: Path) -> None:
+    """A wheel compresses each file alone. As a whole, under xz, that of transformers takes less than half the room."""
+    plain = io.BytesIO()
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(plain, "w") as target:
+        for member in source.infolist():
+            target.writestr(member, source.read(member), zipfile.ZIP_STORED)
+    wheel.with_suffix(".whl.xz").write_bytes(lzma.compress(plain.getvalue(), preset=3))
+    wheel.unlink()
+
+
 def repository_bytes() -> int:
     """The files that git tracks or would track, without the history."""
     listing = ["git", "-C", str(ROOT), "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
@@ -108,7 +120,7 @@ def repository_bytes() -> int:
 
 
 def check_size(folder: Path, repository: int, limit_mib: float) -> str:
-    sizes = {wheel.name.partition("-")[0]: wheel.stat().st_size for wheel in folder.glob("*.whl")}
+    sizes = {wheel.name.partition("-")[0]: wheel.stat().st_size for wheel in folder.iterdir()}
     wheels = sum(sizes.values())
     text = f"{len(sizes)} wheels of {wheels / MIB:.1f} MiB and the repository's {repository / MIB:.1f} MiB"
     text += f" make {(wheels + repository) / MIB:.1f} MiB"
@@ -167,6 +179,8 @@ def main(arguments: list[str]) -> None:
         wheels.mkdir()
         packages = resolve(read_versions(options.machine), options.python, options.arch, Path(scratch))
         gather(packages, options.python, options.arch, wheels)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(recompress, list(wheels.iterdir())))
         size = check_size(wheels, repository, options.limit)
         shutil.rmtree(BUNDLE, ignore_errors=True)
         BUNDLE.parent.mkdir(exist_ok=True)

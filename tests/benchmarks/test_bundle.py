@@ -1,8 +1,10 @@
 """scripts/bundle and the offline install, with real uv and pip on packages that the tests make."""
 
+import random
 import subprocess
 import sys
 import tarfile
+import time
 import zipfile
 
 import pytest
@@ -31,7 +33,8 @@ def write_wheel(folder, name, version, tag="py3-none-any", megabytes=0):
     path, info = folder / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{name}.py", f"VERSION = '{version}'\n" + "#" * (megabytes * bundle.MIB))
+        wheel.writestr(f"{name}.py", f"VERSION = '{version}'\n")
+        wheel.writestr(f"{name}.bin", random.Random(0).randbytes(megabytes * bundle.MIB))
         wheel.writestr(f"{info}/METADATA", metadata)
         wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
         wheel.writestr(f"{info}/RECORD", "")
@@ -76,7 +79,7 @@ def make(tmp_path, monkeypatch):
     def make(freeze, *arguments):
         (tmp_path / "freeze.txt").write_text(freeze)
         bundle.main(["--machine", str(tmp_path / "freeze.txt"), *arguments])
-        return sorted(wheel.name.removesuffix(".whl") for wheel in bundle.BUNDLE.iterdir())
+        return sorted(wheel.name.removesuffix(".whl.xz") for wheel in bundle.BUNDLE.iterdir())
 
     return make
 
@@ -130,15 +133,23 @@ def test_a_freeze_is_read_as_people_save_it(tmp_path):
 
 @pytest.mark.slow
 def test_installed_wheels_come_before_the_machines_packages_in_a_folder_that_datasets_accepts(tmp_path):
-    write_wheel(tmp_path, "tenacity", 99)
-    python = install(tmp_path, tmp_path / "venv", seconds=300)
+    bundle.recompress(write_wheel(tmp_path, "tenacity", 99))
+    python = install(tmp_path, tmp_path / "venv", time.monotonic() + 300)
     program = "import psutil, tenacity; print(tenacity.VERSION, tenacity.__file__.split('/')[-2])"
     assert subprocess.check_output([python, "-c", program], text=True).split() == ["99", "site-packages"]
-    assert install(tmp_path, tmp_path / "venv", seconds=0) == python
+    assert install(tmp_path, tmp_path / "venv", deadline=0) == python
 
 
 @pytest.mark.slow
 def test_a_bundle_for_another_python_says_how_to_make_the_right_one(tmp_path):
-    write_wheel(tmp_path, "compiled", 1, "cp38-cp38-manylinux_2_17_x86_64")
+    bundle.recompress(write_wheel(tmp_path, "compiled", 1, "cp38-cp38-manylinux_2_17_x86_64"))
     with pytest.raises(InstallError, match=rf"This is Python 3\.{sys.version_info.minor} .* --python VERSION"):
-        install(tmp_path, tmp_path / "venv", seconds=300)
+        install(tmp_path, tmp_path / "venv", time.monotonic() + 300)
+
+
+def test_a_wheel_that_was_copied_in_part_is_named(tmp_path):
+    bundle.recompress(write_wheel(tmp_path, "cut", 1))
+    (wheel,) = tmp_path.iterdir()
+    wheel.write_bytes(wheel.read_bytes()[:100])
+    with pytest.raises(InstallError, match=r"cut-1.* is damaged"):
+        install(tmp_path, tmp_path / "venv", time.monotonic() + 300)
