@@ -1,55 +1,16 @@
 """An evaluation in words, alike in the terminal, the report and the model card."""
 
 import itertools
-from typing import Literal
 
+from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
+from grpo_recipes.evaluation.harm import did_harm, direction, harmful_stages, is_worse, tone  # noqa: F401
 from grpo_recipes.evaluation.statistics import holm
-from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Interval, Part, Served, StageResult, value_of
+from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Part, Served
 from grpo_recipes.store.state import Overlap
 from grpo_recipes.system.text import timespan, visible
 
-_LOSSES_NAMED, _ROWS_NAMED = 3, 10
-_LARGE_LOSS = -0.5
-
-
-def direction(gain: Gain) -> Literal["better", "worse", "unclear"]:
-    if gain["p"] >= 0.05 or gain["low"] <= 0 <= gain["high"]:
-        return "unclear"
-    return "better" if gain["value"] > 0 else "worse"
-
-
-def did_harm(gain: Gain | None) -> bool:
-    """A few rows prove nothing, but a model that fails at half of them or more where it was right is not trusted."""
-    if not gain:
-        return False
-    return direction(gain) == "worse" or (gain["value"] <= _LARGE_LOSS and not gain.get("of_reward"))
-
-
-def harmful_stages(evaluation: Evaluation) -> list[tuple[StageResult, StageResult]]:
-    """Each with the entry before it. Where there is only one stage, the run's own gain says it."""
-    stages = evaluation.get("stages", [])
-    pairs = itertools.pairwise(stages) if len(stages) > 2 else ()
-    return [(earlier, stage) for earlier, stage in pairs if did_harm(stage.get("gain"))]
-
-
-def is_worse(evaluation: Evaluation) -> bool:
-    """Whether the run's model is worse than the one that it began with, or than that of an earlier stage."""
-    if did_harm(evaluation["gain"]):
-        return True
-    names = [stage["name"] for stage in evaluation.get("stages", [])]
-    for earlier, stage in harmful_stages(evaluation):
-        kept = evaluation.get("best_stage", names[-1])
-        is_mended = stage["name"] != kept and evaluation["after"]["high"] >= value_of(earlier)
-        if names.index(stage["name"]) <= names.index(kept) and not is_mended:
-            return True
-    return False
-
-
-def tone(evaluation: Evaluation) -> Literal["better", "worse", "unclear"]:
-    """That of the conclusion."""
-    if did_harm(evaluation["gain"]) or harmful_stages(evaluation):
-        return "worse"
-    return direction(evaluation["gain"]) if evaluation["gain"] else "unclear"
+_LOSSES_NAMED = 3
+_ROWS_NAMED = 10
 
 
 def conclusion(evaluation: Evaluation) -> str:
@@ -76,8 +37,8 @@ def _overall(evaluation: Evaluation) -> str:
     if served and served.get("differing") == []:
         return f"The served model gets the same verdict as {_served_against(served)} on all {rows}."
     return (
-        f"{_finding(evaluation, gain)}: {_signed(gain, gain['value'])} {unit(gain)} on {rows} "
-        f"(95% interval {_signed(gain, gain['low'])} to {_signed(gain, gain['high'])}, p = {gain['p']:.2g})."
+        f"{_finding(evaluation, gain)}: {signed(gain, gain['value'])} {unit(gain)} on {rows} "
+        f"(95% interval {signed(gain, gain['low'])} to {signed(gain, gain['high'])}, p = {gain['p']:.2g})."
     )
 
 
@@ -105,24 +66,27 @@ def _served_against(served: Served) -> str:
 
 def side_names(evaluation: Evaluation | None) -> dict[str, str]:
     """What to call `before` and `after`."""
-    if not (evaluation and (served := evaluation.get("served"))):
+    served = evaluation.get("served") if evaluation else None
+    if not served:
         return {"before": "before", "after": "after"}
     return {"before": "baseline" if served["baseline"] else "in the run", "after": "served"}
 
 
 def losses(evaluation: Evaluation) -> list[str]:
     """The parts that fell. Among many parts some fall by chance, so a clear loss must survive Holm's correction."""
-    gains = [(part, gain) for part in evaluation.get("parts", []) if (gain := part["gain"])]
-    fell = [
-        (p >= 0.05, gain["value"] * part["n"], f"{part_name(part)}, from {count(old, part)} to {count(new, part)}")
-        for (part, gain), p in zip(gains, _adjusted(gains), strict=True)
-        if gain["value"] < 0 and (old := part["before"]) and (new := part["after"])
-    ]
+    gains = [(part, part["gain"]) for part in evaluation.get("parts", []) if part["gain"]]
+    clear: list[tuple[float, str]] = []
+    doubtful: list[tuple[float, str]] = []
+    for (part, gain), p in zip(gains, _adjusted(gains), strict=True):
+        if gain["value"] < 0 and part["before"]:
+            text = f"{part_name(part)}, from {count(part['before'], part)} to {count(part['after'], part)}"
+            (doubtful if p >= 0.05 else clear).append((gain["value"] * part["n"], text))
     sentences = []
-    for doubtful, lead in ((False, "Got worse"), (True, "Fell, though perhaps by chance")):
-        if found := [text for unclear, _, text in sorted(fell) if unclear == doubtful]:
-            more = f"; and {len(found) - _LOSSES_NAMED} more" if len(found) > _LOSSES_NAMED else ""
-            sentences.append(f"{lead}: {'; '.join(found[:_LOSSES_NAMED])}{more}.")
+    for lead, fallen in (("Got worse", clear), ("Fell, though perhaps by chance", doubtful)):
+        if fallen:
+            named = "; ".join(text for _, text in sorted(fallen)[:_LOSSES_NAMED])
+            more = f"; and {len(fallen) - _LOSSES_NAMED} more" if len(fallen) > _LOSSES_NAMED else ""
+            sentences.append(f"{lead}: {named}{more}.")
     return sentences
 
 
@@ -140,38 +104,49 @@ def part_name(part: Part) -> str:
     return names.get(part["by"], f"the {part['by']} {name}")
 
 
-def count(side: Accuracy, part: Part) -> str:
-    return figure(side) if "mean_reward" in side else f"{round(side['accuracy'] * part['n'])} of {part['n']}"
-
-
 def notes(evaluation: Evaluation) -> list[str]:
     sides = [side for side in (evaluation["before"], evaluation["after"]) if side]
     found = []
-    if differing := (served := evaluation.get("served")) and served.get("differing"):
+    differing = evaluation["served"].get("differing") if evaluation.get("served") else None
+    if differing:
         more = f" and {len(differing) - _ROWS_NAMED} more" if len(differing) > _ROWS_NAMED else ""
         found.append(f"The rows that differ: {visible(', '.join(differing[:_ROWS_NAMED]))}{more}.")
-    if unscored := evaluation.get("unscored"):
-        found.append(f"{unscored} held-out rows are left out, because a reward failed or none applied.")
+    if evaluation.get("unscored"):
+        found.append(f"{evaluation['unscored']} held-out rows are left out, because a reward failed or none applied.")
     if "mean_reward" in evaluation["after"]:
         found.append("A higher reward is only as good as the reward itself, so read some of the answers in the report.")
-    if (constant := evaluation.get("constant")) and constant["correct"]:
+    constant = evaluation.get("constant")
+    if constant and constant["correct"]:
         beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
         found.append(f"Giving the same reply to every row scores {constant['accuracy']:.1%}{beaten}.")
-    if sampled := [side["pass_at"] for side in sides if "pass_at" in side]:
+    found += _sampling_notes(sides)
+    found += _format_notes(sides, evaluation["gain"])
+    best_step = evaluation.get("best_step")
+    if best_step:
+        found.append(f"The model is that of step {best_step}, which was the best on the validation rows.")
+    return found
+
+
+def _sampling_notes(sides: list[Accuracy]) -> list[str]:
+    found = []
+    sampled = [side["pass_at"] for side in sides if "pass_at" in side]
+    if sampled:
         sizes = [k for k in sampled[-1] if all(k in side for side in sampled)]
         chances = [f"pass@{k} {' to '.join(f'{side[k]:.1%}' for side in sampled)}" for k in sizes]
         found.append(f"When sampling: {', '.join(dict.fromkeys([chances[0], chances[-1]]))}.")
     failed = sum(side.get("unscored_samples", 0) for side in sides)
     if failed:
         found.append(f"{failed} sampled completions are left out of pass@k, because a reward failed.")
-    has_lenient = all("lenient_accuracy" in side for side in sides)
-    if has_lenient and any(side["lenient_accuracy"] != side["accuracy"] for side in sides):
-        lenient = " to ".join(f"{side['lenient_accuracy']:.1%}" for side in sides)
-        share = f", so {points(gain['format_only'])} points are only format" if (gain := evaluation["gain"]) else ""
-        found.append(f"With the format forgiven: {lenient}{share}.")
-    if step := evaluation.get("best_step"):
-        found.append(f"The model is that of step {step}, which was the best on the validation rows.")
     return found
+
+
+def _format_notes(sides: list[Accuracy], gain: Gain | None) -> list[str]:
+    has_lenient = all("lenient_accuracy" in side for side in sides)
+    if not has_lenient or all(side["lenient_accuracy"] == side["accuracy"] for side in sides):
+        return []
+    lenient = " to ".join(f"{side['lenient_accuracy']:.1%}" for side in sides)
+    share = f", so {points(gain['format_only'])} points are only format" if gain else ""
+    return [f"With the format forgiven: {lenient}{share}."]
 
 
 def stage_name(name: str) -> str:
@@ -189,10 +164,12 @@ def stage_findings(evaluation: Evaluation) -> list[str]:
     """What each stage added to the one before it."""
     found = []
     for earlier, stage in itertools.pairwise(evaluation.get("stages", [])[1:]):
-        if gain := stage.get("gain"):
-            name, finding = stage_name(stage["name"]), _stage_effect(gain)
-            found.append(f"After {stage_name(earlier['name'])}, {name} {finding}: {difference(gain)} {unit(gain)}.")
-    if best := evaluation.get("best_stage"):
+        gain = stage.get("gain")
+        if gain:
+            finding = f"{stage_name(stage['name'])} {_stage_effect(gain)}"
+            found.append(f"After {stage_name(earlier['name'])}, {finding}: {difference(gain)} {unit(gain)}.")
+    best = evaluation.get("best_stage")
+    if best:
         found.append(f"The model is the one after {stage_name(best)}, which was the best on the validation rows.")
     return found
 
@@ -214,42 +191,3 @@ def overlap(found: Overlap | None, test_rows: int) -> str | None:
         f"Of the {test_rows} test rows, {found['near_copies']} have a near-copy among the training rows, "
         f"and {found['same_answers']} have the same answer as a training row."
     )
-
-
-def measure(side: Interval) -> str:
-    return "mean reward" if "mean_reward" in side else "accuracy"
-
-
-def figure(side: Interval, value: float | None = None) -> str:
-    """The side's own value, or another on its scale."""
-    return format(value_of(side) if value is None else value, ".3f" if "mean_reward" in side else ".1%")
-
-
-def span(side: Interval) -> str:
-    return f"{figure(side, side['low'])} to {figure(side, side['high'])}"
-
-
-def accuracy(side: Interval) -> str:
-    return f"{figure(side)} ({span(side)})"
-
-
-def points(share: float) -> str:
-    return f"{100 * share:+.1f}"
-
-
-def unit(gain: Gain) -> str:
-    return "in mean reward" if gain.get("of_reward") else "points"
-
-
-def changes(gain: Gain) -> dict[str, int]:
-    """The rows that got better and those that got worse, by what to call them."""
-    names = ("higher", "lower") if gain.get("of_reward") else ("fixed", "broken")
-    return dict(zip(names, (gain["fixed"], gain["broken"]), strict=True))
-
-
-def difference(gain: Gain) -> str:
-    return f"{_signed(gain, gain['value'])} ({_signed(gain, gain['low'])} to {_signed(gain, gain['high'])})"
-
-
-def _signed(gain: Gain, value: float) -> str:
-    return f"{value:+.3f}" if gain.get("of_reward") else points(value)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from grpo_recipes.config.schema import Method
-from grpo_recipes.evaluation.wording import direction, harmful_stages
+from grpo_recipes.evaluation.harm import direction, harmful_stages
 from grpo_recipes.reports.record import Record
 
 _SIGNAL_IS_RARE, _NEARLY_ALWAYS, _HARDLY_EVER, _CLEAR_CHANGE = 0.25, 0.9, 0.05, 0.1

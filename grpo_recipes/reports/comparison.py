@@ -11,7 +11,8 @@ from pathlib import Path
 import yaml
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.evaluation import wording
+from grpo_recipes.evaluation import figures
+from grpo_recipes.evaluation.harm import direction, is_worse
 from grpo_recipes.evaluation.results import gain_of, interval_of
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.reports.record import Record, Row
@@ -112,7 +113,7 @@ class Comparison:
         test = self.best and self.best.accuracy("test", rows)
         if not (self.best and test):
             return f"The runs cannot be ranked, because they {_why_apart(self.apart)}."
-        figure = f"{wording.accuracy(test)} on {len(rows)} test rows"
+        figure = f"{figures.accuracy(test)} on {len(rows)} test rows"
         chosen = "The winner on the validation rows" if self.chosen_on_validation else "The highest"
         sentences = [f"{chosen} is {self.best.label}, with {figure}.", self._standing()]
         if len(self.candidates) == 1:
@@ -129,7 +130,7 @@ class Comparison:
         others: dict[str, list[Candidate]] = {"better": [], "unclear": [], "worse": []}
         for candidate in self.ranked:
             if candidate.against_best:
-                others[wording.direction(candidate.against_best)].append(candidate)
+                others[direction(candidate.against_best)].append(candidate)
         if others["better"]:
             return f"There it is clearly behind {_listed(others['better'])}."
         if others["unclear"]:
@@ -156,11 +157,11 @@ class Comparison:
         validation, test, gain = candidate.accuracy("validation"), candidate.accuracy("test"), candidate.against_best
         return {
             "runs": ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)),
-            "validation": wording.figure(validation) if validation else "",
+            "validation": figures.figure(validation) if validation else "",
             "test before": format(statistics.fmean(before), form) if before else "",
-            "test after": wording.accuracy(test) if test else "",
+            "test after": figures.accuracy(test) if test else "",
             "by seed": ", ".join(by_seed) if len(by_seed) > 1 else "",
-            "against the best": wording.difference(gain) if gain else "",
+            "against the best": figures.difference(gain) if gain else "",
             "p": f"{gain['p']:.2g}" if gain else "",
             "name": ", ".join(candidate.names),
         }
@@ -249,7 +250,7 @@ def _shared_rows(candidates: Sequence[Candidate], split: str) -> set[Row]:
 
 
 def _got_worse(record: Record) -> bool:
-    return bool(record.state["task"] == "train" and record.evaluation and wording.is_worse(record.evaluation))
+    return bool(record.state["task"] == "train" and record.evaluation and is_worse(record.evaluation))
 
 
 def _why_apart(candidates: Sequence[Candidate]) -> str:

@@ -13,7 +13,7 @@ import jinja2
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from grpo_recipes.evaluation import wording
+from grpo_recipes.evaluation import figures, wording
 from grpo_recipes.reports.charts import WINDOW
 from grpo_recipes.reports.plot import as_svg
 from grpo_recipes.store.files import write_bytes
@@ -60,5 +60,5 @@ def _pages() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    pages.globals.update(as_svg=as_svg, wording=wording, window=WINDOW)
+    pages.globals.update(as_svg=as_svg, figures=figures, wording=wording, window=WINDOW)
     return pages

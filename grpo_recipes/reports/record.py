@@ -27,13 +27,18 @@ class Row:
 
 class Record:
     def __init__(self, folder: RunFolder) -> None:
-        self.folder, self.state, self.run = folder, folder.read_state(), Run.from_folder(folder)
+        self.folder = folder
+        self.state = folder.read_state()
+        self.run = Run.from_folder(folder)
         # The model that the figures are about. An export of another stage changes both.
         self.model = folder.model
         try:
-            self.metrics, self.evaluation = folder.read_metrics(skip_damaged=False), folder.read_evaluation()
-            self.sft_metrics = folder.sft.read(skip_damaged=False)
-            self.samples, self.baseline = folder.read_samples(), folder.read_baseline()
+            # The metrics of each step, by stage. A stage that the run does not have has none.
+            self.steps = {log.stage: log.read(skip_damaged=False) for log in folder.step_logs}
+            self.sft_metrics, self.metrics = self.steps["sft"], self.steps["grpo"]
+            self.evaluation = folder.read_evaluation()
+            self.samples = folder.read_samples()
+            self.baseline = folder.read_baseline()
             if self.evaluation:
                 parts = filter(None, [self.evaluation, self.evaluation.get("validation")])
                 _require_rows(folder.samples, self.samples, sum(part["n"] for part in parts))

@@ -9,7 +9,8 @@ from pydantic import JsonValue
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import portable_answer
-from grpo_recipes.evaluation.wording import conclusion, tone
+from grpo_recipes.evaluation.harm import tone
+from grpo_recipes.evaluation.wording import conclusion
 from grpo_recipes.reports import states
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.charts import run_charts

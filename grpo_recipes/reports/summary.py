@@ -3,18 +3,9 @@
 import shlex
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.evaluation.wording import (
-    accuracy,
-    changes,
-    conclusion,
-    is_worse,
-    losses,
-    notes,
-    overlap,
-    side_names,
-    stage_findings,
-    stage_table,
-)
+from grpo_recipes.evaluation.figures import accuracy, changes
+from grpo_recipes.evaluation.harm import is_worse
+from grpo_recipes.evaluation.wording import conclusion, losses, notes, overlap, side_names, stage_findings, stage_table
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_name
 from grpo_recipes.reports.record import Record

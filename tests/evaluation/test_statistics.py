@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from grpo_recipes.evaluation.harm import direction
 from grpo_recipes.evaluation.statistics import (
     accuracy_interval,
     detectable_gain,
@@ -11,7 +12,7 @@ from grpo_recipes.evaluation.statistics import (
     sign_flip_p,
     wilson_interval,
 )
-from grpo_recipes.evaluation.wording import direction, stage_findings
+from grpo_recipes.evaluation.wording import stage_findings
 
 PAIRS = [(True, True), (False, True), (True, False), (False, False)]
 

@@ -1,0 +1,49 @@
+"""Whether a gain is clear, and whether a run or one of its stages made the model worse."""
+
+import itertools
+from typing import Literal
+
+from grpo_recipes.store.results import Evaluation, Gain, StageResult, value_of
+
+Direction = Literal["better", "worse", "unclear"]
+_LARGE_LOSS = -0.5
+
+
+def direction(gain: Gain) -> Direction:
+    if gain["p"] >= 0.05 or gain["low"] <= 0 <= gain["high"]:
+        return "unclear"
+    return "better" if gain["value"] > 0 else "worse"
+
+
+def did_harm(gain: Gain | None) -> bool:
+    """A few rows prove nothing, but a model that fails at half of them or more where it was right is not trusted."""
+    if not gain:
+        return False
+    return direction(gain) == "worse" or (gain["value"] <= _LARGE_LOSS and not gain.get("of_reward"))
+
+
+def harmful_stages(evaluation: Evaluation) -> list[tuple[StageResult, StageResult]]:
+    """Each with the entry before it. Where there is only one stage, the run's own gain says it."""
+    stages = evaluation.get("stages", [])
+    pairs = itertools.pairwise(stages) if len(stages) > 2 else ()
+    return [(earlier, stage) for earlier, stage in pairs if did_harm(stage.get("gain"))]
+
+
+def is_worse(evaluation: Evaluation) -> bool:
+    """Whether the run's model is worse than the one that it began with, or than that of an earlier stage."""
+    if did_harm(evaluation["gain"]):
+        return True
+    names = [stage["name"] for stage in evaluation.get("stages", [])]
+    for earlier, stage in harmful_stages(evaluation):
+        kept = evaluation.get("best_stage", names[-1])
+        is_mended = stage["name"] != kept and evaluation["after"]["high"] >= value_of(earlier)
+        if names.index(stage["name"]) <= names.index(kept) and not is_mended:
+            return True
+    return False
+
+
+def tone(evaluation: Evaluation) -> Direction:
+    """That of the conclusion."""
+    if did_harm(evaluation["gain"]) or harmful_stages(evaluation):
+        return "worse"
+    return direction(evaluation["gain"]) if evaluation["gain"] else "unclear"
