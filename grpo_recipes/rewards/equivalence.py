@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from grpo_recipes.rewards.bounded.pool import call
-from grpo_recipes.rewards.extraction import normalised
 from grpo_recipes.rewards.notation import (
     KNOWN_UNITS,
     NUMBER,
@@ -16,6 +15,7 @@ from grpo_recipes.rewards.notation import (
     tidied,
     words_in,
 )
+from grpo_recipes.rewards.text import normalised
 
 LONGEST_ANSWER = 500
 _EQUALS = re.compile(r"(?<![<>!])=")

@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from decimal import Decimal
@@ -11,27 +10,9 @@ from decimal import Decimal
 from grpo_recipes.chat.replies import after_thinking, find_json, gold, json_objects
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.marks import side_by_side
+from grpo_recipes.rewards.text import normalised, side_by_side
 
-# A leading zero marks a code, such as 02134, and not a number.
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3})+|[1-9]\d*)(\.\d+)?", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(\.\d{3})+),\d+", re.ASCII)
 _DOTTED = re.compile(r"\d+\.\d+", re.ASCII)
-_LONGEST_NUMBER = 100
-_KEPT_APART = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=\d)(?=[⁻⁺⁰¹²³⁴-⁹])", "^"),
-        (r"(?<=\d)(?=[₀-₉])", "_"),
-        (r"(?<=\d)(?=[¼-¾⅐-⅞①-⑳])", " "),
-        (r"(?<=[a-z])\^(?=[23]\b)", ""),
-        ("″", '"'),
-        # In these units, the case is the difference between milli and mega, or between bits and bytes.
-        (r"(?<=\d)( ?)m(?=(?:Wh?|V|J|Pa|Hz|Ω)\b)", r"\1milli"),
-        (r"(?<=\d)( ?[KMGT])b\b", r"\1bit"),
-    )
-]
-_MARKS = str.maketrans("“”‘’′−⁄", "\"\"'''-/")
 Field = tuple[tuple[str, ...], Hashable]
 
 
@@ -63,21 +44,6 @@ class Extraction:
 
     def write_answer(self, example: Example) -> str | None:
         return json.dumps(answer["fields"], ensure_ascii=False) if (answer := gold(example, "fields")) else None
-
-
-def normalised(text: str) -> Hashable:
-    """Unicode's own tidying would turn 10³ into 103 and 1½ into 11/2, so those are kept apart first."""
-    for pattern, replacement in _KEPT_APART:
-        text = pattern.sub(replacement, text)
-    plain = " ".join(unicodedata.normalize("NFKC", text).translate(_MARKS).casefold().split()).rstrip(".,;: ")
-    # A lone quotation mark means feet, inches or minutes.
-    if len(plain) > 1 and plain[0] == plain[-1] in "\"'":
-        plain = plain[1:-1].rstrip(".,;: ")
-    if len(plain) > _LONGEST_NUMBER:
-        return plain
-    if _NUMBER.fullmatch(plain):
-        return Decimal(plain.replace(",", ""))
-    return Decimal(plain.replace(".", "").replace(",", ".")) if _DECIMAL_COMMA.fullmatch(plain) else plain
 
 
 def _given(text: str) -> set[Field] | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
-from grpo_recipes.rewards.time_limit import RewardTimeout, call_within
+from grpo_recipes.rewards.timeout import RewardTimeout, call_within
 from grpo_recipes.system.retries import RetryPolicy, is_refusal, is_transient
 from grpo_recipes.system.secrets import redact
 

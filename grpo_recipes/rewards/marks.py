@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from grpo_recipes.rewards.text import side_by_side
+
 # A model may correct itself once. More than that is a list of guesses.
 _MOST_ANSWERS = 2
-_MOST_JOINING_WORDS = 3
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{|[{}]")
 _HASHES = re.compile(r"####(?!#)[ \t]*+\n?([^\n]*+)")
 # The escapes are the full-width punctuation of Chinese and Japanese.
@@ -13,8 +14,6 @@ _ANSWER_LABEL = re.compile(
     r"(?:^|(?<=[.!?] )|(?<=[\u3002\uff01\uff1f]))[ \t#*_>-]{0,9}(?:final )?answer[*_ ]{0,3}[:\uff1a]",
     re.IGNORECASE | re.MULTILINE,
 )
-_MARKUP = re.compile(r"(?:```|~~~)\w*|\\[a-zA-Z]+")
-_SENTENCE_START = re.compile(r"[.!?\u3002\uff01\uff1f\n][ \t*_(]{0,4}([^\W\d_])")
 
 
 @dataclass(frozen=True)
@@ -34,17 +33,6 @@ def marked_answers(text: str) -> list[Marked]:
     if boxes and (boxes[-1].start > line.start or _repeats(line.text, boxes[-1].text)):
         return boxes
     return [*boxes, line]
-
-
-def side_by_side(between: str) -> bool:
-    """Whether two answers with this text between them are offered together, as in "17 or 18".
-
-    Otherwise the second corrects the first.
-    """
-    between = _MARKUP.sub(" ", between)
-    if any(not letter.islower() for letter in _SENTENCE_START.findall(between)):
-        return False
-    return len(re.findall(r"[^\W\d_]+", between)) <= _MOST_JOINING_WORDS
 
 
 def offers_several(text: str, different: list[Marked]) -> bool:

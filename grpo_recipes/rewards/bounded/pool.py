@@ -1,4 +1,4 @@
-"""Calls a function of this package in a helper process. Helpers are kept, since their imports take a while."""
+"""Calls a judge's function in a helper process. Helpers are kept, since their imports take a while."""
 
 import atexit
 import json

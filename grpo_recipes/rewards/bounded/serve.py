@@ -10,11 +10,18 @@ from contextlib import suppress
 import psutil
 
 _MEMORY_BYTES = 1 << 30
+# By the name that `pool.call` is given. Only a helper imports them, since their libraries are slow to load.
+_MODULES = {
+    "sql": "grpo_recipes.rewards.sql.queries",
+    "schemas": "grpo_recipes.rewards.schema.validation",
+    "maths": "grpo_recipes.rewards.final_answer.formulas",
+}
 
 
 def serve(name: str) -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr
-    module = importlib.import_module(f"{__package__}.{name}")
+    replies = sys.stdout
+    sys.stdout = sys.stderr
+    module = importlib.import_module(_MODULES[name])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MEMORY_BYTES,) * 2)

@@ -12,7 +12,7 @@ from grpo_recipes.chat.replies import after_thinking, gold
 from grpo_recipes.config.schema import Sandbox
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards import code_grader
+from grpo_recipes.rewards.code import grader
 from grpo_recipes.sandbox.runner import Outcome, Runner
 
 _PARTIAL, _MOST_BLOCKS, _LONGEST_BLOCK = 0.5, 12, 100_000
@@ -25,7 +25,7 @@ _PROSE = re.compile(r"\s*+[A-Z][a-z']*+[ ,!:][^=\n]*+\n")
 
 class Code:
     def __init__(self, sandbox: Sandbox) -> None:
-        self._runner, self._grader = Runner(sandbox), inspect.getsource(code_grader)
+        self._runner, self._grader = Runner(sandbox), inspect.getsource(grader)
 
     def __call__(self, completion: str, example: Example) -> Verdict | None:
         if not (answer := gold(example, "tests", "cases")):

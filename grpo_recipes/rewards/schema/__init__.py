@@ -11,7 +11,7 @@ from grpo_recipes.chat.replies import after_thinking, find_json, gold, request_o
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
-from grpo_recipes.rewards.stated_values import as_json, count_met, is_blank, stated_values
+from grpo_recipes.rewards.schema.stated_values import as_json, count_met, is_blank, stated_values
 
 KINDS = ("json_schema", "xsd")
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from grpo_recipes.rewards.bounded.sql_copies import altered_copies, is_small, quoted
-from grpo_recipes.rewards.bounded.sql_order import Shape, fits_the_ties
+from grpo_recipes.rewards.sql.copies import altered_copies, is_small, quoted
+from grpo_recipes.rewards.sql.order import Shape, fits_the_ties
 
 MAX_ROWS = 100_000
 _LONGEST_VALUE = 10_000_000

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from pydantic import JsonValue
 
-from grpo_recipes.rewards.extraction import normalised
+from grpo_recipes.rewards.text import normalised
 
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?")
 _SPELLED = "zero one two three four five six seven eight nine ten eleven twelve"
