@@ -17,20 +17,6 @@ defaults:
 
 output_dir: runs/${new_run_name:}
 
-dataset:
-  split_by: conversation
-
-prompt:
-  plain_schemas: true
-
-eval:
-  # These confirm a gain of about 3 points, where 256 rows need 7.
-  max_size: 1000
-  keep_best_stage: true
-
-tools:
-  straggler_seconds: 2
-
 augment:
   # Every row of xLAM needs a call, so a model that sees only those learns to call whatever is asked.
   decline: ${if_equal:${dataset._target_},grpo_recipes.data.xlam.load,0.1,0.0}

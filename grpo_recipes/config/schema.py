@@ -1,4 +1,7 @@
-"""The typed settings. Their defaults are the bottom layer of every composition."""
+"""The typed settings. Their defaults are the bottom layer of every composition.
+
+A stored config that lacks a setting gets its default too, unless store/migrate.py names another value.
+"""
 
 import datetime
 from typing import Annotated, Any, Literal
@@ -75,7 +78,7 @@ SplitBy = Literal["conversation", "tool", "first_request"]
 class Dataset(Target):
     train_size: Positive | None = Field(None, description="At most this many training rows; null takes all.")
     split_seed: Seed = Field(42, description="Chooses the held-out and training rows, independently of `seed`.")
-    split_by: SplitBy = Field("first_request", description="What stays on one side of the split.")
+    split_by: SplitBy = Field("conversation", description="What stays on one side of the split.")
     max_bad_share: float = Field(0.1, ge=0, le=1, description="With a larger share of bad rows, the run is refused.")
 
 
@@ -100,7 +103,7 @@ class Prompt(Section):
     tool_style: Literal["auto", "native", "schema", "brief"] = Field(
         "auto", description="Who lists the tools: the model's template (`native`), or our system text."
     )
-    plain_schemas: bool = Field(False, description="Rewrite `$ref` and unions for a template that would hide them.")
+    plain_schemas: bool = Field(True, description="Rewrite `$ref` and unions for a template that would hide them.")
     date: datetime.date = Field(datetime.date(2026, 1, 1), description="The date for templates that print today's.")
 
 
@@ -145,7 +148,7 @@ class Tools(Section):
     max_calls_per_turn: Positive = Field(4, description="Further calls in one reply are refused.")
     max_output_chars: Positive = Field(2000, description="A tool's output is cut to this.")
     straggler_seconds: float | None = Field(
-        None, gt=0, description="When no call has ended for this long, the other episodes go on. With null they wait."
+        2, gt=0, description="When no call has ended for this long, the other episodes go on. With null they wait."
     )
 
 
@@ -178,7 +181,7 @@ class Strategy(Section):
 
 class Method(Section):
     stages: dict[StageName, Target] = Field(
-        # Hydra would merge a default into every method, so only a stored config that names no method gets this one.
+        # A factory keeps it out of `defaults`, from where Hydra would merge it into every method.
         default_factory=lambda: {"grpo": Target(_target_="grpo_recipes.training.grpo.Grpo")},
         min_length=1,
         description="The stages of training, by name. Each starts from the model of the one before.",
@@ -224,13 +227,14 @@ class Decoding(Section):
 
 class Evaluation(Section):
     size: Count | None = Field(None, description="Test rows; 0 skips evaluation; null is a fifth, up to max_size.")
-    max_size: Positive = Field(256, description="The most test rows that a null `size` takes.")
+    # These confirm a gain of about 3 points, where 256 rows need 7.
+    max_size: Positive = Field(1000, description="The most test rows that a null `size` takes.")
     validation_size: Count | None = Field(
         None, description="Rows to choose by. With null there are some if a stage, a step or a sweep's point is chosen."
     )
     every_steps: Positive | None = Field(None, description="Also evaluate this often during training.")
     keep_best: bool = Field(False, description="The result is the step and stage that do best on the validation rows.")
-    keep_best_stage: bool = Field(False, description="The result is the stage that does best on the validation rows.")
+    keep_best_stage: bool = Field(True, description="The result is the stage that does best on the validation rows.")
     samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")

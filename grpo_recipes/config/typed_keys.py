@@ -93,7 +93,7 @@ def key_problems(settings: dict[str, Any], already_stored: Collection[str]) -> l
 
 
 def without_keys(settings: dict[str, Any]) -> dict[str, Any]:
-    """A run that an earlier release stored may hold keys. Each setting with one is hidden whole."""
+    """A stored config may hold keys. Each setting with one is hidden whole."""
 
     def hide(path: str, value: Any) -> Any:
         if path == "origin.overrides":

@@ -45,7 +45,7 @@ class Stored:
         if self.insists or all(stored[key] == now[key] for key in now if key not in _ABOUT_THE_LAUNCH):
             return run
         earlier, origin = self.run.origin, run.origin
-        # Only in its own folder may the earlier command hold a key, as earlier releases allowed.
+        # Only in its own folder may the earlier command hold a key.
         place = QuotedString(str(self.folder.path), Quote.single).with_quotes()
         overrides = [*earlier.overrides, f"output_dir={place}"]
         try:

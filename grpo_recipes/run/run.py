@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import ValidationError, field_validator, model_validator
 
 from grpo_recipes.config import trainer_rules
@@ -76,16 +75,10 @@ class Run(Settings):
 
     @classmethod
     def from_folder(cls, folder: RunFolder) -> Self:
-        """The frozen config, read as plain YAML so that nothing in it is interpolated twice."""
+        settings = folder.read_settings() | {"output_dir": str(folder.path)}
         try:
-            settings = yaml.safe_load(folder.config.read_bytes()) or {}
-            # It is written last, and without it defaults would stand in for settings that were cut off.
-            if "origin" not in settings:
-                raise ValueError("its end is missing")
-            settings["reward"].setdefault("strict", False)  # The first release had only the lenient rule.
-            settings["reward"].setdefault("marked_answers", False)  # Its prompts may never have asked for a mark.
-            return cls.model_validate({**settings, "output_dir": str(folder.path)})
-        except (OSError, AttributeError, LookupError, TypeError, ValueError, yaml.YAMLError) as error:
+            return cls.model_validate(settings)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise DamagedFile(folder.config, error) from error
 
     def launch(self) -> Result:
@@ -98,7 +91,7 @@ class Run(Settings):
         return self.model_dump(mode="json", by_alias=True)
 
     def shown_settings(self) -> dict[str, Any]:
-        """For reports and services. A run that an earlier release stored may hold keys, which these lack."""
+        """For reports and services. These lack any key that a stored config holds."""
         return without_keys(self.to_settings())
 
     @property
@@ -202,7 +195,7 @@ class Run(Settings):
 
 
 def _keys_stored_at(output_dir: str) -> set[str]:
-    """A run that an earlier release stored with a key still resumes, and is evaluated inside its own folder."""
+    """A run whose stored config holds a key still resumes, and is evaluated inside its own folder."""
     path = Path(os.path.expanduser(output_dir))
     folder = RunFolder(path.parents[1] if path.parent.name == "evals" else path)
     try:

@@ -11,7 +11,7 @@ from grpo_recipes.store.folder import FINGERPRINTS, RunFolder
 
 
 def trained_on(model: ModelSource) -> set[str]:
-    """A model of an earlier release carries none, so the runs that made it are asked too, as far as they are here."""
+    """A model may carry none, so the runs that made it are asked too, as far as they are here."""
     found, waiting, asked = set[str](), [model], set[Path]()
     while waiting:
         source = waiting.pop()

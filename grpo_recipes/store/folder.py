@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
+import yaml
 from pydantic import TypeAdapter
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample, example_json
+from grpo_recipes.store import migrate
 from grpo_recipes.store.checkpoints import is_sealed
 from grpo_recipes.store.files import (
     DamagedFile,
@@ -94,11 +96,32 @@ class RunFolder:
         """That of the stage which is training, or which trained last."""
         return self.sft if self.sft.read() and not self.grpo.read() else self.grpo
 
+    def read_settings(self) -> dict[str, Any]:
+        try:
+            return migrate.settings(self.written_settings())
+        except (AttributeError, TypeError) as error:
+            raise DamagedFile(self.config, error) from error
+
+    def written_settings(self) -> dict[str, Any]:
+        """Only those that config.yaml names. It is read as plain YAML, so that nothing is interpolated twice."""
+        try:
+            settings = yaml.safe_load(self.config.read_bytes()) or {}
+            # It is written last, and without it defaults would stand in for settings that were cut off.
+            if "origin" not in settings:
+                raise ValueError("its end is missing")
+        except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise DamagedFile(self.config, error) from error
+        return settings
+
     def read_state(self) -> RunState:
+        return migrate.state(self._written_state())
+
+    def _written_state(self) -> RunState:
         def parse(content: dict[str, Any]) -> RunState:
             refuse_newer_format(self.path, content)
-            if missing := [key for key in _REQUIRED if key not in content]:
-                raise KeyError(missing[0])
+            for key in _REQUIRED:
+                if key not in content:
+                    raise KeyError(key)
             return _state(content)
 
         return read_json(self.state, parse)
@@ -110,7 +133,7 @@ class RunFolder:
     def update_state(self, **changes: Unpack[StateChanges]) -> None:
         if changes.get("status") in ("finished", "stopped", "failed"):
             self._reserve.unlink(missing_ok=True)
-        write_json(self.state, self.read_state() | changes)
+        write_json(self.state, self._written_state() | changes)
 
     def reserve_space(self) -> None:
         """It is given up when the run ends, so that even a full disk has room to record why."""
@@ -196,7 +219,8 @@ class RunFolder:
         found = [path for path in (self.model, self.evaluation, self.samples, self.report) if path.exists()]
         if found in ([], [self.report]):
             return
-        state, earlier = self.read_state(), self._earlier_place(found)
+        state = self._written_state()
+        earlier = self._earlier_place(found)
         if not (earlier / self.state.name).exists():
             write_bytes(earlier / self.config.name, self.config.read_bytes())
             write_json(earlier / self.state.name, state)

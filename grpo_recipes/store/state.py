@@ -30,8 +30,8 @@ class DataSummary(TypedDict):
     tools_text: str
     overlap: NotRequired[Overlap | None]
     # The training rows' demonstrations, which are no part of `fingerprint`, since GRPO never reads them.
-    gold_fingerprint: NotRequired[str]
-    columns_fingerprint: NotRequired[str]
+    gold_fingerprint: NotRequired[str | None]
+    columns_fingerprint: NotRequired[str | None]
 
 
 class WeightCounts(TypedDict):
@@ -62,7 +62,7 @@ class StepCounts(TypedDict):
 
 
 class StateChanges(TypedDict, total=False):
-    """The keys that change while a run goes on. A key that a later release adds may be missing."""
+    """The keys that change while a run goes on. Many are missing until it comes that far."""
 
     status: RunStatus
     reason: str | None

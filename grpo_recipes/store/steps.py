@@ -9,10 +9,12 @@ from typing import Any, cast
 
 from pydantic import FiniteFloat, TypeAdapter
 
+from grpo_recipes.store import migrate
 from grpo_recipes.store.files import read_lines, write_lines
 from grpo_recipes.store.results import Metrics
 from grpo_recipes.store.state import StateChanges, StepCounts
 
+_MAIN = "grpo"
 _NUMBERS = TypeAdapter(dict[str, int | FiniteFloat | None])
 
 
@@ -26,24 +28,42 @@ class StepLog:
 
     @classmethod
     def of(cls, stage: str, run: Path) -> "StepLog":
-        own = "" if stage == "grpo" else stage
+        own = "" if stage == _MAIN else stage
         return cls(stage, run / own / "metrics.jsonl", run / "checkpoints" / own)
+
+    @property
+    def is_main(self) -> bool:
+        return self.stage == _MAIN
 
     @property
     def prefix(self) -> str:
         """For its metrics' names, where they stand beside another stage's."""
-        return "" if self.stage == "grpo" else f"{self.stage}/"
+        return "" if self.is_main else f"{self.stage}/"
+
+    @property
+    def section(self) -> str:
+        """The section of the settings that has the stage's trainer fields."""
+        return "trainer" if self.is_main else self.stage
+
+    @property
+    def step_name(self) -> str:
+        return "step" if self.is_main else f"{self.stage.upper()} step"
 
     def counts(self, state: StateChanges) -> StepCounts:
         found = cast(dict[str, Any], state)
-        found = found if self.stage == "grpo" else found.get(self.stage) or {}
+        if not self.is_main:
+            found = found.get(self.stage) or {}
         return cast(StepCounts, {key: found.get(key, 0) for key in StepCounts.__annotations__})
 
     def with_counts(self, state: StateChanges, **counts: int) -> StateChanges:
-        return cast(StateChanges, counts if self.stage == "grpo" else {self.stage: {**self.counts(state), **counts}})
+        return cast(StateChanges, counts if self.is_main else {self.stage: {**self.counts(state), **counts}})
 
     def read(self, skip_damaged: bool = True) -> list[Metrics]:
         """A damaged line must not keep anyone from following, stopping or resuming a run."""
+        return [migrate.step(line) for line in self.written(skip_damaged)]
+
+    def written(self, skip_damaged: bool = True) -> list[Metrics]:
+        """The lines as they are in the file, for whoever writes them back."""
         return read_lines(self.metrics, _step, skip_damaged)
 
     def write(self, lines: Iterable[Metrics]) -> None:
@@ -55,7 +75,7 @@ class StepLog:
 
     def rewind(self, step: int) -> None:
         """Steps after the checkpoint will be trained, and logged, again."""
-        self.write(line for line in self.read() if line["step"] <= step)
+        self.write(line for line in self.written() if line["step"] <= step)
 
 
 def as_json_numbers(metrics: Metrics) -> Metrics:
@@ -63,6 +83,7 @@ def as_json_numbers(metrics: Metrics) -> Metrics:
 
 
 def _step(line: object) -> Metrics:
-    if not isinstance((metrics := _NUMBERS.validate_python(line))["step"], int):
+    metrics = _NUMBERS.validate_python(line)
+    if not isinstance(metrics["step"], int):
         raise ValueError("its step is not a whole number")
     return metrics
