@@ -145,7 +145,7 @@ def test_the_headline_command_trains_on_xlam_with_the_hub_offline(aws, cli, shar
     state = folder.read_state()
     assert (state["status"], state["distributed"], state["processes"]) == ("finished", "zero3", 2)
     assert (state["dtype"], state["versions"]["torch"]) == ("bfloat16", importlib.metadata.version("torch"))
-    assert runs.stored_settings(folder).batch.prompts_per_step == 32
+    assert runs.stored_settings(folder)["batch"]["prompts_per_step"] == 32
     assert {0, 1, 2} <= {len(row.example.answer) for row in folder.read_split("train")}
     assert [step["grad_norm"] > 0 for step in folder.read_metrics()] == [True, True]
     assert state["update_kept"]["grpo"]["saved"] > 0.9

@@ -17,3 +17,5 @@ trainer:
   temperature: 1.0
   learning_rate: 5.0e-3
   save_steps: 3
+  # A plan would choose by the memory that it knows of, and tests compare remote runs with local ones.
+  activation_checkpointing: true
