@@ -85,7 +85,8 @@ class EpisodeRunner:
         )
         rollouts = [Rollout(each, row.prompt, ids) for each, row, ids in zip(dialogues, rows, prompts, strict=True)]
         for rollout, row in zip(rollouts, rows, strict=True):
-            if observation := rollout.dialogue.session.observation:
+            observation = rollout.dialogue.session.observation
+            if observation:
                 rollout.prompt = self._renderer.render(with_observation(row.example, observation))
                 (rollout.prompt_tokens,) = encode_prompts(self._tokenizer, [rollout.prompt])
         return rollouts
@@ -93,13 +94,18 @@ class EpisodeRunner:
     def play(self, rollouts: list[Rollout], generate: Generate, first: Turn | None = None) -> list[Rollout]:
         """All ranks call this together. Each episode has a thread for its calls, so that none waits for another's."""
         longest, per_turn = self._run.max_completion_tokens, self._run.tools.max_turn_tokens
-        ready, acting = rollouts, dict[Future[list[Message]], Rollout]()
+        ready = rollouts
+        acting: dict[Future[list[Message]], Rollout] = {}
         try:
             with ThreadPoolExecutor(len(rollouts)) as threads:
-                while room := max(ranks.gather(max((longest - len(each.tokens) for each in ready), default=0))):
+                while True:
+                    room = max(ranks.gather(max((longest - len(each.tokens) for each in ready), default=0)))
+                    if not room:
+                        break
                     # Under ZeRO-3 generating is collective, so a rank whose episodes are over still takes part.
                     contexts = [each.prompt_tokens + each.tokens for each in ready] or [rollouts[0].prompt_tokens[:1]]
-                    turn, first = first or generate(contexts, min(room, per_turn or room)), None
+                    turn = first or generate(contexts, min(room, per_turn or room))
+                    first = None
                     for place, rollout in enumerate(ready):
                         text = self._add_reply(rollout, turn, place)
                         was_cut = not rollout.tokens or rollout.tokens[-1] not in self._stops
@@ -112,20 +118,28 @@ class EpisodeRunner:
 
     def _await_results(self, acting: dict[Future[list[Message]], Rollout], generation_seconds: float) -> set[Rollout]:
         """Stragglers stay in `acting`, and join a later turn. That costs a generation, which is worth waiting for."""
-        ready, patience = set[Rollout](), self._run.tools.straggler_seconds
-        patience = patience and max(patience, generation_seconds)
-        while acting and (done := wait(acting, patience if ready else None, FIRST_COMPLETED).done):
+        ready: set[Rollout] = set()
+        straggler_seconds = self._run.tools.straggler_seconds
+        timeout = max(straggler_seconds, generation_seconds) if straggler_seconds else None
+        while acting:
+            done = wait(acting, timeout if ready else None, FIRST_COMPLETED).done
+            if not done:
+                break
             for job in done:
-                self._add_results(rollout := acting.pop(job), job.result())
-                ready |= set() if rollout.dialogue.ending else {rollout}
+                rollout = acting.pop(job)
+                self._add_results(rollout, job.result())
+                if not rollout.dialogue.ending:
+                    ready.add(rollout)
         return ready
 
     def _add_reply(self, rollout: Rollout, turn: Turn, place: int) -> str:
         tokens = turn.tokens[place][: self._run.max_completion_tokens - len(rollout.tokens)]
         rollout.tokens += tokens
         rollout.mask += [1] * len(tokens)
-        rollout.log_probs += turn.log_probs[place][: len(tokens)] if turn.log_probs else []
-        rollout.candidates += turn.candidates[place][: len(tokens)] if turn.candidates else []
+        if turn.log_probs:
+            rollout.log_probs += turn.log_probs[place][: len(tokens)]
+        if turn.candidates:
+            rollout.candidates += turn.candidates[place][: len(tokens)]
         # Rows are generated together: each waits as long as its own tokens take, and uses its share of the energy.
         rollout.seconds += turn.seconds * len(tokens) / max(1, *map(len, turn.tokens))
         if turn.joules is not None:

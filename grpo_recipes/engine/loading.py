@@ -90,7 +90,8 @@ def load_model(
 
 def lora_config(run: Run, source: ModelSource) -> LoraConfig | None:
     """None if there is no new adapter to make."""
-    if source.adapter or not (lora := run.strategy.lora):
+    lora = run.strategy.lora
+    if source.adapter or not lora:
         return None
     return LoraConfig(
         task_type="CAUSAL_LM",
@@ -128,7 +129,8 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
 def _load_base(run: Run, source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     options = loading_options(run, source) | {"dtype": dtype} | quantized(run.model.quantization, dtype)
     model = AutoModelForCausalLM.from_pretrained(source.base, **options)
-    if embeddings := own_embeddings(source.adapter):
+    embeddings = own_embeddings(source.adapter)
+    if embeddings:
         model.resize_token_embeddings(max(embeddings.values()), mean_resizing=False)  # The adapter fills them.
     if not model.generation_config.do_sample:
         # An export has a temperature for vLLM's sake, with which transformers would refuse to save the model.

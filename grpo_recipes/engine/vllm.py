@@ -83,7 +83,8 @@ class ColocatedVllm(Vllm):
         tokens = self.run.trainer.get("vllm_max_model_length", self._longest_sequence) or 0
         # Its own copy of the weights in 16 bits, and a cache for one sequence of the longest kind.
         least = 2 * (shape.weights + tokens * shape.cached) / max(self._tensor_parallel_size, 1) + GB
-        if hardware.memory_gb and 0 < (share := sum(self.reserved_bytes(hardware).values())) < least:
+        share = sum(self.reserved_bytes(hardware).values())
+        if hardware.memory_gb and 0 < share < least:
             yield Finding(
                 f"vLLM needs about {least / GB:.1f} GB for the weights and one sequence, and its share is "
                 f"{share / GB:.1f} GB. Raise trainer.vllm_gpu_memory_utilization above "
@@ -106,7 +107,8 @@ class ColocatedVllm(Vllm):
 
         from grpo_recipes.system import ranks
 
-        if (size := self._tensor_parallel_size) > 1:
+        size = self._tensor_parallel_size
+        if size > 1:
             # Ranks that share a model each draw every token, from the global generators, and never compare them.
             set_seed(ranks.gather(random.getrandbits(32))[ranks.rank() // size * size])
         return super().sampling(trainer)

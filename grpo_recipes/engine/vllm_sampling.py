@@ -33,7 +33,8 @@ def sampling_params(options: Mapping[str, object]) -> dict[str, object]:
         for key, value in options.items()
         if value is not None and value not in _IMPLIED.get(key, ())
     }
-    if isinstance(stop := params.get("stop_token_ids"), int):
+    stop = params.get("stop_token_ids")
+    if isinstance(stop, int):
         params["stop_token_ids"] = [stop]
     return params
 

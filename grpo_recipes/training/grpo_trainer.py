@@ -12,8 +12,8 @@ from datasets import Dataset
 from torch import Tensor, nn
 from trl import GRPOTrainer
 
-from grpo_recipes.engine.sharing.known import Known
 from grpo_recipes.engine.sharing.log_probs import shared_log_probs
+from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.system import ranks
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.training.resumable import ResumableTrainer
@@ -29,7 +29,7 @@ class _OverTree:
     """Takes the model's place in TRL's loss, which only hands it back to us for the log-probabilities."""
 
     model: nn.Module
-    known: Known
+    prefix: PrefixCache
 
 
 class GrpoTrainer(ResumableTrainer, GRPOTrainer):
@@ -65,7 +65,7 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
     def compute_loss(
         self, model: nn.Module, inputs: MicroBatch, return_outputs: bool = False, num_items_in_batch: object = None
     ) -> Tensor:
-        scored_by = _OverTree(model, inputs.known) if self.micro_batch_limit else model
+        scored_by = _OverTree(model, inputs.prefix) if self.micro_batch_limit else model
         loss = self.finite(self._compute_loss(scored_by, inputs))
         if self.loss_type in MEAN_OVER_ROWS:
             # TRL takes every micro-batch to be of the size that its settings name.
@@ -83,7 +83,7 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
             metrics.add(name, value)
         if self.log_completions:
             self._keep_for_the_table(groups, targets, metrics)
-        return self.update.prepare(self, groups, targets, policy.held)
+        return self.update.prepare(self, groups, targets, policy.prompt_graph)
 
     def _prepare_inputs(self, generation_batch: MicroBatch) -> MicroBatch:
         """TRL would sample here."""
@@ -103,7 +103,7 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
             return super()._get_per_token_logps_and_entropies(model, *rows, batch_size, **options)
         unwrapped, candidates = self.transformers_model(model.model), options.get("sampling_mask")
         with self.accelerator.autocast():
-            log_probs, entropies = shared_log_probs(model.model, unwrapped, *rows, candidates, model.known)
+            log_probs, entropies = shared_log_probs(model.model, unwrapped, *rows, candidates, model.prefix)
         return log_probs, entropies, None
 
     def _report(self, metrics: StepMetrics) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from grpo_recipes.engine.decoding.completions import Completions, Group, Sizes
 from grpo_recipes.engine.decoding.nodes import Nodes
 from grpo_recipes.engine.sharing.attention import MASK_ALIGNMENT
-from grpo_recipes.engine.sharing.known import Known
+from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import Tokens, build_tree
 
 # So many positions are made ready at a time.
@@ -78,11 +78,12 @@ class GroupCache:
             order[hole] = filler
             self._groups[hole], self._groups[filler] = self._groups[filler], self._groups[hole]
         swapped = torch.tensor([holes + fillers, fillers + holes], dtype=torch.long, device=self._device)
-        for states in self.layers.values() if holes else ():
-            states[:, swapped[0], : self._cleared] = states[:, swapped[1], : self._cleared]
+        if holes:
+            for states in self.layers.values():
+                states[:, swapped[0], : self._cleared] = states[:, swapped[1], : self._cleared]
         return order
 
-    def as_known(self, written: Mapping[int, list[int]]) -> Known:
+    def as_prefix(self, written: Mapping[int, list[int]]) -> PrefixCache:
         """All that the rows have read, with each distinct beginning once."""
         sequences, slots = list[Tokens](), list[Tokens]()
         for place, group in enumerate(self._groups):
@@ -96,7 +97,7 @@ class GroupCache:
             slot_of_node[path] = theirs
         index = torch.from_numpy(slot_of_node).to(self._device)
         taken = {layer: states.flatten(1, 2).index_select(1, index)[None] for layer, states in self.layers.items()}
-        return Known(sequences, tree.paths, {layer: _halves(states, 1) for layer, states in taken.items()})
+        return PrefixCache(sequences, tree.paths, {layer: _halves(states, 1) for layer, states in taken.items()})
 
     def _extent(self, length: int) -> int:
         return math.ceil((self._sizes.prompt + length * self._sizes.width) / MASK_ALIGNMENT) * MASK_ALIGNMENT

@@ -16,7 +16,7 @@ from grpo_recipes.engine.decoding.loop import Loop
 from grpo_recipes.engine.decoding.passes import ExactPasses, passes_for
 from grpo_recipes.engine.decoding.sampling import Sampler, SamplerByNode, SamplerInStep, allows_drafts
 from grpo_recipes.engine.sharing.attention import layout_attention
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 
 # Each of these needs transformers' own decoding loop or cache.
@@ -30,7 +30,7 @@ def needs_own_loop(config: GenerationConfig) -> bool:
 class Generator:
     """Generates for as long as a model's weights stay the same. With no limit, it leaves that to transformers.
 
-    `known` is what the first call can build on. With `remembers`, each call builds on the one before.
+    `prefix` is what the first call can build on. With `remembers`, each call builds on the one before.
     """
 
     def __init__(
@@ -39,12 +39,12 @@ class Generator:
         draft_tokens: int = Decoding().draft_tokens,
         *,
         expected: Expected = (),
-        known: Known = NOTHING_KNOWN,
+        prefix: PrefixCache = NO_PREFIX,
         remembers: bool = False,
         passes: ExactPasses | None = None,
     ) -> None:
         self._limit, self._draft_tokens, self._expected, self._passes = limit, draft_tokens, expected, passes
-        self._known, self._remembers, self._layers = known, remembers, LeanLayers()
+        self._prefix, self._remembers, self._layers = prefix, remembers, LeanLayers()
 
     @torch.no_grad()
     def generate(
@@ -92,11 +92,11 @@ class Generator:
             sampler, depth = SamplerInStep(padded, processors, uniforms, stopping, config.pad_token_id), 1
         loop = Loop(model, prompts, room, depth, _stops(config), self._expected, passes)
         with self._lean(model, passes):
-            loop.read_prompts(self._known, self._limit)
-            self._known = NOTHING_KNOWN
+            loop.read_prompts(self._prefix, self._limit)
+            self._prefix = NO_PREFIX
             written = loop.run(sampler)
         if self._remembers:
-            self._known = loop.cache.as_known(written)
+            self._prefix = loop.cache.as_prefix(written)
         if config.do_sample:
             _uniforms(max(map(len, written.values())), len(prompts))
         return [written[row] for row in range(len(prompts))]

@@ -13,7 +13,7 @@ from grpo_recipes.engine.decoding.nodes import choose_nodes
 from grpo_recipes.engine.decoding.passes import ExactPasses
 from grpo_recipes.engine.decoding.sampling import Sampler
 from grpo_recipes.engine.sharing.attention import TreeLayout
-from grpo_recipes.engine.sharing.known import Known
+from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_batches
 
 
@@ -37,29 +37,31 @@ class Loop:
         self._completions = Completions(groups, sizes, room, stops, device)
         self._drafts = Drafts(groups, expected, device) if depth > 1 else None
 
-    def read_prompts(self, known: Known, limit: MicroBatchLimit) -> None:
-        """Fills the cache, and computes only what is not known. The first pass reads each prompt's last token."""
+    def read_prompts(self, prefix: PrefixCache, limit: MicroBatchLimit) -> None:
+        """Fills the cache, and computes only what `prefix` lacks. The first pass reads each prompt's last token."""
         device = self._model.device
         # A prompt of one token has nothing to store, but the cache takes its shape from the first states it is given.
         prompts = [np.array(group.prompt[: max(len(group.prompt) - 1, 1)], np.int64) for group in self._groups]
-        lengths = [len(known.path(prompt)) for prompt in prompts]
+        lengths = [len(prefix.path(prompt)) for prompt in prompts]
         for groups in cut_into_micro_batches(prompts, prompts, MicroBatchLimit(limit.tokens), lengths):
-            tree = known.extended([prompts[group] for group in groups], [lengths[group] for group in groups])
+            tree = prefix.extended([prompts[group] for group in groups], [lengths[group] for group in groups])
             paths = [
                 torch.from_numpy(path[: len(self._groups[group].prompt) - 1]).to(device)
                 for group, path in zip(groups, tree.paths, strict=True)
             ]
             store = functools.partial(self.cache.store_prompts, groups, paths)
             if tree.branches:
-                layout = TreeLayout(tree, device, known, store)
+                layout = TreeLayout(tree, device, prefix, store)
                 self._model.forward(**layout.inputs, prompt_layout=layout, logits_to_keep=1)
-            for layer, (key, value) in () if tree.branches else known.states.items():
-                store(layer, key, value)
+            else:
+                for layer, (key, value) in prefix.states.items():
+                    store(layer, key, value)
 
     def run(self, sampler: Sampler) -> dict[int, list[int]]:
         """Each row's completion, by the row's number."""
         completions, passes, sizes = self._completions, self._passes, self._sizes
-        written, longest = dict[int, list[int]](), 0
+        written: dict[int, list[int]] = {}
+        longest = 0
         while True:
             self.cache.prepare(
                 longest + passes.between_looks * sizes.depth if passes.adapts else sizes.room + sizes.depth

@@ -53,7 +53,8 @@ class CompiledPasses(QueuedPasses):
         """They only grow."""
         pairs = zip(dataclasses.astuple(needed)[:-1], dataclasses.astuple(self._sizes), strict=False)
         groups, width, prompt, room = (max(1 << max(size - 1, 0).bit_length(), before) for size, before in pairs)
-        if (sizes := Sizes(groups, width, prompt, room, needed.depth)) != self._sizes:
+        sizes = Sizes(groups, width, prompt, room, needed.depth)
+        if sizes != self._sizes:
             self._sizes, self._layers = sizes, {}
         return sizes
 

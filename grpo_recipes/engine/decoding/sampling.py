@@ -66,7 +66,8 @@ class SamplerByNode(Sampler):
         for place, processor in enumerate(processors):
             if type(processor) is _PENALTY:
                 # It knows each row's padding, and is now given nodes. So the padding is hidden from it instead.
-                if (lengths := processor.prompt_ignore_length) is not None:
+                lengths = processor.prompt_ignore_length
+                if lengths is not None:
                     padding = torch.arange(prompts.size(1), device=prompts.device) < lengths[:, None]
                     self._prompts = prompts.masked_fill(padding, UNKNOWN)
                 self._processors[place], self._needs_text = _PENALTY(processor.penalty), True

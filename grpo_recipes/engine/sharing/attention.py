@@ -17,8 +17,8 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from grpo_recipes.engine.sharing.cpu_attention import tiled_attention, tiling_pays
 from grpo_recipes.engine.sharing.cpu_products import onednn_products
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.linears import lean_adapters, replaced_forwards
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
 from grpo_recipes.engine.sharing.tree import Branch, Tokens, Tree
 from grpo_recipes.system.replaced import replaced
 
@@ -70,13 +70,13 @@ def layout_attention(model: PreTrainedModel, lean: bool = True) -> Iterator[None
 
 
 class TreeLayout:
-    """`known` is what the tree was built on. `keep` is given each layer's keys and values, of all nodes."""
+    """`prefix` is what the tree was built on. `keep` is given each layer's keys and values, of all nodes."""
 
     def __init__(
         self,
         tree: Tree,
         device: torch.device,
-        known: Known = NOTHING_KNOWN,
+        prefix: PrefixCache = NO_PREFIX,
         keep: Callable[[int, Tensor, Tensor], None] | None = None,
     ) -> None:
         self.inputs = {
@@ -86,13 +86,13 @@ class TreeLayout:
         }
         self.layers_seen: set[int] = set()
         self._blocks = list(_blocks(tree.branches, device))
-        self._known, self._keep = known, keep
+        self._prefix, self._keep = prefix, keep
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self.layers_seen.add(layer)
-        if self._known.nodes:
-            known_key, known_value = self._known.states[layer]
-            key, value = torch.cat([known_key, key], dim=2), torch.cat([known_value, value], dim=2)
+        if self._prefix.nodes:
+            prefix_key, prefix_value = self._prefix.states[layer]
+            key, value = torch.cat([prefix_key, key], dim=2), torch.cat([prefix_value, value], dim=2)
         if self._keep:
             self._keep(layer, key, value)
         # Split, not sliced: the gradient of each slice would be filled up to the size of all queries.

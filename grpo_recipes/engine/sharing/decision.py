@@ -24,7 +24,8 @@ def decide_from_shapes(
 ) -> Sharing:
     if run.share_prompts is False:
         return Sharing(False, "share_prompts=false")
-    if obstacle := _obstacle(run, model_config, longest_prompt_tokens + run.max_completion_tokens):
+    obstacle = _obstacle(run, model_config, longest_prompt_tokens + run.max_completion_tokens)
+    if obstacle:
         return fall_back(run, obstacle)
     repeated = (1 - 1 / run.group_size) * mean_prompt_tokens / (mean_prompt_tokens + run.max_completion_tokens)
     if repeated < _LEAST_SAVING and run.share_prompts == "auto":
@@ -44,7 +45,8 @@ def _obstacle(run: Run, config: "PreTrainedConfig", longest_sequence: int) -> st
     if config.get_text_config() is not config or getattr(config, "is_encoder_decoder", False):
         return "the model is not a plain text decoder"
     layers = getattr(config, "layer_types", None)
-    if unknown := set(layers or ()) - _KNOWN_LAYERS:
+    unknown = set(layers or ()) - _KNOWN_LAYERS
+    if unknown:
         return f"the model has {min(unknown)} layers, which take no attention mask"
     window = getattr(config, "sliding_window", None)
     if window and (not layers or "sliding_attention" in layers) and longest_sequence > window:
@@ -52,7 +54,9 @@ def _obstacle(run: Run, config: "PreTrainedConfig", longest_sequence: int) -> st
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
         return "the model's position encoding depends on the length of the batch"
     balancing = run.trainer.get("router_aux_loss_coef")
-    if getattr(config, "router_aux_loss_coef", 0) if balancing is None else balancing:
+    if balancing is None:
+        balancing = getattr(config, "router_aux_loss_coef", 0)
+    if balancing:
         return "the experts' load-balancing loss counts every copy of a prompt (trainer.router_aux_loss_coef)"
     if getattr(config, "attention_dropout", 0) or run.trainer.get("neftune_noise_alpha"):
         return "attention dropout and NEFTune draw other noise for each copy of a prompt"

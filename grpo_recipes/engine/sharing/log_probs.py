@@ -13,7 +13,7 @@ from trl.trainer import utils as trl_utils
 
 from grpo_recipes.engine.shape import CPU_TILE_WORDS
 from grpo_recipes.engine.sharing.attention import TreeLayout, UnsupportedAttention, layout_attention
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
 from grpo_recipes.engine.sharing.tree import Tokens, Tree, build_tree
 from grpo_recipes.system.replaced import replaced
 
@@ -47,16 +47,16 @@ def shared_log_probs(
     attention_mask: Tensor,
     width: int,
     support_ids: Tensor | None = None,
-    known: Known = NOTHING_KNOWN,
+    prefix: PrefixCache = NO_PREFIX,
 ) -> tuple[Tensor, Tensor | None]:
     """Log-probabilities and entropies, [rows, width] and zero under padding, as TRL gives them.
 
     `model` is called, so that DDP and DeepSpeed see the forward pass; `unwrapped` is the transformers model inside it.
     """
     rows, device = Rows.unpad(input_ids, attention_mask, width), input_ids.device
-    # A prompt's last token is computed even if it is known, because its output scores the completion's first.
-    tree = known.extended(_with_anchor(rows.inputs()), [max(len(prompt) - 1, 0) for prompt in rows.prompts])
-    sources = [path[len(prompt) - 1 :] - known.nodes for path, prompt in zip(tree.paths, rows.prompts, strict=False)]
+    # A prompt's last token is computed even if it is cached, because its output scores the completion's first.
+    tree = prefix.extended(_with_anchor(rows.inputs()), [max(len(prompt) - 1, 0) for prompt in rows.prompts])
+    sources = [path[len(prompt) - 1 :] - prefix.nodes for path, prompt in zip(tree.paths, rows.prompts, strict=False)]
     edges = np.stack([np.concatenate([*sources, [0]]), np.concatenate([*rows.completions, [0]])])
     scored = attention_mask[:, -width:].bool()
     extra = {}
@@ -66,7 +66,7 @@ def shared_log_probs(
         # Equal tokens may have been drawn from different candidate sets.
         edge_of_token = np.arange(edges.shape[1])
         extra["support_ids"] = torch.cat([support_ids[scored], torch.zeros_like(support_ids[0, :1])])[None]
-    output = _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(device), known, **extra)
+    output = _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(device), prefix, **extra)
     index = torch.from_numpy(edge_of_token.reshape(-1)[:-1]).to(device)
 
     def spread(values: Tensor) -> Tensor:
@@ -82,16 +82,17 @@ def shared_label_scores(
     tree = build_tree(_with_anchor([tokens[:-1] for tokens in sequences]))
     pairs = [np.stack([path, row[1:]])[:, row[1:] != IGNORED] for path, row in zip(tree.paths, labels, strict=False)]
     edges = np.concatenate([*pairs, np.array([[0], [IGNORED]])], axis=1)
-    return _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(unwrapped.device), NOTHING_KNOWN)
+    return _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(unwrapped.device), NO_PREFIX)
 
 
-def states_of(model: nn.Module, unwrapped: PreTrainedModel, sequences: Sequence[Tokens]) -> Known:
+def states_of(model: nn.Module, unwrapped: PreTrainedModel, sequences: Sequence[Tokens]) -> PrefixCache:
     """The sequences' keys and values, for later passes to build on. With gradients on, they keep their graph."""
-    tree, states = build_tree(sequences), dict[int, tuple[Tensor, Tensor]]()
+    tree = build_tree(sequences)
+    states: dict[int, tuple[Tensor, Tensor]] = {}
     layout = TreeLayout(tree, unwrapped.device, keep=lambda layer, key, value: states.update({layer: (key, value)}))
     with layout_attention(unwrapped):
         model(**layout.inputs, prompt_layout=layout, logits_to_keep=1)
-    return Known(sequences, tree.paths, states)
+    return PrefixCache(sequences, tree.paths, states)
 
 
 def _with_anchor(sequences: list[Tokens]) -> list[Tokens]:
@@ -100,10 +101,11 @@ def _with_anchor(sequences: list[Tokens]) -> list[Tokens]:
 
 
 def _score_edges(
-    model: nn.Module, unwrapped: PreTrainedModel, tree: Tree, edges: Tensor, known: Known, **extra: Tensor
+    model: nn.Module, unwrapped: PreTrainedModel, tree: Tree, edges: Tensor, prefix: PrefixCache, **extra: Tensor
 ) -> ModelOutput:
     """Each column of `edges` is one of the new nodes and a token that follows it."""
-    (nodes, targets), layout = edges, TreeLayout(tree, edges.device, known)
+    nodes, targets = edges
+    layout = TreeLayout(tree, edges.device, prefix)
 
     def keep_scored_nodes(_module: nn.Module, _inputs: object, output: ModelOutput) -> ModelOutput:
         # TRL's fused head then projects these alone, and a node with several children once for each.

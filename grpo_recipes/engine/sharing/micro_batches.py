@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE
-from grpo_recipes.engine.sharing.held_prompts import HeldPrompts
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.log_probs import Rows
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
+from grpo_recipes.engine.sharing.prompt_graph import PromptGraph
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, cut_into_micro_batches
 from grpo_recipes.run.run import Run
 from grpo_recipes.system import ranks
 
 _SMALLEST_DEFAULT_TOKENS = 1024
-# The backward pass goes through all held prompts. If a smaller share is needed, computing that again is quicker.
-_LEAST_USE_OF_HELD = 0.6
+# The backward pass goes through the whole graph. If a smaller share is needed, computing that again is quicker.
+_LEAST_USE_OF_GRAPH = 0.6
 
 
 def micro_batch_limit(run: Run, longest_prompt_tokens: int, planned_tokens: int | None = None) -> MicroBatchLimit:
@@ -27,11 +27,12 @@ def micro_batch_limit(run: Run, longest_prompt_tokens: int, planned_tokens: int 
     )
 
 
-def cut_rows(rows: Rows, wanted: Sequence[int], limit: MicroBatchLimit, known: Known) -> list[list[int]]:
+def cut_rows(rows: Rows, wanted: Sequence[int], limit: MicroBatchLimit, prefix: PrefixCache) -> list[list[int]]:
     """Each micro-batch's row numbers."""
-    wanted, inputs = [row for row in wanted if len(rows.completions[row])], rows.inputs()
+    wanted = [row for row in wanted if len(rows.completions[row])]
+    inputs = rows.inputs()
     prompts = [rows.prompts[row] for row in wanted]
-    lengths = [len(known.path(prompt[:-1])) for prompt in prompts]
+    lengths = [len(prefix.path(prompt[:-1])) for prompt in prompts]
     cut = cut_into_micro_batches(prompts, [inputs[row] for row in wanted], limit, lengths)
     return [[wanted[index] for index in indices] for indices in cut]
 
@@ -51,9 +52,9 @@ def take_rows(values: Tensor, members: Sequence[int], height: int) -> Tensor:
 
 
 def training_micro_batches(
-    batch: dict[str, Tensor], limit: MicroBatchLimit, skip_without_signal: bool, held: HeldPrompts | None
-) -> list[tuple[dict[str, Tensor], HeldPrompts | None]]:
-    """Those that build on the held prompts come first, so that these are freed before the others need the memory."""
+    batch: dict[str, Tensor], limit: MicroBatchLimit, skip_without_signal: bool, prompt_graph: PromptGraph | None
+) -> list[tuple[dict[str, Tensor], PromptGraph | None]]:
+    """Those that build on the prompts' graph come first, so that it is freed before the others need the memory."""
     rows = Rows.unpad(
         torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1),
         torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1),
@@ -61,18 +62,20 @@ def training_micro_batches(
     )
     has_signal = batch["advantages"].view(len(rows.prompts), -1).any(dim=1).tolist()
     wanted = [row for row, signal in enumerate(has_signal) if signal or not skip_without_signal]
-    first, served = list[list[int]](), [row for row in wanted if held and held.holds(rows.prompts[row])]
-    if (
-        held
-        and held.share_used([rows.prompts[row] for row in served if len(rows.completions[row])]) >= _LEAST_USE_OF_HELD
-    ):
-        rest = dataclasses.replace(limit, tokens=limit.tokens - held.detached.nodes)
-        first = cut_rows(rows, served, rest, held.detached)
-        wanted = [row for row in wanted if row not in served]
-    return [
-        (
-            {key: take_rows(value, members, height) if value.dim() else value for key, value in batch.items()},
-            held if number < len(first) else None,
-        )
-        for number, (members, height) in enumerate(aligned(first + cut_rows(rows, wanted, limit, NOTHING_KNOWN)))
-    ]
+    first = _cut_on_graph(rows, wanted, limit, prompt_graph) if prompt_graph else []
+    served = {row for members in first for row in members}
+    others = cut_rows(rows, [row for row in wanted if row not in served], limit, NO_PREFIX)
+    micro_batches = []
+    for number, (members, height) in enumerate(aligned(first + others)):
+        tensors = {key: take_rows(value, members, height) if value.dim() else value for key, value in batch.items()}
+        micro_batches.append((tensors, prompt_graph if number < len(first) else None))
+    return micro_batches
+
+
+def _cut_on_graph(rows: Rows, wanted: list[int], limit: MicroBatchLimit, graph: PromptGraph) -> list[list[int]]:
+    """The micro-batches of the rows that build on the graph. There are none if they need too little of it."""
+    served = [row for row in wanted if len(rows.completions[row]) and graph.holds(rows.prompts[row])]
+    if graph.share_used([rows.prompts[row] for row in served]) < _LEAST_USE_OF_GRAPH:
+        return []
+    rest = dataclasses.replace(limit, tokens=limit.tokens - graph.detached.nodes)
+    return cut_rows(rows, served, rest, graph.detached)

@@ -19,7 +19,8 @@ def settle_sharing(
         # transformers chose the Hub's kernels while the model was on the CPU. The comparison must see the device's.
         unwrapped.set_use_kernels(True)
     sharing = decide_from_shapes(run, unwrapped.config, data["mean_prompt_tokens"], data["longest_prompt_tokens"])
-    if sharing.enabled and (disagreement := find_disagreement(model, unwrapped, prompt, unwrapped.device)):
+    disagreement = find_disagreement(model, unwrapped, prompt, unwrapped.device) if sharing.enabled else None
+    if disagreement:
         sharing = fall_back(run, disagreement)
         status.warn(f"prompts are not shared: {disagreement}.")
     status.update(share_prompts=sharing.enabled, share_prompts_reason=sharing.reason)

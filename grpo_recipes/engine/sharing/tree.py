@@ -35,19 +35,20 @@ def common_length(first: Tokens, second: Tokens) -> int:
     return int(differences[0]) if len(differences) else length
 
 
-def build_tree(sequences: Sequence[Tokens], known_paths: Sequence[Tokens] = (), known_nodes: int = 0) -> Tree:
+def build_tree(sequences: Sequence[Tokens], prefix_paths: Sequence[Tokens] = (), prefix_nodes: int = 0) -> Tree:
     """In sorted order, a sequence shares the most with the one before it.
 
-    Each sequence may begin with a path in an earlier tree of `known_nodes`. The new nodes are numbered after those.
+    Each sequence may begin with a path in an earlier tree of `prefix_nodes`. The new nodes are numbered after those.
     """
     previous = path = np.empty(0, np.int64)
     tokens, positions, branches, paths = [previous], [previous], [], [previous] * len(sequences)
-    size = known_nodes
+    size = prefix_nodes
     for index in sorted(range(len(sequences)), key=lambda index: sequences[index].tobytes()):
         sequence = sequences[index]
         start = path[: common_length(previous, sequence)]
-        # A sequence takes no known node beyond its own known path, since the outputs there may be wanted.
-        if known_paths and (len(start) <= len(given := known_paths[index]) or start[len(given)] < known_nodes):
+        # A sequence takes no node of the earlier tree beyond its own path there, since the outputs there may be wanted.
+        given = prefix_paths[index] if prefix_paths else None
+        if given is not None and (len(start) <= len(given) or start[len(given)] < prefix_nodes):
             start = given
         added = len(sequence) - len(start)
         if added:
@@ -66,13 +67,13 @@ class MicroBatchLimit:
 
 
 def cut_into_micro_batches(
-    prompts: Sequence[Tokens], sequences: Sequence[Tokens], limit: MicroBatchLimit, known: Sequence[int] = ()
+    prompts: Sequence[Tokens], sequences: Sequence[Tokens], limit: MicroBatchLimit, prefix: Sequence[int] = ()
 ) -> list[list[int]]:
     """Row numbers for each micro-batch. Rows with one prompt stay together, unless they alone exceed the limit.
 
-    `known` has the length of each row's beginning that need not be computed.
+    `prefix` has the length of each row's beginning that need not be computed.
     """
-    known = known or [0] * len(sequences)
+    prefix = prefix or [0] * len(sequences)
     order = sorted(range(len(prompts)), key=lambda row: (prompts[row].tobytes(), sequences[row].tobytes()))
     micro_batches: list[list[int]] = []
     size = 0
@@ -80,7 +81,7 @@ def cut_into_micro_batches(
     def added(rows: Sequence[int]) -> int:
         """The new nodes, were these rows to join the last micro-batch."""
         pairs = itertools.pairwise([micro_batches[-1][-1], *rows])
-        return sum(len(sequences[b]) - max(common_length(sequences[a], sequences[b]), known[b]) for a, b in pairs)
+        return sum(len(sequences[b]) - max(common_length(sequences[a], sequences[b]), prefix[b]) for a, b in pairs)
 
     def fits(rows: Sequence[int]) -> bool:
         if not micro_batches or (limit.rows and len(micro_batches[-1]) + len(rows) > limit.rows):
@@ -94,6 +95,6 @@ def cut_into_micro_batches(
                 size += added([row])
                 micro_batches[-1].append(row)
             else:
-                size = len(sequences[row]) - known[row]
+                size = len(sequences[row]) - prefix[row]
                 micro_batches.append([row])
     return micro_batches

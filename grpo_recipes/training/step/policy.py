@@ -10,8 +10,8 @@ from grpo_recipes.engine.base import Engine
 from grpo_recipes.engine.decoding.generate import Generator, needs_own_loop
 from grpo_recipes.engine.decoding.passes import ExactPasses
 from grpo_recipes.engine.episodes import Sampled
-from grpo_recipes.engine.sharing.held_prompts import HeldPrompts, hold_prompts
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
+from grpo_recipes.engine.sharing.prompt_graph import PromptGraph, compute_prompt_graph
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.training.gold import GoldAnswers
 from grpo_recipes.training.resumable import ResumableTrainer
@@ -34,20 +34,20 @@ class Generation:
     gold: GoldAnswers | None
     has_turns: bool
 
-    def decoder(self, rows: Sequence[int], limit: MicroBatchLimit | None, known: Known) -> Generator:
+    def decoder(self, rows: Sequence[int], limit: MicroBatchLimit | None, prefix: PrefixCache) -> Generator:
         expected = []
         if self.gold and self.draft_tokens:
             expected = list(filter(None, map(self.gold.expected, dict.fromkeys(rows))))
         return Generator(
-            limit, self.draft_tokens, expected=expected, known=known, remembers=self.has_turns, passes=self.passes
+            limit, self.draft_tokens, expected=expected, prefix=prefix, remembers=self.has_turns, passes=self.passes
         )
 
 
 class Policy:
-    """It lasts for one step's sampling. `held` are the prompts whose computation the update can build on."""
+    """It lasts for one step's sampling. `prompt_graph` are the prompts whose computation the update can build on."""
 
     def __init__(self, trainer: ResumableTrainer, generation: Generation, metrics: StepMetrics) -> None:
-        self.held: HeldPrompts | None = None
+        self.prompt_graph: PromptGraph | None = None
         self.stops: list[int] = [*trainer.eos_token_ids, trainer.processing_class.pad_token_id]
         self._trainer = trainer
         self._generation = generation
@@ -58,9 +58,9 @@ class Policy:
         if not self._decodes_itself():
             return functools.partial(self._generate, None)
         with self._metrics.timing("generation"):
-            self.held = self.held or self._hold(prompts)
-        known = self.held.detached if self.held else NOTHING_KNOWN
-        return functools.partial(self._generate, self._generation.decoder(rows, self._trainer.generation_limit, known))
+            self.prompt_graph = self.prompt_graph or self._compute_prompt_graph(prompts)
+        prefix = self.prompt_graph.detached if self.prompt_graph else NO_PREFIX
+        return functools.partial(self._generate, self._generation.decoder(rows, self._trainer.generation_limit, prefix))
 
     def _generate(self, decoder: Generator | None, contexts: list[list[int]], room: int | None = None) -> Sampled:
         trainer, engine = self._trainer, self._generation.engine
@@ -77,7 +77,7 @@ class Policy:
             return False
         return bool(trainer.generation_limit) and not needs_own_loop(trainer.generation_config)
 
-    def _hold(self, prompts: list[list[int]]) -> HeldPrompts | None:
+    def _compute_prompt_graph(self, prompts: list[list[int]]) -> PromptGraph | None:
         trainer = self._trainer
         model = trainer.transformers_model(trainer.model)
         # Activation checkpointing asks not to keep activations, and DeepSpeed must see every forward pass.
@@ -86,4 +86,4 @@ class Policy:
         if not (trainer.micro_batch_limit and trainer.args.disable_dropout and cuts_freely(trainer)):
             return None
         with trainer.accelerator.autocast():
-            return hold_prompts(model, prompts, trainer.micro_batch_limit)
+            return compute_prompt_graph(model, prompts, trainer.micro_batch_limit)

@@ -13,9 +13,9 @@ from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from grpo_recipes.chat.prompts import encode_prompts
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs, states_of
 from grpo_recipes.engine.sharing.micro_batches import aligned, cut_rows, take_rows
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.step.tensors import Tensors
 
@@ -29,7 +29,7 @@ class Reference:
     def __init__(self, prompts: Sequence[str], tokenizer: Any) -> None:
         common = os.path.commonprefix(list(prompts))  # noqa: RUF071
         (self._common_tokens,) = encode_prompts(tokenizer, [common])
-        self._common: Known | None = None
+        self._common: PrefixCache | None = None
 
     def log_probs(self, trainer: ResumableTrainer, tensors: Tensors) -> Tensor:
         model, adapter = trainer.ref_model, nullcontext()
@@ -41,12 +41,12 @@ class Reference:
         with torch.no_grad(), _without_checkpointing(trainer), adapter:
             return _log_probs(trainer, model, tensors, self._common_states(trainer, model))
 
-    def _common_states(self, trainer: ResumableTrainer, model: nn.Module) -> Known:
+    def _common_states(self, trainer: ResumableTrainer, model: nn.Module) -> PrefixCache:
         if not (self._common_tokens and trainer.micro_batch_limit) or trainer.args.sync_ref_model:
-            return NOTHING_KNOWN
+            return NO_PREFIX
         # ZeRO-3 would learn from our pass to fetch the output layer ahead, just when TRL's fused head gathers it.
         if is_deepspeed_zero3_enabled():
-            return NOTHING_KNOWN
+            return NO_PREFIX
         if self._common is None:
             # The pass belongs to no step, and counting it would give a resumed run other metrics.
             with trainer.not_counting_tokens(), trainer.accelerator.autocast():
@@ -57,14 +57,14 @@ class Reference:
 
 def policy_log_probs(trainer: ResumableTrainer, tensors: Tensors) -> Tensor:
     with torch.no_grad(), _without_checkpointing(trainer):
-        return _log_probs(trainer, trainer.model, tensors, NOTHING_KNOWN)
+        return _log_probs(trainer, trainer.model, tensors, NO_PREFIX)
 
 
 def _without_checkpointing(trainer: ResumableTrainer) -> Any:
     return disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs)
 
 
-def _log_probs(trainer: ResumableTrainer, model: nn.Module, tensors: Tensors, known: Known) -> Tensor:
+def _log_probs(trainer: ResumableTrainer, model: nn.Module, tensors: Tensors, prefix: PrefixCache) -> Tensor:
     ids = torch.cat([tensors["prompt_ids"], tensors["completion_ids"]], dim=1)
     mask = torch.cat([tensors["prompt_mask"], tensors["completion_mask"]], dim=1)
     length, candidates = tensors["completion_ids"].size(1), tensors.get("sampling_mask")
@@ -72,11 +72,11 @@ def _log_probs(trainer: ResumableTrainer, model: nn.Module, tensors: Tensors, kn
         size = trainer.args.per_device_train_batch_size
         return trainer._get_per_token_logps_and_entropies(model, ids, mask, length, size, sampling_mask=candidates)[0]
     log_probs, unwrapped = torch.zeros(len(ids), length, device=ids.device), trainer.transformers_model(model)
-    cut = cut_rows(Rows.unpad(ids, mask, length), range(len(ids)), trainer.micro_batch_limit, known)
+    cut = cut_rows(Rows.unpad(ids, mask, length), range(len(ids)), trainer.micro_batch_limit, prefix)
     with trainer.accelerator.autocast():
         for members, height in aligned(cut):
             some_ids, some_masks = take_rows(ids, members, height), take_rows(mask, members, height)
             some_candidates = None if candidates is None else take_rows(candidates, members, height)
-            values, _ = shared_log_probs(model, unwrapped, some_ids, some_masks, length, some_candidates, known)
+            values, _ = shared_log_probs(model, unwrapped, some_ids, some_masks, length, some_candidates, prefix)
             log_probs[members] = values[: len(members)]
     return log_probs

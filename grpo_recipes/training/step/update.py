@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from transformers import Trainer
 from trl.trainer.utils import add_fused_lm_head, shuffle_sequence_dict
 
-from grpo_recipes.engine.sharing.held_prompts import HeldPrompts
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN, Known
 from grpo_recipes.engine.sharing.micro_batches import training_micro_batches
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
+from grpo_recipes.engine.sharing.prompt_graph import PromptGraph
 from grpo_recipes.system import ranks
 from grpo_recipes.system.replaced import replaced
 from grpo_recipes.training.gold import GoldAnswers, GoldRow
@@ -29,19 +29,19 @@ _MEAN_OVER_STEP = ("dapo", "cispo", "vespo")
 class MicroBatch(Tensors):
     """The rows of one pass, and the keys and values that they build on."""
 
-    def __init__(self, tensors: Tensors, known: Known = NOTHING_KNOWN) -> None:
+    def __init__(self, tensors: Tensors, prefix: PrefixCache = NO_PREFIX) -> None:
         super().__init__(tensors)
-        self.known = known
+        self.prefix = prefix
 
 
 @dataclass
 class Lesson:
-    """This rank's part of what a step learns. The first update takes `held` away, since its graph serves only once."""
+    """This rank's part of what a step learns. The first update takes `prompt_graph` away, which serves only once."""
 
     tensors: Tensors
     gold: list[GoldRow] | None
     gold_weight: float
-    held: HeldPrompts | None
+    prompt_graph: PromptGraph | None
 
 
 def cuts_freely(trainer: ResumableTrainer) -> bool:
@@ -60,7 +60,7 @@ class Update:
     rows_per_pass: int
 
     def prepare(
-        self, trainer: ResumableTrainer, groups: Sequence[Group], targets: Targets, held: HeldPrompts | None
+        self, trainer: ResumableTrainer, groups: Sequence[Group], targets: Targets, prompt_graph: PromptGraph | None
     ) -> Lesson:
         device, mine = trainer.args.device, ranks.my_share(trajectories_of(groups))
         tensors = to_tensors(mine, targets, trainer.processing_class.pad_token_id, trainer.pad_to_multiple_of)
@@ -77,8 +77,8 @@ class Update:
             tensors["ref_per_token_logps"] = self.reference.log_probs(trainer, tensors)
         if not cuts_freely(trainer):
             tensors = shuffle_sequence_dict(tensors)
-        # The gold answers' passes come first, and need the memory of the held prompts.
-        return Lesson(tensors, gold, targets.gold_weight, None if gold else held)
+        # The gold answers' passes come first, and need the memory of the prompts' graph.
+        return Lesson(tensors, gold, targets.gold_weight, None if gold else prompt_graph)
 
     def learn(self, trainer: ResumableTrainer, model: nn.Module, lesson: Lesson, metrics: StepMetrics) -> Tensor:
         """Returns this rank's loss."""
@@ -110,11 +110,11 @@ class Update:
 
 def _learn_over_trees(trainer: ResumableTrainer, model: nn.Module, lesson: Lesson, metrics: StepMetrics) -> Tensor:
     assert trainer.micro_batch_limit
-    passes = training_micro_batches(lesson.tensors, trainer.micro_batch_limit, trainer.beta == 0, lesson.held)
-    lesson.held = None
+    passes = training_micro_batches(lesson.tensors, trainer.micro_batch_limit, trainer.beta == 0, lesson.prompt_graph)
+    lesson.prompt_graph = None
     has_tokens = any(tensors["completion_mask"].any() for tensors, _ in passes)
     losses = []
-    # Each pass is taken off the list, so that the held prompts are freed after the last one that needs them.
+    # Each pass is taken off the list, so that the prompts' graph is freed after the last one that needs them.
     while passes:
         losses.append(_one_pass(trainer, model, _take_next(passes), ends_step=not passes))
     if not any(ranks.gather(has_tokens)):
@@ -122,12 +122,12 @@ def _learn_over_trees(trainer: ResumableTrainer, model: nn.Module, lesson: Lesso
     return torch.stack(losses).sum()
 
 
-def _take_next(passes: list[tuple[Tensors, HeldPrompts | None]]) -> MicroBatch:
-    tensors, held = passes.pop(0)
-    if held is None:
+def _take_next(passes: list[tuple[Tensors, PromptGraph | None]]) -> MicroBatch:
+    tensors, prompt_graph = passes.pop(0)
+    if prompt_graph is None:
         return MicroBatch(tensors)
     is_needed_again = passes and passes[0][1]
-    return MicroBatch(tensors, held.detached if is_needed_again else held.for_last_pass())
+    return MicroBatch(tensors, prompt_graph.detached if is_needed_again else prompt_graph.for_last_pass())
 
 
 def _one_pass(trainer: ResumableTrainer, model: nn.Module, micro_batch: MicroBatch, ends_step: bool) -> Tensor:

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from grpo_recipes.engine.sharing.known import NOTHING_KNOWN
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.training.step import reference
 from grpo_recipes.training.step.groups import Targets
@@ -123,7 +123,7 @@ def test_the_reference_reads_the_common_text_once_and_in_no_step(tiny_model, mon
     monkeypatch.setattr(reference, "states_of", passes := Mock(wraps=reference.states_of))
     reused = tokens()
     assert passes.call_count == 1
-    monkeypatch.setattr(reference.Reference, "_common_states", lambda *_: NOTHING_KNOWN)
+    monkeypatch.setattr(reference.Reference, "_common_states", lambda *_: NO_PREFIX)
     assert tokens() == [count + len(["system", "a", "b", "c", "user"]) for count in reused]
 
 

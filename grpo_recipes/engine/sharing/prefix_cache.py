@@ -9,7 +9,7 @@ from torch import Tensor
 from grpo_recipes.engine.sharing.tree import Tokens, Tree, build_tree, common_length
 
 
-class Known:
+class PrefixCache:
     """`states` has each layer's keys and values as [1, heads, nodes, size], and `paths` each sequence's nodes."""
 
     def __init__(
@@ -19,8 +19,8 @@ class Known:
         self.states = states
         self.nodes = next((key.size(2) for key, _ in states.values()), 0)
 
-    def with_states(self, states: Mapping[int, tuple[Tensor, Tensor]]) -> "Known":
-        return Known([sequence for sequence, _ in self._sorted], [path for _, path in self._sorted], states)
+    def with_states(self, states: Mapping[int, tuple[Tensor, Tensor]]) -> "PrefixCache":
+        return PrefixCache([sequence for sequence, _ in self._sorted], [path for _, path in self._sorted], states)
 
     def path(self, sequence: Tokens) -> Tokens:
         """The nodes of the longest beginning that is known."""
@@ -36,4 +36,4 @@ class Known:
         return build_tree(sequences, paths, self.nodes)
 
 
-NOTHING_KNOWN = Known([], [], {})
+NO_PREFIX = PrefixCache([], [], {})

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from grpo_recipes.engine.sharing.known import Known
 from grpo_recipes.engine.sharing.log_probs import states_of
+from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, Tokens, cut_into_micro_batches
 
 # The prompts' activations stay in memory until the update, and leave the rest of a micro-batch to their completions.
 _SHARE_OF_LIMIT = 0.75
 
 
-class HeldPrompts:
-    """Several passes may build on them, but the backward pass goes through their graph only once, in the last."""
+class PromptGraph:
+    """Several passes may build on the prompts, and only the last one's backward pass goes through their graph."""
 
-    def __init__(self, attached: Known) -> None:
+    def __init__(self, attached: PrefixCache) -> None:
         self._attached = attached
         self.detached = attached.with_states(
             {layer: (_leaf(key), _leaf(value)) for layer, (key, value) in attached.states.items()}
@@ -30,7 +30,7 @@ class HeldPrompts:
     def share_used(self, prompts: Sequence[Tokens]) -> float:
         return len({node for prompt in prompts for node in self.detached.path(prompt).tolist()}) / self.detached.nodes
 
-    def for_last_pass(self) -> Known:
+    def for_last_pass(self) -> PrefixCache:
         """The gradients that earlier passes have left on the detached states join those of this pass."""
         for layer, states in self._attached.states.items():
             for state, leaf in zip(states, self.detached.states[layer], strict=True):
@@ -39,9 +39,9 @@ class HeldPrompts:
         return self._attached
 
 
-def hold_prompts(
+def compute_prompt_graph(
     model: PreTrainedModel, prompts: Sequence[Sequence[int]], limit: MicroBatchLimit
-) -> HeldPrompts | None:
+) -> PromptGraph | None:
     """As many as fit. A prompt's last token is left to the later passes, which need its output."""
     room = MicroBatchLimit(int(limit.tokens * _SHARE_OF_LIMIT))
     distinct = dict.fromkeys(tuple(prompt[:-1]) for prompt in prompts)
@@ -51,7 +51,7 @@ def hold_prompts(
     cut = cut_into_micro_batches(fitting, fitting, room)
     chosen = max(([fitting[row] for row in rows] for rows in cut), key=lambda rows: sum(map(len, rows)))
     with torch.enable_grad():
-        return HeldPrompts(states_of(model, model, chosen))
+        return PromptGraph(states_of(model, model, chosen))
 
 
 def _leaf(state: Tensor) -> Tensor:
