@@ -121,7 +121,7 @@ class Mirror:
 
 
 def _by_step(log: StepLog) -> dict[int, dict[str, Any]]:
-    return {line["step"]: line for line in log.read()}
+    return {line["step"]: line for line in log.written()}
 
 
 def readable(line: str, event: tuple[str, dict[str, Any]] | None) -> str | None:

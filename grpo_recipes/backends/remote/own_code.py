@@ -17,6 +17,7 @@ from typing import Any
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.paths import Command, LocalPath, ModuleName, find_script, holds
+from grpo_recipes.run.imports import imported_names
 from grpo_recipes.system.replaced import replaced
 
 _LONGEST_NAME = 255
@@ -110,16 +111,13 @@ class OwnCode:
 
     def _follow(self, source: Path, root: Path) -> None:
         try:
-            nodes = list(ast.walk(ast.parse(source.read_bytes())))
+            tree = ast.parse(source.read_bytes())
         except (SyntaxError, ValueError):
             return
-        for node in nodes:
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    self.add_module(alias.name)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                self.add_module(node.module)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        for name in imported_names(tree):
+            self.add_module(name)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 self._add_literal(node.value, source.parent, root)
 
     def _add_literal(self, text: str, beside: Path, root: Path) -> None:
