@@ -14,7 +14,7 @@ from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.reports.summary import describe_usage
 from grpo_recipes.rewards.scorer import Scorer
-from grpo_recipes.rewards.term import Batch
+from grpo_recipes.rewards.term import Samples
 from grpo_recipes.run.chat_style import settle_style
 from grpo_recipes.run.models import find_model
 from grpo_recipes.run.reward_terms import missing_columns
@@ -40,7 +40,7 @@ def _print_scores(command: Command, records: TextIO) -> int:
     dropped = {row.id: f"the row was dropped: {row.reason}" for row in collection.dropped}
     known = [(row_id, completion) for row_id, completion in completions if row_id in examples]
     rows = [examples[row_id] for row_id, _ in known]
-    scores = scorer.score_batch(Batch(_played(run, scorer, [replies for _, replies in known], rows), rows, True))
+    scores = scorer.score_batch(Samples(_played(run, scorer, [replies for _, replies in known], rows), rows, True))
     results, knows_correct = iter(scores), scorer.judge or scorer.without_models().terms
     for row_id, _ in completions:
         line: dict[str, Any] = {"id": row_id, "correct": None, "reward": None, "rewards": {}}

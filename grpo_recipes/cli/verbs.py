@@ -15,8 +15,9 @@ from grpo_recipes.cli.score import score
 from grpo_recipes.cli.stored_verbs import evaluate, resume
 from grpo_recipes.config.schema import Augment
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.example import Collection, example_json, sift
+from grpo_recipes.core.example import Collection, example_json
 from grpo_recipes.data.augment import derive_rows
+from grpo_recipes.data.collecting import sift
 from grpo_recipes.run.run import Run
 
 _SPLITS = ("train", "validation", "test")

@@ -10,7 +10,7 @@ from grpo_recipes.chat.forms import calls_in
 from grpo_recipes.config.schema import Augment
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import ToolSchema
-from grpo_recipes.rewards.expected import is_calls
+from grpo_recipes.rewards.tool_call.expected import is_calls
 
 KINDS = ("decline", "distractors", "reorder", "mask_names")
 _DRAWS = 50

@@ -18,7 +18,7 @@ from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed_list
 from grpo_recipes.data.rows import Mapper, map_rows
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS
-from grpo_recipes.rewards.allowed import first_allowed
+from grpo_recipes.rewards.tool_call.allowed import first_allowed
 
 _FILE = re.compile(r"BFCL_v\d+_(\w+)\.jsonl?")
 _SUPPORTED = re.compile(r"(live_)?(simple(_python)?|multiple|parallel(_multiple)?|irrelevance)")

@@ -17,7 +17,7 @@ from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow
 from grpo_recipes.data.rows import map_rows
-from grpo_recipes.rewards.bfcl_multi_turn import CLASSES, Simulator, bfcl_module, package_folder
+from grpo_recipes.rewards.environment.bfcl_multi_turn import CLASSES, Simulator, bfcl_module, package_folder
 
 CATEGORIES = tuple(f"multi_turn_{name}" for name in ("base", "miss_func", "miss_param", "long_context"))
 _COLUMNS = ("id", "question", "initial_config", "involved_classes", "missed_function")

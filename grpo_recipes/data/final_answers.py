@@ -6,10 +6,10 @@ from dataclasses import replace
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.core.messages import Message
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
-from grpo_recipes.rewards.equivalence import LONGEST_ANSWER
 from grpo_recipes.rewards.final_answer import SECONDS, judge_answer
-from grpo_recipes.rewards.marks import marked_answers
-from grpo_recipes.rewards.notation import is_formula, read_value, tidied
+from grpo_recipes.rewards.final_answer.equivalence import LONGEST_ANSWER
+from grpo_recipes.rewards.final_answer.marks import marked_answers
+from grpo_recipes.rewards.final_answer.notation import is_formula, read_value, tidied
 
 INSTRUCTION = 'End your final reply with a line that has "Answer:" and then only the answer.'
 _MOST_WORDS = 30

@@ -8,8 +8,8 @@ from pydantic import JsonValue
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.core.tool_schema import Schema, type_of
 from grpo_recipes.data.parsing.tools import InferredSchema
-from grpo_recipes.rewards.arguments import as_declared
-from grpo_recipes.rewards.expected import schema_for
+from grpo_recipes.rewards.tool_call.arguments import as_declared
+from grpo_recipes.rewards.tool_call.expected import schema_for
 
 _BOUNDS = {
     "minimum": operator.ge,

@@ -6,8 +6,9 @@ from typing import TypeGuard
 
 from grpo_recipes.config.schema import Dataset
 from grpo_recipes.config.targets import bind
-from grpo_recipes.core.example import Collection, Example, Item, collect, example_problem
+from grpo_recipes.core.example import Collection, Example, Item
 from grpo_recipes.core.reward_needs import RewardNeeds
+from grpo_recipes.data.collecting import collect, example_problem
 from grpo_recipes.data.final_answers import with_marked_answer
 from grpo_recipes.rewards.final_answer import is_text
 

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from grpo_recipes.config.schema import SplitBy
 from grpo_recipes.core.example import Example, Placement
 from grpo_recipes.data.families import families, fingerprint, first_request, openings
-from grpo_recipes.rewards.expected import expected_calls
+from grpo_recipes.rewards.tool_call.expected import expected_calls
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from grpo_recipes.chat.prompts import PromptRenderer, decode_completion, encode_
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.messages import Message
-from grpo_recipes.rewards.scorer import in_parallel
 from grpo_recipes.run.run import Run
 from grpo_recipes.system import ranks
 from grpo_recipes.system.energy import energy_counter
+from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.tools.dialogue import Dialogue
 from grpo_recipes.tools.toolbox import Toolbox
 

@@ -18,8 +18,8 @@ from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.evaluation.kept_replies import KeptReplies
-from grpo_recipes.rewards.scorer import in_parallel
 from grpo_recipes.run.run import Run
+from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.system.retries import BadReply, RetryPolicy, is_transient
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.text import visible

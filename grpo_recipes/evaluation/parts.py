@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from grpo_recipes.core.example import Example
-from grpo_recipes.rewards.expected import expected_calls
+from grpo_recipes.rewards.tool_call.expected import expected_calls
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.folder import RunFolder
 

@@ -35,7 +35,7 @@ from grpo_recipes.launch.estimate.memory import Estimate, estimate, with_larger_
 from grpo_recipes.launch.estimate.workload import Workload
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.stored import Stored, rows_settings
-from grpo_recipes.rewards.expected import is_calls
+from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.chat_style import check_style, settle_style
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run

@@ -16,7 +16,7 @@ from grpo_recipes.engine.sharing.probe import find_disagreement
 from grpo_recipes.evaluation.answerer import ModelAnswerer
 from grpo_recipes.launch.describe import quoted
 from grpo_recipes.launch.plan import Plan
-from grpo_recipes.rewards.term import Batch
+from grpo_recipes.rewards.term import Samples
 from grpo_recipes.run.reward_terms import measures_reward
 
 GROUPS = 4
@@ -37,7 +37,7 @@ def probe(plan: Plan) -> str:
     groups = [answerer.sample([row] * run.group_size) for row in rows]
     texts = [[completion.text for completion in group] for group in groups]
     scores = [
-        scorer.score_batch(Batch(group, [row.example] * len(group), True))
+        scorer.score_batch(Samples(group, [row.example] * len(group), True))
         for row, group in zip(rows, texts, strict=True)
     ]
     with_signal = sum(len({score.total for score in group} - {None}) > 1 for group in scores)

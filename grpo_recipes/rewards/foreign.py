@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import Example
-from grpo_recipes.rewards.term import Batch, BatchReward, Job
+from grpo_recipes.rewards.term import BatchReward, Job, Samples
 
 Form = Literal["ours", "trl", "verl"]
 Encoder = Callable[[str], list[int]]
@@ -56,10 +56,10 @@ class TrlReward(BatchReward):
         super().__init__()
         self.function, self._options, self._given_as, self._encode = function, set(options), given_as, encode
 
-    def jobs(self, batch: Batch) -> list[Job]:
+    def jobs(self, batch: Samples) -> list[Job]:
         return [Job(list(range(len(batch.completions))), functools.partial(self._call, batch))]
 
-    def _call(self, batch: Batch) -> Any:
+    def _call(self, batch: Samples) -> Any:
         rows = batch.examples
         names = {*columns_named(self.function, required=True), *(name for row in rows for name in row.columns)}
         names |= {name for name in columns_named(self.function) if name in ANSWER_NAMES}

@@ -15,7 +15,7 @@ from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.core.forms import ApiAddress, form
-from grpo_recipes.rewards.term import Batch, BatchReward, Job, same_example
+from grpo_recipes.rewards.term import BatchReward, Job, Samples, same_example
 from grpo_recipes.system.retries import BadReply
 
 if TYPE_CHECKING:  # It imports the openai package, which takes a second.
@@ -63,7 +63,7 @@ class LlmJudge(BatchReward):
         self._client: ChatClient | None = None
         self.usage.update(dict.fromkeys(("calls", "cached", "prompt_tokens", "completion_tokens"), 0))
 
-    def jobs(self, batch: Batch) -> list[Job]:
+    def jobs(self, batch: Samples) -> list[Job]:
         from grpo_recipes.clients.chat import ChatClient
 
         if not self._client:

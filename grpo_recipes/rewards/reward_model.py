@@ -9,7 +9,7 @@ from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.paths import LocalPath
-from grpo_recipes.rewards.term import Batch, BatchReward, Job
+from grpo_recipes.rewards.term import BatchReward, Job, Samples
 
 
 class RewardModel(BatchReward):
@@ -19,7 +19,7 @@ class RewardModel(BatchReward):
         super().__init__()
         self._name, self._revision, self._batch_size, self._model = model, revision, batch_size, None
 
-    def jobs(self, batch: Batch) -> list[Job]:
+    def jobs(self, batch: Samples) -> list[Job]:
         self.load()  # Here, since a download must not count against the time limit of a call.
         places, size = list(range(len(batch.completions))), self._batch_size
         parts = [places[start : start + size] for start in range(0, len(places), size)]
@@ -50,7 +50,7 @@ class RewardModel(BatchReward):
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
         self._model = model.to("cuda" if on_gpu else "cpu").eval()
 
-    def _scores(self, batch: Batch, places: list[int]) -> list[float]:
+    def _scores(self, batch: Samples, places: list[int]) -> list[float]:
         import torch
 
         model: Any = self._model

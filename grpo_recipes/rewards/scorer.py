@@ -3,12 +3,10 @@
 import functools
 import math
 import numbers
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
@@ -16,12 +14,10 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.failures import CircuitBreaker, Failure
 from grpo_recipes.rewards.foreign import as_number, is_async
-from grpo_recipes.rewards.term import Batch, Job, Term, TermResult
-from grpo_recipes.system.host import usable_cores
+from grpo_recipes.rewards.term import Job, Samples, Term, TermResult
+from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.system.retries import RetryPolicy
 
-Input = TypeVar("Input")
-Output = TypeVar("Output")
 # A coroutine only waits, so the cores do not limit how many run.
 _OPEN_COROUTINES = 16
 
@@ -68,15 +64,15 @@ class Scorer:
         return self.score_all([completion], [example])[0]
 
     def score_all(self, completions: Sequence[str], examples: Sequence[Example]) -> list[Score]:
-        return self.score_batch(Batch(completions, examples))
+        return self.score_batch(Samples(completions, examples))
 
-    def score_batch(self, batch: Batch) -> list[Score]:
+    def score_batch(self, batch: Samples) -> list[Score]:
         lost = [each.outcome.problem if isinstance(each, Episode) else None for each in batch.completions]
         scores = iter(self._scores(batch.without(lost) if any(lost) else batch))
         nothing = dict.fromkeys(term.name for term in self.terms)
         return [Score(None, nothing, Verdict(False), lost=problem) if problem else next(scores) for problem in lost]
 
-    def _scores(self, batch: Batch) -> list[Score]:
+    def _scores(self, batch: Samples) -> list[Score]:
         if not batch.completions:
             return []
         # Terms that wait for a service wait together.
@@ -89,7 +85,7 @@ class Scorer:
             for place, verdict in enumerate(self._verdicts(batch))
         ]
 
-    def _verdicts(self, batch: Batch) -> list[Verdict | bool | Failure | None]:
+    def _verdicts(self, batch: Samples) -> list[Verdict | bool | Failure | None]:
         verdicts: list[Verdict | bool | Failure | None] = [None] * len(batch.completions)
         breaker = CircuitBreaker(self.retry_policy, slow=False)
         for job in _each_distinct(self.judge, batch) if self.judge else ():
@@ -118,7 +114,7 @@ class Scorer:
         writers = (getattr(term.function, method, None) for term in self.terms)
         return next((text for write in writers if write and (text := write(example))), None)
 
-    def _results(self, term: Term, batch: Batch) -> list[TermResult | Failure]:
+    def _results(self, term: Term, batch: Samples) -> list[TermResult | Failure]:
         where, batched = f"reward.terms.{term.name}", term.batched
         jobs = batched.jobs(batch) if batched else _each_distinct(term.function, batch)
         breaker = CircuitBreaker(self.retry_policy, term.slow and not term.ours)
@@ -150,20 +146,7 @@ class Scorer:
         return Score(sum(weighted) if weighted else None, values, verdict)
 
 
-def in_parallel(function: Callable[[Input], Output], items: list[Input], workers: int | None) -> list[Output]:
-    """In threads, for work that waits on other processes. By default each rank takes its share of the cores."""
-    workers = workers or share_of_cores()
-    if workers <= 1 or len(items) <= 1:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(function, items))
-
-
-def share_of_cores() -> int:
-    return max(1, min(16, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
-
-
-def _each_distinct(function: Callable[[str, Example], object], batch: Batch) -> list[Job]:
+def _each_distinct(function: Callable[[str, Example], object], batch: Samples) -> list[Job]:
     """Equal completions of one example are scored once. Episodes with one answer still differ in their costs."""
     jobs: dict[object, Job] = {}
     for place, (text, row) in enumerate(zip(batch.completions, batch.examples, strict=True)):
@@ -176,7 +159,7 @@ def _reward_of(result: Any) -> float | None:
     return (1.0 if result.correct else float(result.credit)) if isinstance(result, Verdict) else result
 
 
-def _blaming(where: str, job: Job, batch: Batch, breaker: CircuitBreaker) -> Any:
+def _blaming(where: str, job: Job, batch: Samples, breaker: CircuitBreaker) -> Any:
     try:
         return breaker.call(job.call)
     except (InputError, ServiceError):

@@ -11,8 +11,8 @@ from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.episode import Episode, Outcome, ToolUse
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
-from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
+from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.store.results import Constant
 
 DECLINE = "None of my tools fits this request."

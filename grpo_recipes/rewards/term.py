@@ -12,7 +12,7 @@ TermResult = float | Verdict | None
 
 
 @dataclass(frozen=True)
-class Batch:
+class Samples:
     """Completions that are scored together. With `compares`, those of one example are a group that may be ranked.
 
     `training` has what TRL's trainer passes to a reward: `completion_ids`, `trainer_state` and its two loggers.
@@ -23,12 +23,12 @@ class Batch:
     compares: bool = False
     training: dict[str, Any] = field(default_factory=dict)
 
-    def without(self, left_out: Sequence[object]) -> "Batch":
+    def without(self, left_out: Sequence[object]) -> "Samples":
         def kept(values: Sequence[Any]) -> list[Any]:
             return [value for value, is_out in zip(values, left_out, strict=True) if not is_out]
 
         training = {name: kept(value) if name == "completion_ids" else value for name, value in self.training.items()}
-        return Batch(kept(self.completions), kept(self.examples), self.compares, training)
+        return Samples(kept(self.completions), kept(self.examples), self.compares, training)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class BatchReward:
     def __init__(self) -> None:
         self.usage = Counter[str]()
 
-    def jobs(self, batch: Batch) -> list[Job]:
+    def jobs(self, batch: Samples) -> list[Job]:
         raise NotImplementedError
 
     def load(self) -> None:
@@ -78,7 +78,7 @@ class Term:
         return self.function if isinstance(self.function, BatchReward) else None
 
 
-def same_example(batch: Batch) -> list[list[int]]:
+def same_example(batch: Samples) -> list[list[int]]:
     groups: dict[int, list[int]] = {}
     for place, example in enumerate(batch.examples):
         groups.setdefault(id(example), []).append(place)

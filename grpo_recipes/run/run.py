@@ -15,9 +15,10 @@ from grpo_recipes.config.targets import bind
 from grpo_recipes.config.typed_keys import key_problems, key_variables, typed_keys, without_keys
 from grpo_recipes.config.validation import describe
 from grpo_recipes.core.errors import InputError, refuse, under_key
-from grpo_recipes.core.example import Collection, Example, Item, collect
+from grpo_recipes.core.example import Collection, Example, Item
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.reward_needs import RewardNeeds
+from grpo_recipes.data.collecting import collect
 from grpo_recipes.data.loading import read_items
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.run import reward_terms

@@ -5,7 +5,7 @@ from typing import Any
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example
-from grpo_recipes.rewards.bfcl_multi_turn import FAILED, Simulator, is_case, package_folder
+from grpo_recipes.rewards.environment.bfcl_multi_turn import FAILED, Simulator, is_case, package_folder
 from grpo_recipes.tools.snapshots import public_attributes
 
 

@@ -9,7 +9,7 @@ from grpo_recipes.core.episode import Ending, Episode, Outcome
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
-from grpo_recipes.rewards.scorer import in_parallel
+from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.tools.session import MALFORMED, ToolSession
 from grpo_recipes.tools.toolbox import Toolbox
 

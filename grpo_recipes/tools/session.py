@@ -12,8 +12,8 @@ from grpo_recipes.core.episode import EnvironmentLost, Outcome, ToolUse
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, Message, user_message
-from grpo_recipes.rewards.scorer import share_of_cores
 from grpo_recipes.sandbox.runner import SandboxError
+from grpo_recipes.system.parallel import share_of_cores
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.time_limit import Gate
 from grpo_recipes.tools.provider import Environment, Provider

@@ -16,9 +16,9 @@ from grpo_recipes.core.messages import Message
 from grpo_recipes.engine.loading import end_tokens, stop_tokens
 from grpo_recipes.engine.sharing.log_probs import IGNORED
 from grpo_recipes.engine.sharing.tree import Tokens
-from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.shortcuts import gold_completion
+from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.run import Run
 from grpo_recipes.tools.dialogue import first_observation
 from grpo_recipes.tools.toolbox import Toolbox

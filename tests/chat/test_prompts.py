@@ -6,7 +6,7 @@ from transformers import AutoTokenizer
 
 from grpo_recipes import Example, InputError, compose
 from grpo_recipes.chat.prompts import PromptRenderer, decode_completion, encode_prompts, tools_text
-from grpo_recipes.core.example import collect
+from grpo_recipes.data.collecting import collect
 from grpo_recipes.data.prepare import TOO_LONG, prepare_data
 from tests.support.models import make_tokenizer
 

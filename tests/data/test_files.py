@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from grpo_recipes import InputError
-from grpo_recipes.core.example import collect
 from grpo_recipes.data import file
+from grpo_recipes.data.collecting import collect
 from tests.support.formats import ROWS, TOOL
 
 OTHER = {"name": "wait", "description": "Grüße – “now”", "parameters": {"type": "object", "properties": {}}}

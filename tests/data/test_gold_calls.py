@@ -6,8 +6,8 @@ import datasets
 import pytest
 
 from grpo_recipes import InputError
-from grpo_recipes.core.example import collect
 from grpo_recipes.data import file
+from grpo_recipes.data.collecting import collect
 from tests.support import runs
 
 PROPERTIES = {

@@ -9,8 +9,8 @@ import openpyxl
 import pytest
 
 from grpo_recipes import InputError
-from grpo_recipes.core.example import collect
 from grpo_recipes.data import file
+from grpo_recipes.data.collecting import collect
 from grpo_recipes.data.files import json_rows
 
 ROWS = [{"question": f"{number} " + "x" * 100_000, "answer": 1} for number in range(100)]

@@ -9,7 +9,7 @@ import pytest
 
 from grpo_recipes import Example, InputError
 from grpo_recipes.backends.remote.requirements import job_requirements
-from grpo_recipes.rewards.term import Batch
+from grpo_recipes.rewards.term import Samples
 from tests.support import chat_server, runs
 from tests.support.chat_server import Ended, refusal, serving
 
@@ -42,7 +42,7 @@ def judge(monkeypatch):
 
 def totals(judge, completions, *overrides, compares=False):
     scorer = runs.compose(*judge.settings, *overrides).build_scorer()
-    judge.scores = scorer.score_batch(Batch(completions, [ROW] * len(completions), compares))
+    judge.scores = scorer.score_batch(Samples(completions, [ROW] * len(completions), compares))
     judge.usage = scorer.usage()
     return [score.total for score in judge.scores]
 

@@ -10,7 +10,7 @@ from copy import deepcopy
 import pytest
 
 from grpo_recipes.backends.remote.own_code import OwnCode
-from grpo_recipes.rewards.bfcl_multi_turn import bfcl_module, package_folder
+from grpo_recipes.rewards.environment.bfcl_multi_turn import bfcl_module, package_folder
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.tools.dialogue import Dialogue
 from grpo_recipes.tools.toolbox import Toolbox

@@ -7,7 +7,8 @@ from transformers import AutoTokenizer
 
 from grpo_recipes import Example, InputError
 from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, tools_text
-from grpo_recipes.core.example import RenderedExample, collect
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.data.collecting import collect
 from grpo_recipes.training.gold import IGNORED, NO_EPISODE, NO_GOLD, TOO_LONG, GoldAnswers
 from tests.support import runs
 

@@ -16,9 +16,10 @@ from typing import Any
 
 from grpo_recipes.config.targets import locate
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.core.paths import Command, LocalPath, ModuleName, find_script, holds
+from grpo_recipes.core.paths import Command, LocalPath, ModuleName, holds
 from grpo_recipes.run.imports import imported_names
 from grpo_recipes.system.replaced import replaced
+from grpo_recipes.system.scripts import find_script
 
 _LONGEST_NAME = 255
 

@@ -14,7 +14,7 @@ from grpo_recipes.data.parsing.columns import (
 )
 from grpo_recipes.data.parsing.messages import as_context, is_message_list, read_prompt
 from grpo_recipes.data.parsing.values import Unwanted, first_of, parsed_list
-from grpo_recipes.rewards.marks import marked_answers
+from grpo_recipes.rewards.final_answer.marks import marked_answers
 
 COLUMNS, PRIORITY = ("completion", "chosen", "chosen_response", "preferred_output", "response", "output"), 30
 

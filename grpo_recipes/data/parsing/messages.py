@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
 
-from grpo_recipes.core.example import demonstration_problem
 from grpo_recipes.core.messages import FunctionCall, Message, ToolCall, ToolSchema
+from grpo_recipes.data.collecting import demonstration_problem
 from grpo_recipes.data.parsing import vendors
 from grpo_recipes.data.parsing.padding import unpad_calls
 from grpo_recipes.data.parsing.parts import Part

@@ -7,7 +7,7 @@ from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.core.tool_schema import Fields, Schema
 from grpo_recipes.data.files.row import WithoutNulls, nulls_taken_from
 from grpo_recipes.data.parsing.values import WrittenArguments
-from grpo_recipes.rewards.expected import schema_for
+from grpo_recipes.rewards.tool_call.expected import schema_for
 
 
 def unpad_calls(calls: Iterable[FunctionCall], tools: Sequence[ToolSchema], stored_as_text: bool) -> None:

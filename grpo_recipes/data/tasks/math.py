@@ -8,7 +8,7 @@ from grpo_recipes.data.parsing.columns import cell_of
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.tasks import Problem, text
 from grpo_recipes.rewards.final_answer import is_text
-from grpo_recipes.rewards.marks import marked_answers
+from grpo_recipes.rewards.final_answer.marks import marked_answers
 
 COLUMNS, PRIORITY = ("solution",), 10
 _INSTRUCTION = "Solve the problem step by step, and end with the final answer in \\boxed{}."

@@ -12,9 +12,9 @@ from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.launch.checks.mean_reward import check_mean_reward, tried
-from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.rewards.shortcuts import as_episode, best_constant, gold_completion, score_texts, shortcuts, untouched
+from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.reward_terms import measures_reward, missing_columns
 from grpo_recipes.run.run import Run
 

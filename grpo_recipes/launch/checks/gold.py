@@ -18,8 +18,8 @@ from grpo_recipes.data.augment import KINDS, derived_kind
 from grpo_recipes.engine.sharing.tree import common_length
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
 from grpo_recipes.launch.estimate.workload import SftWork
-from grpo_recipes.rewards.expected import is_calls
 from grpo_recipes.rewards.shortcuts import score_texts
+from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.training.gold import TOO_LONG, GoldAnswers

@@ -7,7 +7,7 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
-from grpo_recipes.rewards.bfcl_multi_turn import is_case
+from grpo_recipes.rewards.environment.bfcl_multi_turn import is_case
 from grpo_recipes.rewards.shortcuts import untouched
 from grpo_recipes.run.reward_terms import OWN_REWARD
 from grpo_recipes.run.run import Run, problems_of

@@ -5,7 +5,7 @@ from typing import Any
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards import bfcl_multi_turn
+from grpo_recipes.rewards.environment import bfcl_multi_turn
 
 
 def own_reward(completion: str, example: Example) -> float | None:

@@ -4,9 +4,9 @@ from grpo_recipes.chat.replies import after_thinking, request_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.bounded.pool import LimitExceeded
-from grpo_recipes.rewards.equivalence import LONGEST_ANSWER, Gold
-from grpo_recipes.rewards.marks import Marked, marked_answers, offers_several
-from grpo_recipes.rewards.notation import read_value, tidied
+from grpo_recipes.rewards.final_answer.equivalence import LONGEST_ANSWER, Gold
+from grpo_recipes.rewards.final_answer.marks import Marked, marked_answers, offers_several
+from grpo_recipes.rewards.final_answer.notation import read_value, tidied
 
 SECONDS = 5
 _ECHO_CREDIT = 0.3

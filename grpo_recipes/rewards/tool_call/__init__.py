@@ -8,7 +8,7 @@ from grpo_recipes.chat.families import family_of
 from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
-from grpo_recipes.rewards.expected import ExpectedCall, all_met, expected_calls
+from grpo_recipes.rewards.tool_call.expected import ExpectedCall, all_met, expected_calls
 
 
 def exact_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
-from grpo_recipes.core.paths import find_script
 from grpo_recipes.system.host import import_path
+from grpo_recipes.system.scripts import find_script
 from grpo_recipes.system.secrets import redact
 
 # In each call's `_meta`, so that one process can keep many episodes' states apart.

@@ -17,7 +17,7 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.core.paths import Command
-from grpo_recipes.rewards.scorer import share_of_cores
+from grpo_recipes.system.parallel import share_of_cores
 from grpo_recipes.system.text import visible
 from grpo_recipes.system.time_limit import Gate, TimedOut
 from grpo_recipes.tools.mcp.address import EPISODE_KEY, Address

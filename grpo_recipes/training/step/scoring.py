@@ -8,7 +8,7 @@ from transformers import TrainerState
 
 from grpo_recipes.core.example import Example
 from grpo_recipes.rewards.scorer import Score, Scorer
-from grpo_recipes.rewards.term import Batch
+from grpo_recipes.rewards.term import Samples
 from grpo_recipes.system import ranks
 from grpo_recipes.system.signals import require_most_scored
 from grpo_recipes.training.step.metrics import StepMetrics
@@ -50,7 +50,7 @@ class StepScorer:
         examples = [self._examples[row] for row, _, _ in items]
         completions = [completion for _, completion, _ in items]
         training = training | {"completion_ids": [tokens for _, _, tokens in items]}
-        return self._scorer.score_batch(Batch(completions, examples, True, training))
+        return self._scorer.score_batch(Samples(completions, examples, True, training))
 
     def _score_whole_groups(self, items: list[ToScore], training: dict[str, Any]) -> list[Score]:
         """A group may lie on several ranks. The first that has a part of it scores all of it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from grpo_recipes.rewards.bounded.pool import call
-from grpo_recipes.rewards.notation import (
+from grpo_recipes.rewards.final_answer.notation import (
     KNOWN_UNITS,
     NUMBER,
     Value,

@@ -8,8 +8,8 @@ from grpo_recipes.chat.calls import Call, as_calls, comparable
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.core.tool_schema import Schema
-from grpo_recipes.rewards.allowed import Choices, allows, allows_value
-from grpo_recipes.rewards.arguments import as_declared, meanings, spelled_by
+from grpo_recipes.rewards.tool_call.allowed import Choices, allows, allows_value
+from grpo_recipes.rewards.tool_call.arguments import as_declared, meanings, spelled_by
 
 _LEFT_OUT = object()
 

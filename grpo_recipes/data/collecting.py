@@ -1,0 +1,81 @@
+"""Checks what a dataset mapper yields, and sorts it into a collection."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.example import Collection, Dropped, Example, Item, Note, Placement
+
+
+def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Collection:
+    found = Collection([], [])
+    found.examples.extend(sift(rows, found, source, max_bad_share))
+    return found
+
+
+def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: float) -> Iterator[Example]:
+    """Yields the examples as they are read, and puts all else into `rest`. It refuses a dataset only at its end."""
+    ids, dropped = set[str](), rest.dropped
+    # Our own mappers check a row once, where this would check a conversation again for each of its turns.
+    checked = source.startswith("grpo_recipes.data.")
+    for number, row in enumerate(rows):
+        if isinstance(row, Note):
+            (rest.warnings if row.warns else rest.notes).append(row.text)
+        elif isinstance(row, Placement):
+            rest.placements.setdefault(row.id, row)
+        elif isinstance(row, Dropped):
+            dropped.append(row)
+        elif not checked and (problem := example_problem(row)):
+            raise InputError(f"dataset: item {number} of {source} {problem}.")
+        elif row.id in ids:
+            dropped.append(Dropped(row.id, "repeated id", f"item {number} has the id {row.id!r} of an earlier one"))
+        else:
+            ids.add(row.id)
+            yield row
+    bad, total = [row.detail for row in dropped if row.detail], len(ids) + len(dropped)
+    if not ids:
+        counts = ", ".join(f"{count} {reason}" for reason, count in rest.dropped_by_reason().items())
+        raise InputError(f"dataset: no usable rows ({counts or 'it is empty'}). Check dataset.path.", *bad[:3])
+    if len(bad) > max_bad_share * total:
+        raise InputError(
+            f"dataset: {len(bad)} of {total} rows are bad, more than dataset.max_bad_share={max_bad_share:g}. "
+            "Repair them, or raise it to go on without them.",
+            *bad[:10],
+        )
+
+
+def example_problem(row: object) -> str | None:
+    if not isinstance(row, Example):
+        return f"is a {type(row).__name__}; yield grpo_recipes.Example or Dropped"
+    if not isinstance(row.id, str):
+        return "has an id that is not a string; use str(id)"
+    if not (isinstance(row.messages, list) and row.messages and all(map(_is_message, row.messages))):
+        return "needs messages that are a list of {role, content} with text in both"
+    if problem := demonstration_problem(row.demonstration):
+        return f"has a demonstration that {problem}"
+    if not (isinstance(row.user_turns, list) and all(map(_is_user_turn, row.user_turns))):
+        return "needs user_turns that are a list of {content} with text, and optionally a list of `tools`"
+    try:
+        json.dumps(vars(row))
+    except (TypeError, ValueError) as error:
+        return f"must hold JSON values only, since it is stored with the run ({error})"
+    return None
+
+
+def demonstration_problem(messages: object) -> str | None:
+    if not (isinstance(messages, list) and all(map(_is_message, messages))):
+        return "must be a list of {role, content} with text in both"
+    # Each reply but the last is followed by the results of its calls, or by the user's next turn.
+    roles = "".join({"assistant": "a", "tool": "t", "user": "u"}.get(message["role"], "?") for message in messages)
+    if not re.fullmatch("((a(t+|u))*a)?", roles):
+        return "must begin and end with an assistant message, and have only tool results or a user's turn between those"
+    return None
+
+
+def _is_user_turn(turn: object) -> bool:
+    return isinstance(turn, dict) and isinstance(turn.get("content"), str) and isinstance(turn.get("tools", []), list)
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in ("role", "content"))
