@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from grpo_recipes import InputError, compose
-from grpo_recipes.evaluation import wording
+from grpo_recipes.evaluation import figures, wording
 from grpo_recipes.launch.execute import checked_plan, execute
 from grpo_recipes.launch.sweeps.points import baseline_key
 from grpo_recipes.reports.charts import COLOURS, Chart, Line, Points
@@ -47,7 +47,7 @@ def _compare(options: argparse.Namespace, out: Path, common: list[str], baseline
         assert evaluation and evaluation["gain"]
         gain, points = evaluation["gain"], _curve(folder, evaluation)
         longest = options.seconds or max(longest, points[-1][0])
-        after = f"{wording.accuracy(evaluation['after'])}, a gain of {wording.difference(gain)}"
+        after = f"{figures.accuracy(evaluation['after'])}, a gain of {figures.difference(gain)}"
         print(f"{method:<10} {points[-1][0]:>5.0f} s  {after}", *wording.stage_findings(evaluation), flush=True)
         yield Line(method, points, COLOURS[METHODS.index(method)])
 
