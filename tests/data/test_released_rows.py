@@ -5,7 +5,9 @@ import json
 
 import pytest
 
+from grpo_recipes.core.example import Note
 from grpo_recipes.data import builtin, file, generated, tool_calls
+from tests.support import runs
 
 PUBLIC_FILES = {
     "xlam/first_1200.jsonl": "8aa5b6925b29cdb5",
@@ -17,6 +19,15 @@ PUBLIC_FILES = {
     "gsm8k/test.jsonl": "4773c0b023c1db13",
     "humaneval/HumanEval.jsonl.gz": "47ee1ae2790ae09a",
     "spider/dev_concert_singer.json": "d4b55ac0b475617c",
+}
+# The release warned of these rows. The judge now also runs a query on changed copies of the database.
+NO_LONGER_SAID = {
+    "spider/dev_concert_singer.json": [
+        Note(
+            "The gold query returns no rows, so any query that returns none is correct: 2 of the rows, such as 14, 15.",
+            warns=True,
+        )
+    ]
 }
 GENERATED = {
     "builtin": "873fe7bfb4e95fc9",
@@ -41,7 +52,17 @@ def as_json(items):
 def test_a_public_file_gives_the_released_examples(shared_data, name, monkeypatch):
     monkeypatch.setattr(tool_calls, "schema_fault", lambda call, tools: None)  # The next test has what this leaves out.
     folder = shared_data.resolve()
-    assert digest(as_json(file.load(str(folder / name))).replace(str(folder), "")) == PUBLIC_FILES[name]
+    items = [*file.load(str(folder / name)), *NO_LONGER_SAID.get(name, [])]
+    assert digest(as_json(items).replace(str(folder), "")) == PUBLIC_FILES[name]
+
+
+@pytest.mark.parametrize("number", [14, 15])
+def test_a_spider_row_without_a_result_needs_no_warning(shared_data, number):
+    run = runs.compose("dataset=file", f"dataset.path={shared_data / 'spider/dev_concert_singer.json'}", "reward=sql")
+    example = run.load_examples().examples[number]
+    scorer = run.build_scorer()
+    assert scorer.score(f"```sql\n{example.answer['sql']}\n```", example).verdict.correct
+    assert not scorer.score("```sql\nSELECT Location, Name FROM stadium WHERE 0\n```", example).verdict.correct
 
 
 @pytest.mark.parametrize("name", list(PUBLIC_FILES)[:5])
