@@ -2,28 +2,50 @@
 
 import functools
 import importlib
+from collections.abc import Iterable
 from importlib import resources
 from types import ModuleType
+from typing import Any, Literal
 
 from grpo_recipes.data.files.row import Cells
 
+Piece = Literal["request_in", "response_in", "part_in", "tools_in"]
+
+
+def shipped_tasks() -> dict[str, ModuleType]:
+    return _modules_in("grpo_recipes.data.tasks")
+
 
 @functools.cache
-def modules_in(package: str) -> dict[str, ModuleType]:
-    """By name, with the highest `PRIORITY` first."""
-    files = (file.name for file in resources.files(package).iterdir())
-    names = sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
-    modules = {name: importlib.import_module(f"{package}.{name}") for name in names}
-    return dict(sorted(modules.items(), key=lambda named: -getattr(named[1], "PRIORITY", 0)))
+def formats_with(function: Literal["rewrite", "examples"] | Piece) -> list[ModuleType]:
+    return [module for module in _modules_in("grpo_recipes.data.formats").values() if hasattr(module, function)]
+
+
+def read_piece(function: Piece, value: dict[str, Any]) -> Any:
+    """What the first format that knows the `value` makes of it, or None."""
+    for module in formats_with(function):
+        found = getattr(module, function)(value)
+        if found is not None:
+            return found
+    return None
 
 
 def recognises(module: ModuleType, row: Cells) -> bool:
     return hasattr(module, "matches") and module.matches(row)
 
 
-def first_match(package: str, row: Cells) -> ModuleType | None:
-    return next((module for module in modules_in(package).values() if recognises(module, row)), None)
+def first_match(modules: Iterable[ModuleType], row: Cells) -> ModuleType | None:
+    return next((module for module in modules if recognises(module, row)), None)
 
 
-def columns_in(package: str) -> set[str]:
-    return {name for module in modules_in(package).values() for name in getattr(module, "COLUMNS", ())}
+def columns_of(modules: Iterable[ModuleType | None]) -> set[str]:
+    return {name for module in modules for name in getattr(module, "COLUMNS", ())}
+
+
+@functools.cache
+def _modules_in(package: str) -> dict[str, ModuleType]:
+    """By name, with the highest `PRIORITY` first."""
+    files = (file.name for file in resources.files(package).iterdir())
+    names = sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
+    modules = {name: importlib.import_module(f"{package}.{name}") for name in names}
+    return dict(sorted(modules.items(), key=lambda named: -getattr(named[1], "PRIORITY", 0)))

@@ -15,14 +15,14 @@ from grpo_recipes.core.paths import LocalPath, ModuleName
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data import bfcl, tasks
 from grpo_recipes.data.columns.context import with_context
-from grpo_recipes.data.columns.ledger import ColumnLedger
-from grpo_recipes.data.columns.mapping import ColumnMapping
+from grpo_recipes.data.columns.mapping import SPLIT_GROUP, ColumnMapping
 from grpo_recipes.data.columns.tracked import TrackedCells
-from grpo_recipes.data.columns.usual import LAYOUT_COLUMNS, OTHER_NAMES, in_usual_columns
-from grpo_recipes.data.discovery import columns_in, modules_in, recognises
+from grpo_recipes.data.columns.usage import ColumnUsage
+from grpo_recipes.data.columns.usual import FORMAT_COLUMNS, OTHER_NAMES, in_usual_columns
+from grpo_recipes.data.discovery import columns_of, recognises, shipped_tasks
 from grpo_recipes.data.files.row import column_name, id_text
 from grpo_recipes.data.files.source import Source
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of, looks_like_calls
+from grpo_recipes.data.parsing.cells import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, cell_of, looks_like_calls
 from grpo_recipes.data.parsing.script import with_script
 from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, first_of
@@ -33,8 +33,6 @@ from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
 
 # A mapped column replaces every column that could play its part.
 _SYNONYMS = ({"id", "uuid"}, {*REQUESTS, "problem", *CONVERSATIONS}, set(ANSWERS), set(TOOLS))
-# No column has this name, since their names have no spaces.
-_GROUP = "split group"
 
 
 def _existing_task(name: str) -> str:
@@ -69,62 +67,78 @@ def load(
     if path and bfcl.is_bfcl(location):
         yield from bfcl.load(path=path)
         return
-    named_task, fields = find_task("extraction" if fields else task), [column_name(name) for name in fields or ()]
-    columns, needs, ignored = columns or {}, rewards or RewardNeeds(), {column_name(n) for n in ignore_columns or ()}
-    roles = {*KNOWN_COLUMNS, *tasks.QUESTIONS, *columns_in(tasks.__name__), *getattr(named_task, "COLUMNS", ())}
+    named_task = find_task("extraction" if fields else task)
+    fields = [column_name(name) for name in fields or ()]
+    columns = columns or {}
+    needs = rewards or RewardNeeds()
+    ignored = {column_name(name) for name in ignore_columns or ()}
+    roles = {*KNOWN_COLUMNS, *tasks.QUESTIONS, *columns_of([*shipped_tasks().values(), named_task])}
     roles |= {"context", "options", "user_turns"}
     refuse(f"dataset.columns.{r}: no format or task reads it. {suggestion(r, roles)}" for r in columns.keys() - roles)
     replaced = _replaced_columns(columns, named_task)
     mapping = ColumnMapping(columns, replaced)
-    groups = ColumnMapping({_GROUP: split_column} if split_column else {}, ())
+    groups = ColumnMapping({SPLIT_GROUP: split_column} if split_column else {}, ())
     shared_tools = _tools_file(tools) if tools else None
     reader = TaskReader(location if location.is_dir() else location.parent, instruction)
     # A task of the person's own, or a list of fields, decides by itself what a column means.
     interprets = task in SHIPPED and not fields
-    ledger = ColumnLedger(needs, refuses=interprets, set_aside=ignored | replaced)
+    usage = ColumnUsage(needs, refuses=interprets, set_aside=ignored | replaced)
 
     def arranged(row: TrackedCells) -> TrackedCells:
         group = groups.apply(row) if split_column else None
-        row = mapping.apply(row.moved(ignored, {}) if ignored else row)
-        row = in_usual_columns(row, not needs.foreign) if interprets else row
+        if ignored:
+            row = row.moved(ignored, {})
+        row = mapping.apply(row)
+        if interprets:
+            row = in_usual_columns(row, may_reword=not needs.foreign)
         if group:
-            row[_GROUP], row.sources[_GROUP] = group[_GROUP], group.sources[_GROUP]
+            row[SPLIT_GROUP] = group[SPLIT_GROUP]
+            row.sources[SPLIT_GROUP] = group.sources[SPLIT_GROUP]
         return row
 
     def examples(row_id: str, row: TrackedCells) -> Iterable[Example | Dropped]:
         if shared_tools and not first_of(row, *TOOLS):
             row = row | {"tools": shared_tools}
-        if missing := [name for name in fields if name not in row]:
+        missing = [name for name in fields if name not in row]
+        if missing:
             raise BadRow(f"lacks the column {missing[0]} of dataset.fields")
         if fields:
             row = row | {"fields": {name: cell_of(row, name) for name in fields}}
         # In an episode, the tools that a row lists do not make it one of gold calls.
         has_live_tools = needs.episodes and not looks_like_calls(cell_of(dict(row), *ANSWERS))
         rest = row.without(TOOLS) if has_live_tools else row
-        if row_task := named_task or (task == "auto" and detect_task(dict(rest), needs)):
-            return [with_script(reader.example(row_task, row_id, row if named_task else rest), row, has_live_tools)]
-        return read_calls(row_id, row, single_call, no_call_turns)
+        row_task = named_task
+        if not row_task and task == "auto":
+            row_task = detect_task(dict(rest), needs)
+        if not row_task:
+            return read_calls(row_id, row, single_call, no_call_turns)
+        example = reader.example(row_task, row_id, row if named_task else rest)
+        return [with_script(example, row, has_live_tools)]
 
     def mapper(row_id: str, row: TrackedCells) -> Iterator[Item]:
-        group = id_text(row[_GROUP]).strip().casefold() if first_of(row, _GROUP) else None
+        group = id_text(row[SPLIT_GROUP]).strip().casefold() if first_of(row, SPLIT_GROUP) else None
         takes_context = "context" in columns or (interprets and not (needs.foreign and "prompt" in row))
         for item in examples(row_id, row):
-            yield with_context(item, row) if takes_context and isinstance(item, Example) and item.id == row_id else item
-            yield from [Placement(item.id, group=group)] if split_column else ()
+            if takes_context and isinstance(item, Example) and item.id == row_id:
+                item = with_context(item, row)
+            yield item
+            if split_column:
+                yield Placement(item.id, group=group)
 
-    known = {*roles, *OTHER_NAMES, *LAYOUT_COLUMNS, *mapping.names, *groups.names, *fields}
-    split = split or (None if path else hub_split)
+    known = {*roles, *OTHER_NAMES, *FORMAT_COLUMNS, *mapping.names, *groups.names, *fields}
+    if not path:
+        split = split or hub_split
     source = Source(path, known, hub_id, config, split, max_rows, encoding, sheet=sheet)
-    yield from map_rows(source, mapper, ledger, arranged)
+    yield from map_rows(source, mapper, usage, arranged)
     yield from reader.warnings()
     refuse([*groups.problems(), *mapping.problems()])
-    yield from ledger.conclude()
+    yield from usage.report()
 
 
 def _replaced_columns(mapping: Collection[str], named_task: ModuleType | None) -> set[str]:
     """A task's own columns are no synonyms of the question: `query` may be its gold answer."""
-    implied = [task for task in modules_in(tasks.__name__).values() if recognises(task, dict.fromkeys(mapping))]
-    own = {name for task in (named_task, *implied) for name in getattr(task, "COLUMNS", ())}
+    implied = [task for task in shipped_tasks().values() if recognises(task, dict.fromkeys(mapping))]
+    own = columns_of([named_task, *implied])
     return {name for names in _SYNONYMS if names.intersection(mapping) for name in names - own}
 
 

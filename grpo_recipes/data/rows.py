@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from grpo_recipes.core.example import Dropped, Example, Item, Note
-from grpo_recipes.data.columns.ledger import ColumnLedger
 from grpo_recipes.data.columns.tracked import TrackedCells
+from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
@@ -16,7 +16,7 @@ Arranger = Callable[[TrackedCells], TrackedCells]
 
 
 def map_rows(
-    source: Source, mapper: Mapper, ledger: ColumnLedger | None = None, arrange: Arranger | None = None
+    source: Source, mapper: Mapper, usage: ColumnUsage | None = None, arrange: Arranger | None = None
 ) -> Iterator[Item]:
     """`arrange` brings a row's cells into the columns that the `mapper` reads."""
     for number, row in enumerate(source.rows()):
@@ -27,13 +27,15 @@ def map_rows(
         try:
             if row.error:
                 raise BadRow(row.error)
-            cells = arrange(cells) if arrange else cells
+            if arrange:
+                cells = arrange(cells)
             for item in mapper(_id(cells, number), cells):
                 if isinstance(item, Dropped) and item.detail:
                     item = replace(item, detail=f"{row.place}: {item.detail}")
-                elif isinstance(item, Example) and ledger:
-                    ledger.note(row, cells, item)
-                    item = replace(item, columns=ledger.for_rewards(row, cells)) if ledger.rewards.columns else item
+                elif isinstance(item, Example) and usage:
+                    usage.record(row, cells, item)
+                    if usage.rewards.columns:
+                        item = replace(item, columns=usage.for_rewards(row, cells))
                 yield item
         except Unwanted as reason:
             yield Dropped(_id(cells, number), str(reason))
@@ -46,4 +48,5 @@ def map_rows(
 
 
 def _id(cells: TrackedCells, number: int) -> str:
-    return id_text(cells[column] if (column := first_of(cells, "id", "uuid")) else number).strip()
+    column = first_of(cells, "id", "uuid")
+    return id_text(cells[column] if column else number).strip()

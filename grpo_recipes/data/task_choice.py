@@ -4,10 +4,9 @@ import re
 from types import ModuleType
 
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.data import tasks
-from grpo_recipes.data.discovery import first_match
+from grpo_recipes.data.discovery import first_match, shipped_tasks
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import ANSWERS, TOOLS, cell_of, chat_column, has_any, looks_like_calls
+from grpo_recipes.data.parsing.cells import ANSWERS, TOOLS, cell_of, chat_column, has_any, looks_like_calls
 from grpo_recipes.data.tasks import QUESTIONS, as_written, environment, math
 
 _CALLS = re.compile(r"tool_?call|function_?call|tool_?use|<tools>", re.IGNORECASE)
@@ -18,11 +17,12 @@ def detect_task(row: Cells, rewards: RewardNeeds) -> ModuleType | None:
     """None for a tool-calling row."""
     if rewards.environment and rewards.own:
         return environment
-    answer, chat = cell_of(row, *ANSWERS), chat_column(row)
+    answer = cell_of(row, *ANSWERS)
+    chat = chat_column(row)
     has_gold_calls = "target_tool_name" in row or looks_like_calls(answer)
     is_about_tools = has_any(row, "answers", "target_tool_name", *TOOLS)
     is_about_tools = is_about_tools or bool(chat and (has_gold_calls or _CALLS.search(str(row[chat]))))
-    task = None if is_about_tools else first_match(tasks.__name__, row)
+    task = None if is_about_tools else first_match(shipped_tasks().values(), row)
     if not task and has_gold_calls:
         return None
     if not task and answer is None and chat not in (None, "prompt") and _has_replies(str(row[chat])):
@@ -33,7 +33,9 @@ def detect_task(row: Cells, rewards: RewardNeeds) -> ModuleType | None:
     if (rewards.foreign and (task in (None, math) or "prompt" in row)) or (rewards.own and chat):
         return as_written
     needs_no_answer = not has_any(row, *ANSWERS) and (rewards.columns or "prompt" in row)
-    return task or (as_written if needs_no_answer else None)
+    if not task and needs_no_answer:
+        return as_written
+    return task
 
 
 def _has_replies(conversation: str) -> bool:

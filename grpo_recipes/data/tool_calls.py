@@ -4,24 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from grpo_recipes.core.example import Dropped, Example
-from grpo_recipes.data import formats
-from grpo_recipes.data.discovery import columns_in, first_match
+from grpo_recipes.data.discovery import columns_of, first_match, formats_with
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.gold_calls import schema_fault
-from grpo_recipes.data.parsing.columns import ANSWERS, REQUESTS, SHARED, cell_of, has_any
+from grpo_recipes.data.parsing.cells import ANSWERS, REQUESTS, SHARED, cell_of, has_any
 from grpo_recipes.data.parsing.messages import read_demonstration
 from grpo_recipes.data.parsing.values import BadRow, check_storable
 
-KNOWN_COLUMNS = frozenset([*SHARED, *columns_in(formats.__name__)])
+KNOWN_COLUMNS = frozenset([*SHARED, *columns_of(formats_with("examples"))])
 
 
 def read_calls(
     row_id: str, row: Cells, single_call: bool = False, no_call_turns: bool = False
 ) -> Iterator[Example | Dropped]:
-    if not (row_format := first_match(formats.__name__, dict(row))):
-        lacks = "answers" if has_any(row, *REQUESTS) else "query" if has_any(row, *ANSWERS) else None
+    row_format = first_match(formats_with("examples"), dict(row))
+    if not row_format:
         raise BadRow(
-            f"lacks {lacks or 'query and answers, or messages'}; its columns are "
+            f"lacks {_lacking(row)}; its columns are "
             f"{', '.join(list(row)[:12]) or 'none'}. With dataset=file, map them, as in dataset.columns.query=NAME"
         )
     example = None
@@ -29,8 +28,8 @@ def read_calls(
         if isinstance(example, Dropped):
             yield example
             continue
-        if example.id == row_id and (given := cell_of(row, "demonstration")):
-            example = replace(example, demonstration=read_demonstration(given))
+        if example.id == row_id and cell_of(row, "demonstration"):
+            example = replace(example, demonstration=read_demonstration(row["demonstration"]))
             check_storable([example.demonstration])
         if single_call and len(example.answer) != 1:
             yield Dropped(example.id, "not exactly one call (dataset.single_call)")
@@ -38,6 +37,14 @@ def read_calls(
             yield _unless_faulty(example)
     if not example:
         yield Dropped(row_id, "no tools, or no reply" if no_call_turns else "no call (dataset.no_call_turns)")
+
+
+def _lacking(row: Cells) -> str:
+    if has_any(row, *REQUESTS):
+        return "answers"
+    if has_any(row, *ANSWERS):
+        return "query"
+    return "query and answers, or messages"
 
 
 def _unless_faulty(example: Example) -> Example | Dropped:

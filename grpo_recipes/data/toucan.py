@@ -9,7 +9,7 @@ from pydantic import Field
 from grpo_recipes.core.example import Item
 from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.data.columns.ledger import ColumnLedger
+from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.rows import map_rows
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
@@ -26,5 +26,6 @@ def load(
 ) -> Iterator[Item]:
     source = Source(path, KNOWN_COLUMNS, hub_id, config, max_rows=max_rows)
     mapper = functools.partial(read_calls, single_call=single_call, no_call_turns=no_call_turns)
-    yield from map_rows(source, mapper, ledger := ColumnLedger(rewards or RewardNeeds()))
-    yield from ledger.conclude()
+    usage = ColumnUsage(rewards or RewardNeeds())
+    yield from map_rows(source, mapper, usage)
+    yield from usage.report()

@@ -9,7 +9,7 @@ from pydantic import Field
 from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.data.columns.ledger import ColumnLedger
+from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.values import BadRow, parsed
@@ -26,7 +26,8 @@ def load(
     rewards: RewardNeeds | None = None,
 ) -> Iterator[Item]:
     def mapper(row_id: str, values: Cells) -> Iterator[Example | Dropped]:
-        if missing := [name for name in ("query", "tools", "answers") if values.get(name) is None]:
+        missing = [name for name in ("query", "tools", "answers") if values.get(name) is None]
+        if missing:
             raise BadRow(f"lacks {', '.join(missing)}, which an xLAM row has. For other formats, use dataset=file")
         [item] = read_calls(row_id, values, single_call)
         wanted = isinstance(item, Example) or item.detail
@@ -34,6 +35,6 @@ def load(
             item = Dropped(row_id, "tools too long (dataset.max_tools_chars)")
         yield item
 
-    ledger = ColumnLedger(rewards or RewardNeeds())
-    yield from map_rows(Source(path, KNOWN_COLUMNS, hub_id, encoding=encoding), mapper, ledger)
-    yield from ledger.conclude()
+    usage = ColumnUsage(rewards or RewardNeeds())
+    yield from map_rows(Source(path, KNOWN_COLUMNS, hub_id, encoding=encoding), mapper, usage)
+    yield from usage.report()

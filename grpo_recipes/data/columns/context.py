@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from string import ascii_uppercase
 
@@ -19,7 +20,8 @@ _ONE_OPTION_EACH = [
     *([f"{prefix}{letter}" for letter in "abcdefghij"] for prefix in ("", "option_", "option", "choice_", "op")),
     *([f"{prefix}{number}" for number in range(1, 11)] for prefix in ("option_", "option", "choice_", "choice")),
 ]
-CONTEXT, OPTIONS = (*_BEFORE, *_AFTER), (*_OPTIONS, *(name for names in _ONE_OPTION_EACH for name in names))
+CONTEXT = (*_BEFORE, *_AFTER)
+OPTIONS = (*_OPTIONS, *(name for names in _ONE_OPTION_EACH for name in names))
 _EVERY_NAME = frozenset((*CONTEXT, *OPTIONS))
 _LABELLED = re.compile(r"\s*\(?[A-Za-z]\s?[).:]")
 
@@ -28,7 +30,8 @@ def with_context(example: Example, row: TrackedCells) -> Example:
     """Only from columns that nothing else has read."""
     if _EVERY_NAME.isdisjoint(row) or example.messages[-1]["role"] != "user":
         return example
-    request, shown = example.messages[-1]["content"], "\n".join(message["content"] for message in example.messages)
+    request = example.messages[-1]["content"]
+    shown = "\n".join(message["content"] for message in example.messages)
 
     def texts(names: tuple[str, ...]) -> dict[str, str]:
         found = {name: _text(dict.get(row, name)) for name in names if name not in row.read and first_of(row, name)}
@@ -39,7 +42,8 @@ def with_context(example: Example, row: TrackedCells) -> Example:
 
     options, answer = _options(row, example.answer, shown)
     hints = [f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in texts(_AFTER).items()]
-    check_storable(content := "\n\n".join(filter(None, [*texts(_BEFORE).values(), request, *hints, options])))
+    content = "\n\n".join(filter(None, [*texts(_BEFORE).values(), request, *hints, options]))
+    check_storable(content)
     messages = [*example.messages[:-1], example.messages[-1] | {"content": content}]
     demonstration = example.demonstration if answer == example.answer else []
     return replace(example, messages=messages, answer=answer, demonstration=demonstration)
@@ -54,26 +58,21 @@ def _text(cell: object) -> str:
 
 
 def _options(row: TrackedCells, answer: object, shown: str) -> tuple[str, object]:
-    """The options as lines, and the answer in the form that they then call for."""
-    column, is_letter = first_of(row, *_OPTIONS), isinstance(answer, str) and bool(re.fullmatch("[A-Ja-j]", answer))
-    if column and column not in row.read:
-        cell = row[column]
-        cell = parsed(cell, f"`{column}`") if isinstance(cell, str) and cell.lstrip()[0] in "[{" else cell
-    else:
-        # Columns named a and b may just as well be the numbers of a sum.
-        lists = (names for names in _ONE_OPTION_EACH if set(names[:2]) <= row.keys() and (names[0] != "a" or is_letter))
-        cell = [row[name] for name in next(lists, ()) if name in row and name not in row.read]
+    """The options as lines, unless the prompt has `shown` them, and the answer in the form that they then call for."""
+    column = first_of(row, *_OPTIONS)
+    is_letter = isinstance(answer, str) and bool(re.fullmatch("[A-Ja-j]", answer))
+    cell = _options_cell(row, column, is_letter)
     if isinstance(cell, dict):
         labels, texts = (cell["label"], cell["text"]) if {"label", "text"} <= cell.keys() else (cell, cell.values())
-        cell = [f"{label}) {text}" for label, text in zip(labels, texts, strict=False) if not is_blank(text)]
-        return "\n".join(cell) if not all(str(text) in shown for text in texts) else "", answer
+        lines = [f"{label}) {text}" for label, text in zip(labels, texts, strict=False) if not is_blank(text)]
+        return _unless_shown(lines, map(str, texts), shown), answer
     if not isinstance(cell, list):
-        return "" if str(cell) in shown else str(cell), answer
+        return _unless_shown([str(cell)], [str(cell)], shown), answer
     options = ["" if is_blank(item) else _text(item) or str(item) for item in cell]
     while options and not options[-1]:
         options.pop()
     if all(map(_LABELLED.match, options)) or not isinstance(answer, str):
-        return "" if all(option in shown for option in options) else "\n".join(options), answer
+        return _unless_shown(options, options, shown), answer
     # MMLU and its many copies count their `choices` from 0.
     if column == "choices" and type(dict.get(row, "answer")) is int and 0 <= int(answer) < min(len(options), 26):
         answer = ascii_uppercase[int(answer)]
@@ -82,3 +81,18 @@ def _options(row: TrackedCells, answer: object, shown: str) -> tuple[str, object
     elif not is_letter:
         return "\n".join(f"- {option}" for option in options), answer
     return "\n".join(f"{letter}) {option}" for letter, option in zip(ascii_uppercase, options, strict=False)), answer
+
+
+def _options_cell(row: TrackedCells, column: str | None, answer_is_letter: bool) -> object:
+    if column and column not in row.read:
+        cell = row[column]
+        return parsed(cell, f"`{column}`") if isinstance(cell, str) and cell.lstrip()[0] in "[{" else cell
+    for names in _ONE_OPTION_EACH:
+        # Columns named a and b may just as well be the numbers of a sum.
+        if set(names[:2]) <= row.keys() and (names[0] != "a" or answer_is_letter):
+            return [row[name] for name in names if name in row and name not in row.read]
+    return []
+
+
+def _unless_shown(lines: list[str], texts: Iterable[str], shown: str) -> str:
+    return "" if all(text in shown for text in texts) else "\n".join(lines)

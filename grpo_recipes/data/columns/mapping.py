@@ -11,6 +11,8 @@ from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.files.row import Cells, column_name
 from grpo_recipes.data.parsing.values import BadRow, is_blank, parsed
 
+# The cell for dataset.split_column. No column has this name, since their names have no spaces.
+SPLIT_GROUP = "split group"
 _PATH = re.compile(r"([^.\[]+)([.\[].+)")
 _PLAIN_PATH = re.compile(r"(\.[\w -]+)+")
 
@@ -25,7 +27,8 @@ class _Path:
 
     @classmethod
     def of(cls, text: str) -> "_Path":
-        if not (found := _PATH.fullmatch(text)):
+        found = _PATH.fullmatch(text)
+        if not found:
             return cls(text, column_name(text), None)
         inner = found[2]
         if _PLAIN_PATH.fullmatch(inner):
@@ -34,7 +37,8 @@ class _Path:
         return cls(text, column_name(found[1]), "@" + inner)
 
     def source(self, row: Cells) -> str:
-        return whole if (whole := column_name(self.text)) in row else self.column
+        whole = column_name(self.text)
+        return whole if whole in row else self.column
 
     def value(self, row: Cells) -> object:
         cell = dict.get(row, self.source(row))
@@ -58,7 +62,9 @@ class ColumnMapping:
             role: [_Path.of(text) for text in ([given] if isinstance(given, str) else given)]
             for role, given in columns.items()
         }
-        self._replaced, self._seen, self._found = replaced, set[str](), set[str]()
+        self._replaced = replaced
+        self._seen: set[str] = set()
+        self._found: set[str] = set()
 
     @property
     def names(self) -> set[str]:
@@ -70,23 +76,28 @@ class ColumnMapping:
         if not self._paths:
             return row
         self._seen.update(row)
-        cells, sources = dict[str, object](), dict[str, tuple[str, ...]]()
+        cells: Cells = {}
+        sources: dict[str, tuple[str, ...]] = {}
         for role, paths in self._paths.items():
             values = {path.text: path.value(row) for path in paths}
             self._found.update(p.text for p in paths if values[p.text] is not None or column_name(p.text) in row)
             given = [value for value in values.values() if not is_blank(value)]
-            joined = given if role == "options" else "\n\n".join(map(str, given))
-            cells[role], sources[role] = (
-                values[paths[0].text] if len(paths) == 1 else joined,
-                tuple(p.source(row) for p in paths),
-            )
+            if len(paths) == 1:
+                cells[role] = values[paths[0].text]
+            elif role == "options":
+                cells[role] = given
+            else:
+                cells[role] = "\n\n".join(map(str, given))
+            sources[role] = tuple(path.source(row) for path in paths)
         gone = {*self._replaced, *(name for names in sources.values() for name in names)}
         return TrackedCells({name: cell for name, cell in row.items() if name not in gone} | cells, sources, set())
 
     def problems(self) -> Iterator[str]:
         for role, paths in self._paths.items():
-            for path in (path for path in paths if self._seen and path.text not in self._found):
-                setting = "split_column" if " " in role else f"columns.{role}"
+            for path in paths:
+                if not self._seen or path.text in self._found:
+                    continue
+                setting = "split_column" if role == SPLIT_GROUP else f"columns.{role}"
                 if path.inner and path.column in self._seen:
                     yield f"dataset.{setting}={path.text}: no row has a value there. Check its spelling and case."
                 else:

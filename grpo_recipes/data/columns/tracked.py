@@ -13,7 +13,8 @@ class TrackedCells(dict[str, object]):
 
     def __init__(self, cells: Cells, sources: dict[str, tuple[str, ...]], read: set[str]) -> None:
         super().__init__(cells)
-        self.sources, self.read = sources, read
+        self.sources = sources
+        self.read = read
 
     def __getitem__(self, name: str) -> object:
         self.read.add(name)

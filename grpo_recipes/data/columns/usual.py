@@ -1,9 +1,8 @@
-"""Brings a row's parts into the usual columns, from other names for them and from the known layouts."""
+"""Brings a row's parts into the usual columns, from other names for them and from the formats that rewrite."""
 
-from grpo_recipes.data import layouts
 from grpo_recipes.data.columns.tracked import TrackedCells
-from grpo_recipes.data.discovery import columns_in, modules_in
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, ends_with_reply, has_any
+from grpo_recipes.data.discovery import columns_of, formats_with
+from grpo_recipes.data.parsing.cells import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, ends_with_reply, has_any
 from grpo_recipes.data.parsing.messages import is_message_list
 from grpo_recipes.data.parsing.values import ARGUMENT_KEYS, first_of
 
@@ -22,24 +21,33 @@ _OTHER_NAMES = {
     "target_arguments": (("target_arguments",), ("target_args", *(key for key in ARGUMENT_KEYS if key != "input"))),
 }
 OTHER_NAMES = frozenset(name for _, names in _OTHER_NAMES.values() for name in names)
-LAYOUT_COLUMNS = frozenset(columns_in(layouts.__name__))
+FORMAT_COLUMNS = frozenset(columns_of(formats_with("rewrite")))
 
 
 def in_usual_columns(row: TrackedCells, may_reword: bool) -> TrackedCells:
     """What a person has mapped stays as it is."""
     mapped = set(row.sources)
-    if "prompt" not in row and is_message_list(dict.get(row, asked := first_of(row, *REQUESTS) or "")):
-        row = row.moved([asked], {"prompt": row[asked]})
-    for usual, (present, names) in _OTHER_NAMES.items() if not OTHER_NAMES.isdisjoint(row) else ():
-        if (name := first_of(row, *names)) and not has_any(row, *present) and _fits(usual, row):
-            row = row.moved([name], {usual: row[name]})
-    for layout in modules_in(layouts.__name__).values() if not LAYOUT_COLUMNS.isdisjoint(row) else ():
-        is_allowed = may_reword or not getattr(layout, "REWORDS", False)
-        if is_allowed and has_any(row, *layout.COLUMNS) and layout.matches(dict(row)):
+    row = _renamed(row)
+    for row_format in formats_with("rewrite"):
+        is_allowed = may_reword or not getattr(row_format, "REWORDS", False)
+        if is_allowed and row_format.matches(dict(row)):
             row.read.clear()
-            cells = {name: cell for name, cell in layout.rewrite(row).items() if name not in mapped}
+            cells = {name: cell for name, cell in row_format.rewrite(row).items() if name not in mapped}
             row = row.moved(row.read - mapped, cells)
     row.read.clear()
+    return row
+
+
+def _renamed(row: TrackedCells) -> TrackedCells:
+    request = first_of(row, *REQUESTS)
+    if request and "prompt" not in row and is_message_list(dict.get(row, request)):
+        row = row.moved([request], {"prompt": row[request]})
+    if OTHER_NAMES.isdisjoint(row):
+        return row
+    for usual, (present, names) in _OTHER_NAMES.items():
+        name = first_of(row, *names)
+        if name and not has_any(row, *present) and _fits(usual, row):
+            row = row.moved([name], {usual: row[name]})
     return row
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import CONVERSATIONS, cell_of, system_of, tools_of
+from grpo_recipes.data.parsing.cells import CONVERSATIONS, cell_of, system_of, tools_of
 from grpo_recipes.data.parsing.messages import ParsedMessage, calls_made, plain, read_messages, role_of
 from grpo_recipes.data.parsing.system_tools import split_system
 from grpo_recipes.data.parsing.text_calls import may_be_a_call
@@ -24,12 +24,15 @@ def examples(row_id: str, row: Cells, no_call_turns: bool, keep_system: bool = T
     system, turns, tools = _read(row)
     if keep_system and system.strip():
         turns.insert(0, {"role": "system", "content": system})
-    check_storable([messages := list(map(plain, turns))])
-    count, asked = 0, False
+    messages = [plain(turn) for turn in turns]
+    check_storable([messages])
+    count = 0
+    asked = False
     for index, turn in enumerate(turns):
         if "error" in turn:
             raise BadRow(f"message {index}: {turn['error']}", "unreadable call (the turns before it are kept)")
-        calls, is_gold = calls_made(turn), asked and turn["role"] == "assistant" and not turn["is_context"]
+        calls = calls_made(turn)
+        is_gold = asked and turn["role"] == "assistant" and not turn["is_context"]
         if is_gold and not calls and may_be_a_call(turn["content"], tools):
             yield Dropped(f"{row_id}#{count}?{index}", "a turn that may be a call, in a syntax that is not known")
         elif is_gold and (calls or (no_call_turns and tools)):
@@ -43,10 +46,12 @@ def examples(row_id: str, row: Cells, no_call_turns: bool, keep_system: bool = T
 
 
 def _read(row: Cells) -> tuple[str, list[ParsedMessage], list[ToolSchema]]:
-    cell, what = cell_of(row, *CONVERSATIONS), f"`{first_of(row, *CONVERSATIONS)}`"
+    cell = cell_of(row, *CONVERSATIONS)
+    what = f"`{first_of(row, *CONVERSATIONS)}`"
     opening = [item for item in parsed_list(cell, what)[:1] if role_of(item) == "system"]
     texts = dict.fromkeys([system_of(row), *(message["content"] for message in read_messages(opening, what))])
-    (system, embedded), tools = split_system("\n\n".join(filter(None, texts))), tools_of(row)
+    system, embedded = split_system("\n\n".join(filter(None, texts)))
+    tools = tools_of(row)
     # GLM-4 lists the tools in a field of the system message.
     tools = tools or [tool for item in opening if isinstance(item, dict) for tool in read_tools(item.get("tools"))]
     messages = read_messages(cell, what, tools or read_tools(embedded))[len(opening) :]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.formats import conversation
-from grpo_recipes.data.parsing.columns import CONVERSATIONS, cell_of, system_of
+from grpo_recipes.data.parsing.cells import CONVERSATIONS, cell_of, system_of
 
 PRIORITY = 30
 _ROLES = {"USER": "user", "ASSISTANT": "assistant", "FUNCTION RESPONSE": "tool"}
@@ -14,7 +14,8 @@ _SPEAKER = re.compile(rf"(?:^|\n)({'|'.join(_ROLES)}):")
 
 
 def matches(row: Cells) -> bool:
-    return isinstance(chat := cell_of(row, *CONVERSATIONS), str) and chat.lstrip().startswith("USER:")
+    chat = cell_of(row, *CONVERSATIONS)
+    return isinstance(chat, str) and chat.lstrip().startswith("USER:")
 
 
 def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example | Dropped]:

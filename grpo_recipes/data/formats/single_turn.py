@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, calls_of, has_any, system_of, tools_of
+from grpo_recipes.data.parsing.cells import ANSWERS, CONVERSATIONS, REQUESTS, calls_of, has_any, system_of, tools_of
 from grpo_recipes.data.parsing.values import BadRow, as_text, check_storable, first_of
 
 PRIORITY = 40
@@ -16,9 +16,12 @@ def matches(row: Cells) -> bool:
 
 
 def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example]:
-    if not (column := first_of(row, *REQUESTS if has_any(row, *REQUESTS) else CONVERSATIONS)):
+    names = REQUESTS if has_any(row, *REQUESTS) else CONVERSATIONS
+    column = first_of(row, *names)
+    if not column:
         raise BadRow(f"`{next(name for name in REQUESTS if name in row)}` is empty")
-    calls = calls_of(row, tools := tools_of(row))
+    tools = tools_of(row)
+    calls = calls_of(row, tools)
     messages = [Message(role="user", content=as_text(row[column], f"`{column}`"))]
     if first_of(row, "system"):
         messages.insert(0, {"role": "system", "content": system_of(row)})

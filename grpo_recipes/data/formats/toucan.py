@@ -4,7 +4,7 @@ import functools
 
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.formats import conversation
-from grpo_recipes.data.parsing.columns import has_any
+from grpo_recipes.data.parsing.cells import has_any
 
 PRIORITY = 20
 examples = functools.partial(conversation.examples, keep_system=False)

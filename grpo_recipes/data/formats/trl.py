@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import (
+from grpo_recipes.data.parsing.cells import (
     ANSWERS,
     CONVERSATIONS,
     REQUESTS,
@@ -29,10 +29,12 @@ def matches(row: Cells) -> bool:
 
 
 def examples(row_id: str, row: Cells, no_call_turns: bool) -> Iterator[Example]:
-    calls = calls_of(row, tools := tools_of(row))
+    tools = tools_of(row)
+    calls = calls_of(row, tools)
     messages = _without_gold(_messages(_prompt(row), tools), calls, tools)
     system = "".join(message["content"] for message in messages if message["role"] == "system")
-    if (given := system_of(row)) not in system:
+    given = system_of(row)
+    if given not in system:
         first = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
         messages.insert(0, {"role": "system", "content": "\n\n".join(filter(None, (given, first)))})
     # A prompt that lists its tools already is used as it is.
@@ -47,7 +49,8 @@ def _prompt(row: Cells) -> object:
 
 
 def _messages(prompt: object, tools: list[ToolSchema]) -> list[Message]:
-    if not (listed := parsed_list(prompt, "`prompt`")):
+    listed = parsed_list(prompt, "`prompt`")
+    if not listed:
         raise BadRow("`prompt`: is empty")
     plain = [m for m in listed if isinstance(m, dict) and m.keys() == {"role", "content"} and m["role"] in _ROLES]
     if len(plain) == len(listed) and all(isinstance(message["content"], str) for message in plain):
@@ -58,16 +61,12 @@ def _messages(prompt: object, tools: list[ToolSchema]) -> list[Message]:
 def _without_gold(messages: list[Message], gold: list[FunctionCall], tools: list[ToolSchema]) -> list[Message]:
     """People fill the prompt with a whole logged conversation, and the model would then only have to copy."""
     for index in reversed(range(len(messages))):
-        (turn, *_), is_last = read_messages([messages[index]], "`prompt`", tools), index == len(messages) - 1
+        turn, *_ = read_messages([messages[index]], "`prompt`", tools)
         if turn["role"] in ("user", "system"):
             break
         made = calls_made(turn)
-        if (
-            turn["role"] == "assistant"
-            and (gold or is_last)
-            and len(made) == len(gold)
-            and all(c in made for c in gold)
-        ):
+        makes_gold_calls = len(made) == len(gold) and all(call in made for call in gold)
+        if turn["role"] == "assistant" and makes_gold_calls and (gold or index == len(messages) - 1):
             return messages[:index] or messages
     if messages[-1]["role"] == "assistant":
         raise BadRow("`prompt` ends with a turn of the assistant's that is not the answer; end it before that turn")

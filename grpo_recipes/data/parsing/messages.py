@@ -7,7 +7,7 @@ from typing import Any, NotRequired
 
 from grpo_recipes.core.messages import FunctionCall, Message, ToolCall, ToolSchema
 from grpo_recipes.data.collecting import demonstration_problem
-from grpo_recipes.data.parsing import vendors
+from grpo_recipes.data.discovery import read_piece
 from grpo_recipes.data.parsing.padding import unpad_calls
 from grpo_recipes.data.parsing.parts import Part
 from grpo_recipes.data.parsing.text_calls import blocks, calls_in_text
@@ -54,15 +54,12 @@ def read_messages(value: object, what: str, tools: Sequence[ToolSchema] = ()) ->
     if len(listed) > MAX_MESSAGES:
         raise BadRow(f"has more than the limit of {MAX_MESSAGES} messages")
     messages: list[ParsedMessage] = []
-    for message in (message for item in listed for message in _messages(item, tools)):
-        turn = messages[-1] if messages else None
-        if not (turn and message["role"] == turn["role"] == "assistant") or turn["is_context"] != message["is_context"]:
-            messages.append(message)
-            continue
-        calls, ids = turn.get("tool_calls", []) + message.get("tool_calls", []), turn["call_ids"] + message["call_ids"]
-        turn |= message | {"content": "\n\n".join(filter(None, (turn["content"], message["content"]))), "call_ids": ids}
-        if calls:
-            turn["tool_calls"] = calls
+    for item in listed:
+        for message in _messages(item, tools):
+            if messages and _are_one_turn(messages[-1], message):
+                messages[-1] = _joined(messages[-1], message)
+            else:
+                messages.append(message)
     _order_results(messages)
     unpad_calls((call for message in messages for call in calls_made(message)), tools, isinstance(value, str))
     return messages
@@ -71,8 +68,9 @@ def read_messages(value: object, what: str, tools: Sequence[ToolSchema] = ()) ->
 def read_prompt(value: object, what: str, tools: Sequence[ToolSchema] = ()) -> list[Message]:
     """For messages that are all needed, so that one which cannot be read spoils the row."""
     messages = read_messages(value, what, tools)
-    if error := next((message["error"] for message in messages if "error" in message), None):
-        raise BadRow(f"{what}: {error}")
+    for message in messages:
+        if "error" in message:
+            raise BadRow(f"{what}: {message['error']}")
     return list(map(plain, messages))
 
 
@@ -82,7 +80,9 @@ def read_demonstration(value: object) -> list[Message]:
         return []
     if not (isinstance(value, list) or is_message_list(value)):
         return [{"role": "assistant", "content": as_text(value, "`demonstration`").strip()}]
-    if problem := demonstration_problem(messages := read_prompt(value, "`demonstration`")):
+    messages = read_prompt(value, "`demonstration`")
+    problem = demonstration_problem(messages)
+    if problem:
         raise BadRow(f"`demonstration`: {problem}")
     return messages
 
@@ -109,29 +109,33 @@ def plain(message: Message) -> Message:
     return bare | {"tool_calls": message["tool_calls"]} if "tool_calls" in message else bare
 
 
+def _are_one_turn(first: ParsedMessage, second: ParsedMessage) -> bool:
+    return first["role"] == second["role"] == "assistant" and first["is_context"] == second["is_context"]
+
+
+def _joined(first: ParsedMessage, second: ParsedMessage) -> ParsedMessage:
+    turn = first | second
+    turn["content"] = "\n\n".join(filter(None, (first["content"], second["content"])))
+    turn["call_ids"] = first["call_ids"] + second["call_ids"]
+    calls = first.get("tool_calls", []) + second.get("tool_calls", [])
+    if calls:
+        turn["tool_calls"] = calls
+    return turn
+
+
 def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMessage]:
     given: dict[str, Any] = value if isinstance(value, dict) else {}
     # LangChain wraps a message, and keeps the vendor's own fields apart.
     for wrapper in ("data", "additional_kwargs"):
-        given = inner | given if isinstance(inner := given.get(wrapper), dict) else given
+        if isinstance(given.get(wrapper), dict):
+            given = given[wrapper] | given
     content = next((given[key] for key in _CONTENT if given.get(key) is not None), "")
-    # An item of the Responses API may be a part without a message around it.
-    if not (given.get("role") or given.get("from")) and (item := _part(given)) and item.kind != "text":
-        role, parts = "tool" if item.kind == "result" else "assistant", [item]
-    elif not (role := role_of(given) or ""):
-        raise BadRow(f"a message has the unknown role {given.get('role', given.get('from', given.get('type')))!r:.40}")
-    elif given.keys().isdisjoint((*_CONTENT, *_CALLS)) and (other := sorted(given.keys() - set(_ABOUT_A_MESSAGE))):
-        raise BadRow(f"a message has `{other[0]}` and no `content`; put its text under that name")
-    elif role == "tool":
-        found = [_part(piece) for piece in content] if isinstance(content, list) else []
-        parts = [part for part in found if part and part.kind == "result"]
-        parts = parts or [Part("result", content, given.get("tool_call_id"))]
-    else:
-        parts = [] if role == "call" else _parts(content, f"{'an' if role == 'assistant' else 'a'} {role} message")
+    role, parts = _role_and_parts(given, content)
     for part in parts:
         if part.kind == "result":
             yield {"role": "tool", "content": _result(part.value), "call_ids": [part.call_id]}
-    text = "\n".join(texts := [str(part.value) for part in parts if part.kind == "text"])
+    texts = [str(part.value) for part in parts if part.kind == "text"]
+    text = "\n".join(texts)
     if role in ("assistant", "call"):
         is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
         turn = ParsedMessage(role="assistant", content=text, is_context=is_context, call_ids=[])
@@ -144,17 +148,43 @@ def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMess
         yield {"role": role, "content": text}
 
 
+def _role_and_parts(message: dict[str, Any], content: object) -> tuple[str, list[Part]]:
+    # An item of the Responses API may be a part without a message around it.
+    item = None if message.get("role") or message.get("from") else _part(message)
+    if item and item.kind != "text":
+        role = "tool" if item.kind == "result" else "assistant"
+        return role, [item]
+    role = role_of(message) or ""
+    if not role:
+        written = message.get("role", message.get("from", message.get("type")))
+        raise BadRow(f"a message has the unknown role {written!r:.40}")
+    if message.keys().isdisjoint((*_CONTENT, *_CALLS)):
+        unknown = message.keys() - set(_ABOUT_A_MESSAGE)
+        if unknown:
+            raise BadRow(f"a message has `{min(unknown)}` and no `content`; put its text under that name")
+    if role == "call":
+        return role, []
+    if role == "tool":
+        found = [_part(piece) for piece in content] if isinstance(content, list) else []
+        results = [part for part in found if part and part.kind == "result"]
+        return role, results or [Part("result", content, message.get("tool_call_id"))]
+    article = "an" if role == "assistant" else "a"
+    return role, _parts(content, f"{article} {role} message")
+
+
 def _with_calls(
     turn: ParsedMessage, listed: object, parts: list[Part], metadata: object, tools: Sequence[ToolSchema]
 ) -> ParsedMessage:
     try:
-        entries, made = parsed_list(listed, "`tool_calls`"), [part for part in parts if part.kind == "call"]
+        entries = parsed_list(listed, "`tool_calls`")
+        made = [part for part in parts if part.kind == "call"]
         calls = [as_call(call, "a call") for call in entries or [part.value for part in made]]
         ids = [entry.get("id") for entry in entries if isinstance(entry, dict)] or [part.call_id for part in made]
         if not calls:
             # GLM-4 keeps the tool's name beside the text.
             is_named = any(metadata == tool["name"] for tool in tools)
-            turn["content"], calls = calls_in_text(f"{metadata}\n" * is_named + turn["content"], tools)
+            text = f"{metadata}\n{turn['content']}" if is_named else turn["content"]
+            turn["content"], calls = calls_in_text(text, tools)
     except BadRow as error:
         return turn | {"error": str(error)}
     found = [ToolCall(type="function", function=call) for call in calls]
@@ -164,7 +194,7 @@ def _with_calls(
 def _part(block: object) -> Part | None:
     if not isinstance(block, dict):
         return None
-    return vendors.ask("part", {key: value for key, value in block.items() if value is not None})
+    return read_piece("part_in", {key: value for key, value in block.items() if value is not None})
 
 
 def _parts(content: object, what: str) -> list[Part]:
@@ -173,13 +203,13 @@ def _parts(content: object, what: str) -> list[Part]:
     parts = [Part("text", block) if isinstance(block, str) else _part(block) for block in content]
     for block, part in zip(content, parts, strict=True):
         if not part:
-            kind = block.get("type") or ", ".join(map(str, block)) if isinstance(block, dict) else block
+            kind = (block.get("type") or ", ".join(map(str, block))) if isinstance(block, dict) else block
             raise BadRow(f"{what} must be text, calls or results, and has a part of the kind {kind!r:.40}")
     return list(filter(None, parts))
 
 
 def _result(content: Any) -> str:
-    if isinstance(content, list) and content and all((part := _part(one)) and part.kind == "text" for one in content):
+    if isinstance(content, list) and content and all(part and part.kind == "text" for part in map(_part, content)):
         content = read_text(content, "a result")
     text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False, default=str)
     return "\n".join(blocks(text, "tool_response")) or text
@@ -187,10 +217,11 @@ def _result(content: Any) -> str:
 
 def _order_results(messages: list[ParsedMessage]) -> None:
     """The model is shown no ids, so only the order says which call a result belongs to."""
-    for number, turn in enumerate(messages):
-        if turn["role"] == "assistant" and len(ids := turn["call_ids"]) > 1:
-            results = messages[number + 1 : number + 1 + len(ids)]
-            if all(result["role"] == "tool" and result.get("call_ids", [None])[0] in ids for result in results):
-                messages[number + 1 : number + 1 + len(ids)] = sorted(
-                    results, key=lambda r: ids.index(r["call_ids"][0])
-                )
+    for start, turn in enumerate(messages, start=1):
+        if turn["role"] != "assistant" or len(turn["call_ids"]) < 2:
+            continue
+        ids = turn["call_ids"]
+        end = start + len(ids)
+        results = messages[start:end]
+        if all(result["role"] == "tool" and result.get("call_ids", [None])[0] in ids for result in results):
+            messages[start:end] = sorted(results, key=lambda result: ids.index(result["call_ids"][0]))

@@ -1,4 +1,4 @@
-"""The one form into which each vendor's pieces of a message are brought."""
+"""The forms into which each API's responses and pieces of a message are brought."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,3 +14,11 @@ class Part:
     kind: Literal["text", "call", "result", "hidden"]
     value: object = None
     call_id: object = None
+
+
+@dataclass(frozen=True)
+class Response:
+    """The `messages` are still in the API's own form."""
+
+    messages: list[object]
+    finish_reason: object = None

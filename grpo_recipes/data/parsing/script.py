@@ -5,20 +5,23 @@ from dataclasses import replace
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import UserTurn
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import TOOLS, cell_of
+from grpo_recipes.data.parsing.cells import TOOLS, cell_of
 from grpo_recipes.data.parsing.messages import read_text
 from grpo_recipes.data.parsing.tools import read_live_tools
 from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed
 
 
 def with_script(example: Example, row: Cells, has_live_tools: bool) -> Example:
-    if has_live_tools and not example.tools and (tools := cell_of(row, *TOOLS)):
-        example = replace(example, tools=read_live_tools(tools))
-    if not (cell := cell_of(row, "user_turns")):
+    if has_live_tools and not example.tools and cell_of(row, *TOOLS):
+        example = replace(example, tools=read_live_tools(cell_of(row, *TOOLS)))
+    cell = cell_of(row, "user_turns")
+    if not cell:
         return example
     is_one = isinstance(cell, str) and not cell.lstrip().startswith(("[", "{"))
     given = cell if is_one else parsed(cell, "`user_turns`")
-    check_storable(turns := [_turn(turn) for turn in (given if isinstance(given, list) else [given])])
+    listed = given if isinstance(given, list) else [given]
+    turns = [_turn(turn) for turn in listed]
+    check_storable(turns)
     return replace(example, user_turns=turns)
 
 

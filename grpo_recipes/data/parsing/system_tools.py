@@ -29,13 +29,17 @@ def split_system(text: str) -> tuple[str, list[object]]:
     stock = _STOCK_TEXT.search(text)
     # The instructions mention an empty <tools></tools> before the real one.
     tagged = max(blocks(text, "tools"), key=len, default=None)
-    tools, listing = _objects(text[stock.start() :] if stock and tagged is None else tagged or "")
+    if stock and tagged is None:
+        tools, listing = _objects(text[stock.start() :])
+    else:
+        tools, listing = _objects(tagged or "")
     if not tools:
         return text, []
     before, _, after = text.partition(tagged or listing)
     if not stock:
         return (before.rstrip().removesuffix("<tools>") + after.lstrip().removeprefix("</tools>")).strip(), tools
-    own, rest = before[: stock.start()], without_stock_text(f"{before[stock.start() :]}\n{after}")
+    own = before[: stock.start()]
+    rest = without_stock_text(f"{before[stock.start() :]}\n{after}")
     return "\n\n".join(filter(None, (own.strip(), rest))), tools
 
 
@@ -44,7 +48,8 @@ def without_stock_text(text: str) -> str:
     for line in _SAMPLE.sub("", text).split("\n"):
         sentences = re.split(r"(?<=[.!?]) +(?=[A-Z])", line)
         is_schema = line.lstrip().startswith("{") and bool(re.search("[\"']arguments[\"']", line))
-        if (kept := [one for one in sentences if not (is_schema or _STOCK_SENTENCE.search(one))]) or not line:
+        kept = [sentence for sentence in sentences if not (is_schema or _STOCK_SENTENCE.search(sentence))]
+        if kept or not line:
             lines.append(" ".join(kept))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
 
@@ -55,11 +60,14 @@ def _objects(listing: str) -> tuple[list[object], str]:
         return [tool for tool in parsed_list(listing, "the tools") if isinstance(tool, dict)], listing
     except BadRow:
         pass
-    found, end = [], 0
-    while (position := listing.find("{", end)) >= 0:
+    found = []
+    end = 0
+    position = listing.find("{")
+    while position >= 0:
         try:
             value, end = _DECODER.raw_decode(listing, position)
         except (ValueError, RecursionError):
             break
         found.append(value)
+        position = listing.find("{", end)
     return found, listing[listing.find("{") : end]

@@ -6,7 +6,7 @@ import re
 from pydantic import JsonValue
 
 from grpo_recipes.core.messages import JsonObject, ToolSchema
-from grpo_recipes.data.parsing import vendors
+from grpo_recipes.data.discovery import read_piece
 from grpo_recipes.data.parsing.padding import unpad_schema
 from grpo_recipes.data.parsing.values import BadRow, check_storable, is_blank, parsed, parsed_list
 
@@ -32,7 +32,9 @@ def read_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
     """A tool that many rows list is read and checked once, and they share it."""
     tools = []
     for entry in parsed_list(value, what):
-        if (found := _READ.get(key := (repr(entry), isinstance(value, str)))) is None:
+        key = (repr(entry), isinstance(value, str))
+        found = _READ.get(key)
+        if found is None:
             if len(_READ) >= _REMEMBERED:
                 _READ.clear()
             found = _READ[key] = _entry(entry if isinstance(value, str) else unpad_schema(entry))
@@ -55,8 +57,11 @@ def _is_a_name(entry: object) -> bool:
 
 
 def _entry(entry: object) -> list[ToolSchema]:
-    listed = vendors.ask("tools", entry) if isinstance(entry, dict) else None
-    check_storable(tools := [_tool(tool) for tool in ([entry] if listed is None else listed)])
+    listed = read_piece("tools_in", entry) if isinstance(entry, dict) else None
+    if listed is None:
+        listed = [entry]
+    tools = [_tool(tool) for tool in listed]
+    check_storable(tools)
     return tools
 
 
@@ -71,7 +76,8 @@ def _tool(tool: object) -> ToolSchema:
         parameters = _with_json_types(specs) if specs.get("type") in ("dict", "OBJECT") else specs
     elif isinstance(specs, dict) and all(isinstance(spec, dict) for spec in specs.values()):
         parameters = InferredSchema(type="object", properties={name: _property(spec) for name, spec in specs.items()})
-        if required := [name for name, spec in specs.items() if _is_required(spec)]:
+        required = [name for name, spec in specs.items() if _is_required(spec)]
+        if required:
             parameters["required"] = required
     else:
         raise BadRow(f"the parameters of {tool['name']!r} must be JSON Schema, or map names to specs")
@@ -91,11 +97,14 @@ def _is_schema(specs: JsonObject) -> bool:
 def _with_json_types(schema: JsonObject) -> JsonObject:
     """BFCL writes `dict`, `float`, `tuple` and `any`, and Gemini writes capitals."""
     fixed = dict(schema)
-    if isinstance(name := schema.get("type"), str):
+    name = schema.get("type")
+    if isinstance(name, str):
         fixed = _json_type(name.lower()) | {key: value for key, value in schema.items() if key != "type"}
-    if isinstance(items := schema.get("items"), dict):
+    items = schema.get("items")
+    if isinstance(items, dict):
         fixed["items"] = _with_json_types(items)
-    if isinstance(specs := schema.get("properties"), dict):
+    specs = schema.get("properties")
+    if isinstance(specs, dict):
         fixed["properties"] = {
             k: _with_json_types(spec) if isinstance(spec, dict) else spec for k, spec in specs.items()
         }

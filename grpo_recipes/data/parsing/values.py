@@ -81,14 +81,21 @@ def as_text(value: object, what: str) -> str:
 
 def as_call(value: object, what: str) -> FunctionCall:
     call = parsed(value, what)
-    if isinstance(call, dict) and isinstance(inner := call.get("function"), dict | str):
-        call = parsed(inner, what) if isinstance(inner, dict) or inner.lstrip().startswith("{") else call
-    if not (isinstance(call, dict) and isinstance(name := call.get(first_of(call, *_NAME_KEYS)), str)):
+    inner = call.get("function") if isinstance(call, dict) else None
+    if isinstance(inner, dict) or (isinstance(inner, str) and inner.lstrip().startswith("{")):
+        call = parsed(inner, what)
+    name = call.get(first_of(call, *_NAME_KEYS)) if isinstance(call, dict) else None
+    if not (isinstance(call, dict) and isinstance(name, str)):
         raise BadRow(f"{what} must hold calls with a `name` and `arguments`")
     given = call.get(first_of(call, *ARGUMENT_KEYS))
-    if given is None and (key := first_of(call, *(key for key in call if key not in _ABOUT_A_CALL))):
-        raise BadRow(f"a call in {what} has `{key}` and no `arguments`; put the tool's arguments under that name")
-    arguments = {} if given is None else parsed(given, f"the arguments in {what}")
+    if given is None:
+        unknown = first_of(call, *(key for key in call if key not in _ABOUT_A_CALL))
+        if unknown:
+            raise BadRow(
+                f"a call in {what} has `{unknown}` and no `arguments`; put the tool's arguments under that name"
+            )
+        given = {}
+    arguments = parsed(given, f"the arguments in {what}")
     if not isinstance(arguments, dict):
         raise BadRow(f"the arguments in {what} must be an object")
     return {"name": name.strip(), "arguments": WrittenArguments(arguments) if isinstance(given, str) else arguments}

@@ -6,11 +6,12 @@ import warnings
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import has_any
+from grpo_recipes.data.parsing.cells import has_any
 from grpo_recipes.data.parsing.values import BadRow, as_text, first_of, parsed
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 
-COLUMNS, PRIORITY = ("tests", "test", "test_list", "asserts", "cases", "test_cases"), 40
+COLUMNS = ("tests", "test", "test_list", "asserts", "cases", "test_cases")
+PRIORITY = 40
 _FUNCTION = "Write the Python code, in a ```python block. Use only the standard library."
 _PROGRAM = f"{_FUNCTION} The program reads standard input and prints its answer."
 _DEFINED = re.compile(r"^(?:def|class)\s+(\w+)", re.MULTILINE)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import cell_of
+from grpo_recipes.data.parsing.cells import cell_of
 from grpo_recipes.data.parsing.values import BadRow, first_of, parsed
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 

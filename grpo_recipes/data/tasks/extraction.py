@@ -4,11 +4,12 @@ from pathlib import Path
 
 from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import cell_of
+from grpo_recipes.data.parsing.cells import cell_of
 from grpo_recipes.data.parsing.values import BadRow, parsed
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 
-COLUMNS, PRIORITY = ("fields",), 20
+COLUMNS = ("fields",)
+PRIORITY = 20
 _INSTRUCTION = "Extract these fields from the text, and reply with one JSON object. Use null for one that is missing."
 
 

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import cell_of
+from grpo_recipes.data.parsing.cells import cell_of
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.tasks import Problem, text
 from grpo_recipes.rewards.final_answer import is_text
 from grpo_recipes.rewards.final_answer.marks import marked_answers
 
-COLUMNS, PRIORITY = ("solution",), 10
+COLUMNS = ("solution",)
+PRIORITY = 10
 _INSTRUCTION = "Solve the problem step by step, and end with the final answer in \\boxed{}."
 # As in GSM8K.
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{1,200}=[^<>\n]{1,50}>>")

@@ -5,12 +5,13 @@ import json
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import cell_of, has_any
+from grpo_recipes.data.parsing.cells import cell_of, has_any
 from grpo_recipes.data.parsing.values import BadRow, Unwanted, check_storable, first_of, parsed
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 
-COLUMNS, PRIORITY = ("schema", "json_schema", "xsd"), 30
+COLUMNS = ("schema", "json_schema", "xsd")
+PRIORITY = 30
 _INSPECT_SECONDS = 10
 _EMPTY_PASSES = "An empty value passes the schema, so saying nothing earns the full reward"
 

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import has_any
+from grpo_recipes.data.parsing.cells import has_any
 from grpo_recipes.data.parsing.values import BadRow, Unwanted, as_text, first_of
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 from grpo_recipes.rewards.bounded.pool import LimitExceeded, call
 
 _DATABASES = ("database", "db_path", "db_id", "ddl", "sql_context")
-COLUMNS, PRIORITY = ("sql", "query", *_DATABASES), 50
+COLUMNS = ("sql", "query", *_DATABASES)
+PRIORITY = 50
 # Half of the reward's default, which covers the gold query and the model's.
 _GOLD_SECONDS = 2.5
 # Looking for ties runs it several times more.

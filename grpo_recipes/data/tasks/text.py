@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from grpo_recipes.data.files.row import Cells, id_text
-from grpo_recipes.data.parsing.columns import cell_of
+from grpo_recipes.data.parsing.cells import cell_of
 from grpo_recipes.data.parsing.values import BadRow
 from grpo_recipes.data.tasks import QUESTIONS, Problem, required_text
 from grpo_recipes.rewards.final_answer import is_text

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.parts import Part, Response
 from grpo_recipes.data.parsing.values import parsed_list
 
 
-def part(block: dict[str, Any]) -> Part | None:
+def part_in(block: dict[str, Any]) -> Part | None:
     match block:
         case {"functionCall": dict(call)} | {"function_call": dict(call)}:
             return Part("call", {"name": call.get("name"), "arguments": call.get("args")}, call.get("id"))
@@ -17,15 +17,16 @@ def part(block: dict[str, Any]) -> Part | None:
     return None
 
 
-def tools(entry: dict[str, Any]) -> list[object] | None:
+def tools_in(entry: dict[str, Any]) -> list[object] | None:
     listed = entry.get("functionDeclarations") or entry.get("function_declarations")
     return parsed_list(listed, "`functionDeclarations`") if listed else None
 
 
-def request(body: dict[str, Any]) -> dict[str, object] | None:
+def request_in(body: dict[str, Any]) -> dict[str, object] | None:
     if not _is_conversation(body.get("contents")):
         return None
-    settings = body | config if isinstance(config := body.get("config"), dict) else body
+    config = body.get("config")
+    settings = body | config if isinstance(config, dict) else body
     system = (
         settings.get("systeminstruction") or settings.get("system_instruction") or settings.get("systemInstruction")
     )
@@ -37,10 +38,10 @@ def request(body: dict[str, Any]) -> dict[str, object] | None:
     return {"messages": turns, "tools": settings.get("tools"), "system": system}
 
 
-def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
+def response_in(body: dict[str, Any]) -> Response | None:
     match body:
         case {"candidates": [{"content": dict(turn)} as first, *_]}:
-            return [{"role": "model"} | turn], first.get("finishReason") or first.get("finish_reason")
+            return Response([{"role": "model"} | turn], first.get("finishReason") or first.get("finish_reason"))
     return None
 
 

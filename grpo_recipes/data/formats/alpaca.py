@@ -1,16 +1,20 @@
 """Alpaca's columns: an `instruction`, an `input`, or both, and perhaps earlier turns as pairs in `history`."""
 
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import CONVERSATIONS, cell_of, has_any
+from grpo_recipes.data.parsing.cells import CONVERSATIONS, cell_of, has_any
 from grpo_recipes.data.parsing.values import BadRow, as_text, first_of, parsed_list
 from grpo_recipes.data.tasks import QUESTIONS
 
-COLUMNS, PRIORITY = ("instruction", "input"), 40
+COLUMNS = ("instruction", "input")
+PRIORITY = 40
 
 
 def matches(row: Cells) -> bool:
+    if not has_any(row, *COLUMNS):
+        return False
     # A column `text` is often the whole row, formatted.
-    return not has_any(row, *CONVERSATIONS, *(name for name in QUESTIONS if name != "text" or "output" not in row))
+    questions = [name for name in QUESTIONS if name != "text" or "output" not in row]
+    return not has_any(row, *CONVERSATIONS, *questions)
 
 
 def rewrite(row: Cells) -> Cells:

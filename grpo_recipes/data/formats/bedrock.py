@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.parts import Part, Response
 from grpo_recipes.data.parsing.values import parsed
 
 
-def part(block: dict[str, Any]) -> Part | None:
+def part_in(block: dict[str, Any]) -> Part | None:
     match block:
         case {"toolUse": dict(call)}:
             return Part("call", {"name": call.get("name"), "arguments": call.get("input")}, call.get("toolUseId"))
@@ -21,7 +21,7 @@ def part(block: dict[str, Any]) -> Part | None:
     return None
 
 
-def tools(entry: dict[str, Any]) -> list[object] | None:
+def tools_in(entry: dict[str, Any]) -> list[object] | None:
     match entry:
         case {"toolSpec": {"inputSchema": {"json": schema}} as spec}:
             return [spec | {"inputSchema": schema}]
@@ -30,14 +30,15 @@ def tools(entry: dict[str, Any]) -> list[object] | None:
     return None
 
 
-def request(body: dict[str, Any]) -> dict[str, object] | None:
-    if not (body.get("toolconfig") and isinstance(config := parsed(body["toolconfig"], "`toolConfig`"), dict)):
+def request_in(body: dict[str, Any]) -> dict[str, object] | None:
+    config = parsed(body["toolconfig"], "`toolConfig`") if body.get("toolconfig") else None
+    if not isinstance(config, dict):
         return None
     return {"messages": body.get("messages"), "system": body.get("system"), "tools": config.get("tools")}
 
 
-def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
+def response_in(body: dict[str, Any]) -> Response | None:
     match body:
         case {"output": {"message": dict(message)}}:
-            return [message], body.get("stopReason")
+            return Response([message], body.get("stopReason"))
     return None

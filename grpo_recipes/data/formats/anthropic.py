@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.parts import Part, Response
 
 
-def part(block: dict[str, Any]) -> Part | None:
+def part_in(block: dict[str, Any]) -> Part | None:
     match block.get("type"):
         case "tool_use":
             return Part("call", {"name": block.get("name"), "arguments": block.get("input")}, block.get("id"))
@@ -16,5 +16,5 @@ def part(block: dict[str, Any]) -> Part | None:
     return None
 
 
-def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
-    return ([body], body.get("stop_reason")) if body.get("role") == "assistant" else None
+def response_in(body: dict[str, Any]) -> Response | None:
+    return Response([body], body.get("stop_reason")) if body.get("role") == "assistant" else None

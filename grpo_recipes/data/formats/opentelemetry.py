@@ -1,12 +1,17 @@
 """A span in OpenTelemetry's GenAI conventions, which has one request and its response among its attributes."""
 
+from typing import Any
+
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.columns import CONVERSATIONS, REQUESTS, has_any
+from grpo_recipes.data.parsing.cells import CONVERSATIONS, REQUESTS, has_any
 from grpo_recipes.data.parsing.messages import as_context
+from grpo_recipes.data.parsing.parts import Part
 from grpo_recipes.data.parsing.values import BadRow, Unwanted, parsed, parsed_list
 
-_INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
-COLUMNS, PRIORITY = ("attributes", _INPUT), 90
+_INPUT = "gen_ai.input.messages"
+_OUTPUT = "gen_ai.output.messages"
+COLUMNS = ("attributes", _INPUT)
+PRIORITY = 90
 
 
 def matches(row: Cells) -> bool:
@@ -32,3 +37,15 @@ def rewrite(row: Cells) -> Cells:
         "tools": found.get("gen_ai.tool.definitions"),
         "system": parsed(system, "the system text") if str(system).startswith("[") else system,
     }
+
+
+def part_in(block: dict[str, Any]) -> Part | None:
+    match block:
+        case {"type": "text", "content": str(text)}:
+            return Part("text", text)
+        case {"type": "tool_call", "name": name}:
+            return Part("call", {"name": name, "arguments": block.get("arguments", block.get("args"))}, block.get("id"))
+        case {"type": "tool_call_response"}:
+            # The conventions' schema has the first key, and their examples the second.
+            return Part("result", block.get("response", block.get("result", "")), block.get("id"))
+    return None

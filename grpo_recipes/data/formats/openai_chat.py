@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.parts import Part, Response
 
 # Other vendors' requests have `messages` too, so they are asked first.
 PRIORITY = -1
 
 
-def part(block: dict[str, Any]) -> Part | None:
+def part_in(block: dict[str, Any]) -> Part | None:
     text = block.get("text", block.get("refusal"))
     return Part("text", text) if isinstance(text, str) else None
 
 
-def request(body: dict[str, Any]) -> dict[str, object] | None:
+def request_in(body: dict[str, Any]) -> dict[str, object] | None:
     if "messages" not in body:
         return None
     return {
@@ -23,8 +23,8 @@ def request(body: dict[str, Any]) -> dict[str, object] | None:
     }
 
 
-def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
+def response_in(body: dict[str, Any]) -> Response | None:
     match body:
         case {"choices": [{"message": dict(message)} as first, *_]}:
-            return [{"role": "assistant"} | message], first.get("finish_reason")
+            return Response([{"role": "assistant"} | message], first.get("finish_reason"))
     return None

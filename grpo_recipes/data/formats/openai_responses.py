@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.parts import Part, Response
 from grpo_recipes.data.parsing.values import BadRow
 
 
-def part(block: dict[str, Any]) -> Part | None:
+def part_in(block: dict[str, Any]) -> Part | None:
     match block.get("type"):
         case "function_call" if "name" in block:
             return Part("call", {"name": block["name"], "arguments": block.get("arguments")}, block.get("call_id"))
@@ -17,7 +17,7 @@ def part(block: dict[str, Any]) -> Part | None:
     return None
 
 
-def request(body: dict[str, Any]) -> dict[str, object] | None:
+def request_in(body: dict[str, Any]) -> dict[str, object] | None:
     if "input" not in body or not body.keys().isdisjoint(("messages", "instruction", "prompt", "question", "query")):
         return None
     match body["input"]:
@@ -32,8 +32,8 @@ def request(body: dict[str, Any]) -> dict[str, object] | None:
     return {"messages": items, "tools": body.get("tools"), "system": body.get("instructions")}
 
 
-def reply(body: dict[str, Any]) -> tuple[list[object], object] | None:
+def response_in(body: dict[str, Any]) -> Response | None:
     match body:
         case {"output": [{"type": _} | {"role": _}, *_] as items}:
-            return items, body.get("status")
+            return Response(items, body.get("status"))
     return None

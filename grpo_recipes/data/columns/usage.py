@@ -1,4 +1,4 @@
-"""Keeps account of what became of each column, and refuses to lose one that looks like part of the task."""
+"""Reports how each column was used, and refuses to lose one that looks like part of the task."""
 
 import json
 import re
@@ -11,10 +11,11 @@ from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.example import Example, Note
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.columns.context import CONTEXT, OPTIONS
+from grpo_recipes.data.columns.mapping import SPLIT_GROUP
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usual import OTHER_NAMES
 from grpo_recipes.data.files.row import Row, column_name
-from grpo_recipes.data.parsing.columns import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS
+from grpo_recipes.data.parsing.cells import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS
 from grpo_recipes.data.parsing.values import is_blank
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.text import visible
@@ -27,6 +28,7 @@ _PARTS = {
     **dict.fromkeys((*ANSWERS, "target_arguments", "solution", "sql", "fields", "example"), "the answer"),
     **dict.fromkeys(TOOLS, "the tools"),
     **dict.fromkeys(("id", "uuid"), "the id"),
+    SPLIT_GROUP: "the split's groups",
     "system": "the system text",
     "demonstration": "the demonstration",
 }
@@ -45,11 +47,12 @@ _BESIDE_THE_TASK = re.compile(
     r"answers?|responses?|outputs?|generations?|completions?|rejected|feedback|assessment|orig\w*|tests?)(_|\d|$)"
 )
 _PRIVATE = re.compile(r"header|authori[sz]ation|cookie|api_?key|secret|password|(^|_)token$")
-_SAMPLE, _WORDS_OF_PROSE = 200, 6
+_SAMPLE = 200
+_WORDS_OF_PROSE = 6
 
 
 @dataclass
-class ColumnLedger:
+class ColumnUsage:
     """Unless it `refuses`, it only reports. Columns that are `set_aside` were left out on purpose."""
 
     rewards: RewardNeeds
@@ -62,10 +65,11 @@ class ColumnLedger:
     _beside_conversations: set[str] = field(default_factory=set)
     _answered: Counter[bool] = field(default_factory=Counter)
 
-    def note(self, row: Row, cells: TrackedCells, example: Example) -> None:
+    def record(self, row: Row, cells: TrackedCells, example: Example) -> None:
         """Rows with the same columns that were read in the same way are only sampled."""
         self._answered[example.answer is not None] += 1
-        self._shapes[shape := (row.spellings, frozenset(cells.read))] += 1
+        shape = (row.spellings, frozenset(cells.read))
+        self._shapes[shape] += 1
         if self._shapes[shape] > _SAMPLE:
             return
         self._spellings |= zip(row.values, row.spellings, strict=False)
@@ -80,11 +84,10 @@ class ColumnLedger:
                 continue
             text = _as_text(cell)
             # Logs have much else beside a conversation, and an object named `context` is usually about the request.
-            if is_conversation and (
-                isinstance(cell, dict) or not (_BY_NAME["context"].search(name) and _is_prose(text))
-            ):
-                continue
-            self._beside_conversations |= {name} if is_conversation else set()
+            if is_conversation:
+                if isinstance(cell, dict) or not (_BY_NAME["context"].search(name) and _is_prose(text)):
+                    continue
+                self._beside_conversations.add(name)
             self._unused[name].append((text, text in shown or example.messages[-1]["content"] in text))
 
     def for_rewards(self, row: Row, cells: TrackedCells) -> dict[str, Any]:
@@ -97,36 +100,41 @@ class ColumnLedger:
         }
         return json.loads(redact(json.dumps(kept, default=str)), parse_constant=lambda _: None)
 
-    def conclude(self) -> Iterator[Note]:
-        named = set(map(column_name, self.rewards.named))
-        doubts = [
-            doubt
-            for name, cells in self._unused.items()
-            if self.refuses and name not in (*self.set_aside, *named) and (doubt := self._doubt(name, cells))
-        ]
+    def report(self) -> Iterator[Note]:
+        doubts = list(self._doubts()) if self.refuses else []
         # A reward of the person's own may be what reads it.
-        refuse([] if self.rewards.columns else doubts)
+        if not self.rewards.columns:
+            refuse(doubts)
         yield from (Note(doubt, warns=True) for doubt in doubts)
         if self._answered[True] and self._answered[False]:
             yield Note(f"{self._answered[False]} of {self._answered.total()} rows have no answer.", warns=True)
-        by_part, readers = defaultdict(list), "the environment and " * self.rewards.environment + "the rewards"
-        for name, parts in self._parts.items():
-            unread = f"only for {readers}" if self.rewards.columns and not _PRIVATE.search(name) else "unused"
-            by_part[f"as {' and '.join(parts)}" if parts else unread].append(self._spellings.get(name, name))
-        if by_part:
-            listed = sorted(by_part.items(), key=lambda pair: not pair[0].startswith("as "))
-            yield Note(visible("columns: " + "; ".join(f"{', '.join(names)} {part}" for part, names in listed)))
+        by_use = defaultdict(list)
+        for name in self._parts:
+            by_use[self._use_of(name)].append(self._spellings.get(name, name))
+        if by_use:
+            listed = sorted(by_use.items(), key=lambda pair: not pair[0].startswith("as "))
+            yield Note(visible("columns: " + "; ".join(f"{', '.join(names)} {use}" for use, names in listed)))
+
+    def _use_of(self, name: str) -> str:
+        if self._parts[name]:
+            return f"as {' and '.join(self._parts[name])}"
+        if not self.rewards.columns or _PRIVATE.search(name):
+            return "unused"
+        return "only for the environment and the rewards" if self.rewards.environment else "only for the rewards"
+
+    def _doubts(self) -> Iterator[str]:
+        accounted_for = {*self.set_aside, *map(column_name, self.rewards.named)}
+        for name, cells in self._unused.items():
+            doubt = None if name in accounted_for else self._doubt(name, cells)
+            if doubt:
+                yield doubt
 
     def _parts_of(self, cells: TrackedCells) -> dict[str, list[str]]:
         parts = defaultdict(list)
-        for name in (name for name in cells if name in cells.read):
-            part = (
-                "the request"
-                if name == "text" and not cells.read & cells.keys() & {*REQUESTS, "problem"}
-                else _PARTS.get(name)
-            )
-            for source in cells.sources_of(name):
-                parts[source].append(part or ("the split's groups" if " " in name else "part of the task"))
+        for name in cells:
+            if name in cells.read:
+                for source in cells.sources_of(name):
+                    parts[source].append(_part_played(name, cells))
         return parts
 
     def _doubt(self, name: str, cells: list[tuple[str, bool]]) -> str | None:
@@ -145,13 +153,20 @@ class ColumnLedger:
                 f"dataset.columns.answer={name}, or add {ignore}."
             )
         is_prose = 2 * sum(map(_is_prose, new)) >= len(new)
-        part = "system" if part and name in self._beside_conversations else part
+        if part and name in self._beside_conversations:
+            part = "system"
         if not (part or (is_prose and not is_beside and 2 * len(set(new)) > len(new))):
             return None
         return redact(
             f"dataset: the column {spelling} is not used, and looks like part of the task: {new[0]!r:.80}. Add "
             f"dataset.columns.{part or 'context'}={name} to use it, or {ignore}."
         )
+
+
+def _part_played(name: str, cells: TrackedCells) -> str:
+    if name == "text" and not cells.read & cells.keys() & {*REQUESTS, "problem"}:
+        return "the request"
+    return _PARTS.get(name, "part of the task")
 
 
 def _is_prose(text: str) -> bool:

@@ -3,11 +3,12 @@
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.values import parsed
 
-COLUMNS, PRIORITY = ("reward_model",), 70
+COLUMNS = ("reward_model",)
+PRIORITY = 70
 
 
 def matches(row: Cells) -> bool:
-    return "ground_truth" in str(row["reward_model"])
+    return "ground_truth" in str(row.get("reward_model"))
 
 
 def rewrite(row: Cells) -> Cells:

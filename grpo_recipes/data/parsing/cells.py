@@ -29,7 +29,8 @@ def has_any(row: Cells, *names: str) -> bool:
 
 def cell_of(row: Cells, *names: str) -> object:
     """The first of these cells that is not blank."""
-    return row[name] if (name := first_of(row, *names)) else None
+    name = first_of(row, *names)
+    return row[name] if name else None
 
 
 def system_of(row: Cells) -> str:
@@ -55,7 +56,8 @@ def looks_like_calls(cell: object) -> bool:
 
 
 def calls_of(row: Cells, tools: Sequence[ToolSchema] = ()) -> list[FunctionCall]:
-    if not (column := first_of(row, *ANSWERS)):
+    column = first_of(row, *ANSWERS)
+    if not column:
         # An empty cell is more often a mistake than a wish for no call.
         raise BadRow("the answer is empty; where no call is right, write [] in `answers`")
     cell = row[column]
@@ -81,9 +83,12 @@ def _calls(cell: object, what: str, tools: Sequence[ToolSchema]) -> list[Functio
     try:
         listed = parsed_list(cell, what)
     except BadRow:
-        if isinstance(cell, str) and (calls := calls_in_text(cell, tools)[1]):
+        if not isinstance(cell, str):
+            raise
+        _, calls = calls_in_text(cell, tools)
+        if calls:
             return calls
-        if not (isinstance(cell, str) and cell.lstrip().startswith("```")):
+        if not cell.lstrip().startswith("```"):
             raise
         listed = parsed_list(without_marks(cell), what)
     if not is_message_list(listed):
