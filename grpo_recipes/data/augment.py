@@ -25,7 +25,10 @@ def derive_rows(examples: Sequence[Example], settings: Augment, seed: int) -> It
     for row in usable:
         for kind in KINDS:
             chance = random.Random(f"{seed}:{kind}:{row.id}".encode(errors="replace"))
-            if chance.random() < getattr(settings, kind) and (changed := _derive(kind, row, pool, settings, chance)):
+            if chance.random() >= getattr(settings, kind):
+                continue
+            changed = _derive(kind, row, pool, settings, chance)
+            if changed:
                 yield replace(changed, id=f"{row.id}+{kind}")
 
 
@@ -39,9 +42,11 @@ def _derive(
     if kind == "decline":
         return _declined(row, _others(row, pool, 1, chance))
     if kind == "distractors":
-        tools = list(row.tools)
         # A further tool might be just the one that a row without a call was lacking.
-        for tool in _others(row, pool, settings.distractor_tools, chance) if row.answer else ():
+        if not row.answer:
+            return None
+        tools = list(row.tools)
+        for tool in _others(row, pool, settings.distractor_tools, chance):
             tools.insert(chance.randint(0, len(tools)), tool)
         return replace(row, tools=tools) if tools != row.tools else None
     if kind == "reorder":
@@ -77,12 +82,15 @@ def _masked(row: Example, chance: random.Random) -> Example | None:
         parameters: Any = tool.get("parameters") or {}
         properties = parameters.get("properties") if isinstance(parameters.get("properties"), dict) else {}
         described = [key for key, spec in properties.items() if isinstance(spec, dict) and spec.get("description")]
-        free = [key for number in range(10 + 2 * len(properties)) if (key := f"arg_{number}") not in properties]
+        free = [f"arg_{number}" for number in range(10 + 2 * len(properties)) if f"arg_{number}" not in properties]
         keys = dict(zip(described, chance.sample(free, len(described)), strict=True))
         name = f"tool_{next(numbers)}" if tool.get("description") else tool["name"]
         names[tool["name"]] = name, keys
         changes = {key: _rekeyed(parameters[key], keys) for key in ("properties", "required") if key in parameters}
-        tools.append({**tool, "name": name} | ({"parameters": parameters | changes} if changes else {}))
+        masked = {**tool, "name": name}
+        if changes:
+            masked["parameters"] = parameters | changes
+        tools.append(masked)
 
     def masked_call(call: Any) -> Any:
         name, keys = names.get(call["name"], (call["name"], {}))
@@ -99,14 +107,17 @@ def _masked(row: Example, chance: random.Random) -> Example | None:
     mentioned = any(name in text for name in names if re.search(r"[_.-]|[a-z][A-Z]", name) for text in texts)
     if mentioned or tools == row.tools or len({tool["name"] for tool in tools}) < len(names):
         return None
-    messages, demonstration = (list(map(masked_message, part)) for part in (row.messages, row.demonstration))
+    messages = list(map(masked_message, row.messages))
+    demonstration = list(map(masked_message, row.demonstration))
     return Example(row.id, messages, tools, list(map(masked_call, _calls(row.answer))), demonstration)
 
 
 def _rekeyed(value: Any, keys: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {keys.get(key, key): item for key, item in value.items()}
-    return [keys.get(key, key) if isinstance(key, str) else key for key in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [keys.get(key, key) if isinstance(key, str) else key for key in value]
+    return value
 
 
 def _calls(answer: Any) -> list[Any]:

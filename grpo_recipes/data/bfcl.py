@@ -34,28 +34,36 @@ def load(
     path: LocalPath | None = None,
     categories: list[str] | None = None,
 ) -> Iterator[Item]:
-    if multi_turn := [name for name in categories or () if name.startswith("multi_turn")]:
+    multi_turn = [name for name in categories or () if name.startswith("multi_turn")]
+    categories = [name for name in categories or () if name not in multi_turn]
+    if multi_turn:
         yield from bfcl_multi_turn.load(multi_turn, path)
-        if not (categories := [name for name in categories or () if name not in multi_turn]):
+        if not categories:
             return
     location = Path(path).expanduser() if path else _download(hub_id)
     if location.is_dir():
-        files = {match[1]: file for file in sorted(location.iterdir()) if (match := _FILE.fullmatch(file.name))}
+        files = {_category(file): file for file in sorted(location.iterdir()) if _category(file)}
     else:
-        files = {match[1] if (match := _FILE.fullmatch(location.name)) else "simple": location}
+        files = {_category(location) or "simple": location}
     usable = [name for name in files if _SUPPORTED.fullmatch(name)]
     if not usable:
         raise InputError(
             f"dataset.path={location}: has no BFCL_*.json file of a single-turn Python category. For multi-turn "
             "ones, use dataset=bfcl and name them in dataset.categories."
         )
-    for name in categories or ():
+    for name in categories:
         if name not in usable:
             raise InputError(f"dataset.categories: {name} is not there or not supported. {suggestion(name, usable)}")
-    if not categories and (others := sorted(files.keys() - usable)):
+    others = sorted(files.keys() - usable)
+    if others and not categories:
         yield Note(f"BFCL's {', '.join(others)} need checkers of their own and are left out")
     for name in categories or usable:
         yield from map_rows(Source(str(files[name]), KNOWN_COLUMNS), _mapper(files[name]))
+
+
+def _category(file: Path) -> str:
+    match = _FILE.fullmatch(file.name)
+    return match[1] if match else ""
 
 
 def _download(hub_id: str) -> Path:

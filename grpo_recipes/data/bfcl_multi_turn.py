@@ -24,7 +24,8 @@ _COLUMNS = ("id", "question", "initial_config", "involved_classes", "missed_func
 # BFCL ends a case in which the model takes more steps than this in one turn.
 _MOST_STEPS = 20
 # Its gold answers have calls only, and a turn must end with words.
-_DONE, _CANNOT = "Done.", "I cannot do that with the tools and the details that I have."
+_DONE = "Done."
+_CANNOT = "I cannot do that with the tools and the details that I have."
 
 
 def load(categories: Sequence[str], path: str | None) -> Iterator[Item]:
@@ -32,9 +33,12 @@ def load(categories: Sequence[str], path: str | None) -> Iterator[Item]:
     for name in categories:
         if name not in CATEGORIES:
             raise InputError(f"dataset.categories: {name} is not supported. {suggestion(name, CATEGORIES)}")
-        own = Path(path or ".").expanduser()
-        folders = [*([own if own.is_dir() else own.parent] if path else []), package_folder() / "data"]
-        if not (file := next((f for folder in folders for f in sorted(folder.glob(f"BFCL_v*_{name}.json"))), None)):
+        folders = [package_folder() / "data"]
+        if path:
+            own = Path(path).expanduser()
+            folders.insert(0, own if own.is_dir() else own.parent)
+        file = next((found for folder in folders for found in sorted(folder.glob(f"BFCL_v*_{name}.json"))), None)
+        if not file:
             raise InputError(f"dataset.categories: {folders[-1]} has no file for {name}. Reinstall bfcl-eval.")
         answers = Source(str(file.parent / "possible_answer" / file.name), ("id", "ground_truth")).rows()
         truths = {id_text(row.values.get("id")): row.values.get("ground_truth") for row in answers}
@@ -51,14 +55,17 @@ def _items(truths: dict[str, Any], long_context: bool, row_id: str, row: dict[st
 
 
 def _example(row_id: str, row: dict[str, Any], truth: list[list[str]], long_context: bool) -> Example:
-    if unknown := set(row["involved_classes"]) - set(CLASSES):
+    unknown = set(row["involved_classes"]) - set(CLASSES)
+    if unknown:
         raise ValueError(f"{min(unknown)} is not one of their classes")
     case = {name: row[name] for name in ("involved_classes", "initial_config")} | {"long_context": long_context}
-    simulator, tools = Simulator(case), [tool for name in row["involved_classes"] for tool in _tools_of(name)]
+    simulator = Simulator(case)
+    tools = [tool for name in row["involved_classes"] for tool in _tools_of(name)]
     gold = [[_call(text, simulator) for text in turn] for turn in truth]
     turns: list[UserTurn] = []
     for number, messages in enumerate(row["question"]):
-        if names := (row.get("missed_function") or {}).get(str(number)):
+        names = (row.get("missed_function") or {}).get(str(number))
+        if names:
             text = bfcl_module("constants.default_prompts").DEFAULT_USER_PROMPT_FOR_ADDITIONAL_FUNCTION_FC
             turns.append({"content": text, "tools": [tool for tool in tools if tool["name"] in names]})
             tools = [tool for tool in tools if tool["name"] not in names]
@@ -73,7 +80,8 @@ def _gold_turn(turn: UserTurn, calls: list[FunctionCall], simulator: Simulator) 
     yield user_message(turn)
     together = math.ceil(len(calls) / _MOST_STEPS) or 1
     for start in range(0, len(calls), together):
-        yield calling(step := calls[start : start + together])
+        step = calls[start : start + together]
+        yield calling(step)
         yield from (Message(role="tool", content=simulator.call(call["name"], call["arguments"])) for call in step)
     yield {"role": "assistant", "content": _DONE if calls else _CANNOT}
 

@@ -38,7 +38,8 @@ def generate(
     """
     chosen = _TOOLS[:tools]
     renewed = [tool | {"phrasings": _SOURCE["held_out"]["phrasings"][tool["name"]]} for tool in chosen]
-    if rows > (possible := _possible(chosen, VALUES)):
+    possible = _possible(chosen, VALUES)
+    if rows > possible:
         raise InputError(
             f"dataset.rows={rows}: {tools} tools give {possible} requests. Lower it, or add dataset.tools."
         )
@@ -66,7 +67,8 @@ def _possible(tools: list[Any], values: Values) -> int:
 
 
 def _rows(tools: list[Any], values: Values, distractors: int) -> Iterator[Example]:
-    chance, requests = random.Random(0), set[str]()
+    chance = random.Random(0)
+    requests: set[str] = set()
     while True:
         tool = chance.choice(tools)
         arguments = {name: chance.choice(values[name]) for name in tool["parameters"]}

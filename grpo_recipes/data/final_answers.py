@@ -48,10 +48,13 @@ def _marked_demonstration(example: Example) -> list[Message]:
     *earlier, last = example.demonstration
     if marked_answers(last["content"]):
         return example.demonstration
-    verdict, line = judge_answer(last["content"], example, SECONDS, computes=False), f"Answer: {example.answer}"
+    verdict = judge_answer(last["content"], example, SECONDS, computes=False)
+    line = f"Answer: {example.answer}"
     if verdict.correct:
         return [*earlier, last | {"content": line}]
-    return [*earlier, last | {"content": f"{last['content']}\n{line}"}] if verdict.lenient else example.demonstration
+    if verdict.lenient:
+        return [*earlier, last | {"content": f"{last['content']}\n{line}"}]
+    return example.demonstration
 
 
 @functools.lru_cache(maxsize=4096)

@@ -57,24 +57,21 @@ def _extraction(chance: random.Random, new: bool) -> Cells:
 def _schema(chance: random.Random, new: bool) -> Cells:
     words = NEW_VALUES if new else VALUES
     fields = {"name": words["contact"], **{name: words[name] for name in ("city", "dish", "day")}}
-    numbers = (
-        (range(90, 100), range(12, 18), range(400, 700)) if new else (range(18, 90), range(2, 12), range(100, 400))
-    )
-    fields |= zip(("age", "guests", "room"), numbers, strict=True)
+    fields["age"] = range(90, 100) if new else range(18, 90)
+    fields["guests"] = range(12, 18) if new else range(2, 12)
+    fields["room"] = range(400, 700) if new else range(100, 400)
     values = {name: chance.choice(fields[name]) for name in chance.sample(list(fields), 3)}
     properties = {name: {"type": json_type(fields[name])} for name in values}
     booking = {"type": "object", "properties": properties, "required": list(values), "additionalProperties": False}
-    request, fact = (
-        ("Note down a booking with {}.", "{1} as the {0}") if new else ("Record this booking: {}.", "the {} is {}")
-    )
+    request = "Note down a booking with {}." if new else "Record this booking: {}."
+    fact = "{1} as the {0}" if new else "the {} is {}"
     facts = ", ".join(fact.format(name, value) for name, value in values.items())
     return {"prompt": request.format(facts), "schema": booking, "example": json.dumps(values)}
 
 
 def _calculation(chance: random.Random, new: bool) -> Cells:
-    first, second = (
-        chance.randint(*ends) for ends in (((1000, 1199), (20, 119)) if new else ((1200, 9800), (120, 980)))
-    )
+    first = chance.randint(1000, 1199) if new else chance.randint(1200, 9800)
+    second = chance.randint(20, 119) if new else chance.randint(120, 980)
     phrasing, operation = chance.choice(_NEW_SUMS if new else _SUMS)
     result = operation(first, second)
     call = {"name": "calculator", "arguments": {"expression": f"{first} {_SIGNS[operation]} {second}"}}
@@ -103,9 +100,12 @@ def generate(
 
 
 def _examples(task: str, new: bool) -> Iterator[Example]:
-    (module, make_row), chance, requests = _ROWS[task], random.Random(0), set[str]()
+    module, make_row = _ROWS[task]
+    chance = random.Random(0)
+    requests: set[str] = set()
     while True:
         example = TaskReader().example(module, "", make_row(chance, new))
-        if (request := first_request(example)) not in requests:
+        request = first_request(example)
+        if request not in requests:
             requests.add(request)
             yield example

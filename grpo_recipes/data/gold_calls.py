@@ -41,7 +41,8 @@ def _faults(value: JsonValue, schema: Schema, path: str) -> Iterator[str]:
         for number, item in enumerate(value):
             yield from _faults(item, items, f"{path}[{number}]")
     elif isinstance(value, dict):
-        fields, prefix = schema.fields(value), f"{path}." if path else ""
+        fields = schema.fields(value)
+        prefix = f"{path}." if path else ""
         yield from _undeclared(value, schema, prefix)
         yield from (f"lacks the required `{prefix}{key}`" for key in fields.required if key not in value)
         for key, item in value.items():

@@ -16,7 +16,8 @@ def load(parts: dict[str, Dataset], rewards: RewardNeeds | None = None) -> Itera
     if not parts:
         raise InputError("dataset=mix needs parts. Add, for example, dataset.parts.a=gsm8k dataset.parts.b=builtin.")
     for name, part in parts.items():
-        with under_key("dataset", where := f"dataset.parts.{name}"):
+        where = f"dataset.parts.{name}"
+        with under_key("dataset", where):
             found = load_dataset(part, rewards or RewardNeeds())
         kept = split_examples(
             found.examples,

@@ -71,17 +71,22 @@ def describe_order(number: str, order: dict[str, Any]) -> str:
 
 
 def _examples(new: bool) -> Iterator[Example]:
-    chance, requests = random.Random(0), set[str]()
+    chance = random.Random(0)
+    requests: set[str] = set()
     while True:
-        if (request := (example := _example(chance, new)).messages[0]["content"]) not in requests:
+        example = _example(chance, new)
+        request = example.messages[0]["content"]
+        if request not in requests:
             requests.add(request)
             yield example
 
 
 def _example(chance: random.Random, new: bool) -> Example:
-    words, kind = NEW_VALUES if new else VALUES, chance.choice(list(_PHRASINGS))
+    words = NEW_VALUES if new else VALUES
+    kind = chance.choice(list(_PHRASINGS))
     numbers = chance.sample(range(700, 1000) if new else range(100, 700), _ORDERS)
-    names, items = chance.sample(words["contact"], _ORDERS), chance.sample(words["item"], _ORDERS)
+    names = chance.sample(words["contact"], _ORDERS)
+    items = chance.sample(words["item"], _ORDERS)
     city, *cities = chance.sample(words["city"], _ORDERS + 1)
     quantity, *quantities = chance.sample(range(60, 100) if new else range(2, 60), _ORDERS + 1)
     orders = {

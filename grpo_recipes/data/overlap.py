@@ -26,7 +26,8 @@ def measure_overlap(test: Sequence[Example], train: Sequence[Example]) -> Overla
 def _near_copies(tested: list[frozenset[str]], train: Sequence[Example]) -> int:
     """A near-copy lacks at most a fifth of a row's words, so only rows with one of its rarest are compared."""
     sample = random.Random(0).sample(train, min(len(train), _SAMPLED_ROWS))
-    counts, by_rare_word = Counter(word for row in sample for word in _words(row)), defaultdict(set)
+    counts = Counter(word for row in sample for word in _words(row))
+    by_rare_word = defaultdict(set)
     for words in tested:
         for word in sorted(words, key=lambda word: (counts[word], word))[: math.ceil((1 - _ALIKE) * len(words)) + 1]:
             by_rare_word[word].add(words)

@@ -48,7 +48,8 @@ class PreparedData:
 
     @functools.cached_property
     def overlap(self) -> Overlap | None:
-        test, train = ([row.example for row in self.splits[name]] for name in ("test", "train"))
+        test = [row.example for row in self.splits["test"]]
+        train = [row.example for row in self.splits["train"]]
         return measure_overlap(test, train) if test and train else None
 
     @property
@@ -96,61 +97,82 @@ def prepare_data(
     taken to fit and are left empty, which will do only for a plan that is not launched.
     """
     sources = [collection, test_source] if test_source else [collection]
-    text = text or tools_text(settings, [example for source in sources for example in source.examples])
-    render = PromptRenderer(tokenizer, settings, text).render if tokenizer else _transcript
-    # By identity, since two sources may use the same ids.
-    rendered: dict[int, tuple[str, int]] = {}
-    too_long: dict[int, Dropped] = {}
-    # By a conversation's first message, its shortest prompt that was too long. All later turns are longer still.
-    outgrown: dict[int, Example] = {}
+    examples = [example for source in sources for example in source.examples]
+    text = text or tools_text(settings, examples)
+    prompts = _Prompts(settings, tokenizer, text, measured_rows)
 
-    def fits(example: Example) -> bool:
-        if measured_rows and len(rendered) >= measured_rows:
-            return True
-        earlier = outgrown.get(id(example.messages[0]))
-        if earlier and _continues(example, earlier):
-            too_long[id(example)] = Dropped(example.id, TOO_LONG)
-            return False
-        prompt = render(example)
-        tokens = len(encode_prompts(tokenizer, [prompt])[0]) if tokenizer else 0
-        if tokens > settings.prompt.max_tokens:
-            too_long[id(example)] = Dropped(example.id, TOO_LONG)
-            outgrown[id(example.messages[0])] = example
-            return False
-        rendered[id(example)] = prompt, tokens
-        return True
-
+    # Draw the splits. Validation rows that nobody asked for give way if a step cannot be filled.
     sizes = _held_out_sizes(settings, collection, test_source, for_training)
-    draw = functools.partial(_draw, settings, collection, test_source, fits, seen_before, for_training)
-    splits, tested_elsewhere = draw(sizes)
     least_train = settings.batch.prompts if for_training else 0
+    draw = functools.partial(_draw, settings, collection, test_source, prompts.fits, seen_before, for_training)
+    splits, tested_elsewhere = draw(sizes)
     if sizes.only_for_stages and len(splits.train) < least_train:
         splits, tested_elsewhere = draw(replace(sizes, validation=0))
     if not sizes.are_met_by(splits) or len(splits.train) < least_train:
-        rows, held_out = sum(len(source.examples) for source in sources), sizes.test + sizes.validation
-        message = _shortage(settings, rows, len(too_long), held_out, len(splits.train), for_training)
+        held_out = sizes.test + sizes.validation
+        message = _shortage(settings, len(examples), len(prompts.too_long), held_out, len(splits.train), for_training)
         if seen_before:
             message += " Rows that the model was trained on cannot be held out."
         raise InputError(message)
-    # A list keeps the rows alive, since `rendered` knows them by their addresses.
+
+    # Add the derived rows. A list keeps them alive, since `prompts` knows them by their addresses.
     derived = list(derive_rows(splits.train, settings.augment, settings.dataset.split_seed))
-    splits = replace(splits, train=[*splits.train, *filter(fits, derived)])
-    named = {
-        name: [RenderedExample(row, rendered.get(id(row), ("", 0))[0]) for row in rows]
-        for name, rows in vars(splits).items()
-    }
-    lengths = [rendered[id(row)][1] for rows in vars(splits).values() for row in rows if id(row) in rendered]
+    splits = replace(splits, train=[*splits.train, *filter(prompts.fits, derived)])
+
+    # Give each row its prompt, and say what was left out.
+    rendered = {name: [prompts.rendered(row) for row in rows] for name, rows in vars(splits).items()}
+    in_use = [*splits.test, *splits.validation, *splits.train]
+    lengths = prompts.lengths(in_use)
     notes = [note for source in sources for note in source.notes]
-    if len(lengths) < sum(map(len, named.values())):
+    if len(lengths) < len(in_use):
         notes.append(f"only {len(lengths)} prompts were measured here; a launch measures all, and drops the long ones")
-    dropped = [row for source in sources for row in source.dropped] + [*too_long.values(), *tested_elsewhere]
+    dropped = [row for source in sources for row in source.dropped] + [*prompts.too_long.values(), *tested_elsewhere]
     return PreparedData(
-        splits=named,
+        splits=rendered,
         dropped=Collection([], dropped, notes),
         prompt_tokens=sorted(lengths) or [0],
         tools_text=text,
-        fingerprint=_fingerprint(named),
+        fingerprint=_fingerprint(rendered),
     )
+
+
+class _Prompts:
+    """Renders and measures the rows that a split asks about. It knows them by identity: two sources may share ids."""
+
+    def __init__(self, settings: Settings, tokenizer: Any, text: str, measured_rows: int | None) -> None:
+        self._render = PromptRenderer(tokenizer, settings, text).render if tokenizer else _transcript
+        self._tokenizer = tokenizer
+        self._max_tokens = settings.prompt.max_tokens
+        self._measured_rows = measured_rows
+        self._texts: dict[int, str] = {}
+        self._lengths: dict[int, int] = {}
+        # By a conversation's first message, its shortest prompt that was too long. All later turns are longer still.
+        self._outgrown: dict[int, Example] = {}
+        self.too_long: dict[int, Dropped] = {}
+
+    def fits(self, example: Example) -> bool:
+        if self._measured_rows and len(self._texts) >= self._measured_rows:
+            return True
+        earlier = self._outgrown.get(id(example.messages[0]))
+        if earlier and _continues(example, earlier):
+            self.too_long[id(example)] = Dropped(example.id, TOO_LONG)
+            return False
+        prompt = self._render(example)
+        length = len(encode_prompts(self._tokenizer, [prompt])[0]) if self._tokenizer else 0
+        if length > self._max_tokens:
+            self.too_long[id(example)] = Dropped(example.id, TOO_LONG)
+            self._outgrown[id(example.messages[0])] = example
+            return False
+        self._texts[id(example)] = prompt
+        self._lengths[id(example)] = length
+        return True
+
+    def rendered(self, example: Example) -> RenderedExample:
+        return RenderedExample(example, self._texts.get(id(example), ""))
+
+    def lengths(self, examples: list[Example]) -> list[int]:
+        """Of those that were measured."""
+        return [self._lengths[id(example)] for example in examples if id(example) in self._lengths]
 
 
 @dataclass(frozen=True)
@@ -170,7 +192,8 @@ class _Sizes:
 def _held_out_sizes(
     settings: Settings, collection: Collection, test_source: Collection | None, for_training: bool
 ) -> _Sizes:
-    given, rows = settings.eval, len(collection.examples)
+    given = settings.eval
+    rows = len(collection.examples)
     if given.size is None:
         test = min(given.max_size, len(test_source.examples) if test_source else rows // 5)
         least_test = min(test, 1)
@@ -234,7 +257,8 @@ def stored_data(folder: RunFolder, tokenizer: Any, for_training: bool) -> Prepar
     splits = {name: folder.read_split(name) for name in summary["rows"]}
     if _fingerprint(splits) != summary["fingerprint"]:
         raise InputError(f"{folder.data} does not hold the rows that the run stored there. Restore its files.")
-    splits["train"] = splits["train"] if for_training else []
+    if not for_training:
+        splits["train"] = []
     prompts = [row.prompt for rows in splits.values() for row in rows]
     lengths = sorted(map(len, encode_prompts(tokenizer, prompts))) if prompts and tokenizer else [0]
     dropped = [Dropped("", reason) for reason, count in summary["dropped"].items() for _ in range(count)]
@@ -272,5 +296,6 @@ def _fingerprint(splits: dict[str, list[RenderedExample]]) -> str:
     for name, rows in splits.items():
         for row in rows:
             digest.update(json.dumps([name, row.example.id, row.prompt, portable_answer(row.example.answer)]).encode())
-            digest.update(json.dumps(row.example.user_turns).encode() if row.example.user_turns else b"")
+            if row.example.user_turns:
+                digest.update(json.dumps(row.example.user_turns).encode())
     return digest.hexdigest()[:16]

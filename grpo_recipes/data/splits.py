@@ -62,7 +62,9 @@ def split_examples(
             yield from filter(fits, reversed(unique.values()))
 
     test = list(itertools.islice(hold_out(seen_before), test_size))
-    candidates = itertools.chain(hold_out(seen_before), hold_out(()) if validates_on_seen else ())
+    candidates = hold_out(seen_before)
+    if validates_on_seen:
+        candidates = itertools.chain(candidates, hold_out(()))
     validation = list(itertools.islice(candidates, validation_size))
     trainable = (name for name in order if name not in held_out and "held_out" not in sides[name])
     remaining = (row for name in trainable for row in groups[name])
@@ -74,8 +76,12 @@ def _shown(example: Example) -> str:
 
 
 def _links(example: Example, by: SplitBy, placement: Placement | None) -> list[Hashable]:
-    tools = [("tool", expected.call.name) for expected in expected_calls(example) or ()] if by == "tool" else []
-    return [*tools, *([("group", placement.group)] if placement and placement.group else [])]
+    links: list[Hashable] = []
+    if by == "tool":
+        links += [("tool", expected.call.name) for expected in expected_calls(example) or ()]
+    if placement and placement.group:
+        links.append(("group", placement.group))
+    return links
 
 
 def _joined(

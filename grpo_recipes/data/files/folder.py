@@ -17,7 +17,8 @@ def data_files(folder: Path) -> tuple[list[Path], list[Path]]:
     """The files to read, and those that are skipped although they might hold rows."""
     found = (file for file in sorted(folder.rglob("*")) if file.is_file())
     files = [file for file in found if not any(part[0] == "." for part in file.relative_to(folder).parts)]
-    if databases := [file for file in files if file.suffix == ".sqlite"]:
+    databases = [file for file in files if file.suffix == ".sqlite"]
+    if databases:
         homes = {file.parent for file in databases if file.parent.name == file.stem} - {folder}
         files = [f for f in files if homes.isdisjoint(f.parents) and not _ABOUT_DATABASES.search(f.name)]
     files = [file for file in files if not _ABOUT_THE_FOLDER.match(file.name) and file not in databases]

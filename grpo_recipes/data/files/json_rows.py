@@ -14,7 +14,8 @@ from grpo_recipes.data.files.row import Row
 MAX_DOCUMENT_CHARACTERS = 250_000_000
 MAX_DOCUMENT_VALUES = 15_000_000
 _START = 1 << 18
-_FENCE, _COMMENTS = "```", ("#", "//", "/*")
+_FENCE = "```"
+_COMMENTS = ("#", "//", "/*")
 # What stands between documents that were joined with `cat`, or around one that was pasted from a chat.
 _BETWEEN_DOCUMENTS = re.compile(rf"(?:[\s\ufeff\x1a]|{_FENCE}.*)*+")
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "train")
@@ -44,7 +45,8 @@ def json_rows(text: IO[str], file: Path) -> Iterator[Row]:
 def _line_rows(text: IO[str], file: Path) -> Iterator[Row]:
     """A line may be as long as a document, since it may be one."""
     for number, line in enumerate(iter(lambda: text.readline(MAX_DOCUMENT_CHARACTERS + 1), ""), start=1):
-        place, is_long = f"{file} line {number}", len(line) > limits.MAX_ROW_CHARACTERS
+        place = f"{file} line {number}"
+        is_long = len(line) > limits.MAX_ROW_CHARACTERS
         if is_long:
             _check_size(line, place)
         line = line.strip().strip("\ufeff\x1a")
@@ -69,7 +71,10 @@ def _line_rows(text: IO[str], file: Path) -> Iterator[Row]:
 def _document_rows(text: str, file: Path) -> Iterator[Row]:
     _check_size(text, str(file))
     position = number = 0
-    while (position := _BETWEEN_DOCUMENTS.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+    while True:
+        position = _BETWEEN_DOCUMENTS.match(text, position).end()  # type: ignore[union-attr]
+        if position == len(text):
+            return
         try:
             document, position = _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
@@ -90,14 +95,17 @@ def _check_size(text: str, place: str) -> None:
 
 
 def _invalid(file: Path, error: json.JSONDecodeError, first_line: int = 1) -> InputError:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 80].strip()
-    line, cause = error.lineno, error.msg
+    before = error.doc[: error.pos].rstrip()
+    after = error.doc[error.pos : error.pos + 80].strip()
+    line = error.lineno
+    cause = error.msg
     if after.startswith(_COMMENTS):
         cause = "JSON allows no comments"
     elif after.startswith(","):
         cause = "a stray comma"
     elif before.endswith(",") and after.startswith(("]", "}")):
-        line, cause = before.count("\n") + 1, "a stray comma"
+        line = before.count("\n") + 1
+        cause = "a stray comma"
     elif not after:
         cause = "it was cut short"
     return InputError(f"{file} line {first_line + line - 1}: not valid JSON ({cause}).")

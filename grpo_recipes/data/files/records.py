@@ -5,27 +5,39 @@ from typing import Any
 
 from grpo_recipes.data.files.row import Row
 
-_ASKS, _REPLIES = ("body", "params"), ("response", "result", "error")
+_ASKS = ("body", "params")
+_REPLIES = ("response", "result", "error")
 
 
 def exchanges(rows: Iterable[Row]) -> Iterator[Row]:
     """The batch APIs return their replies in a file of their own, and in any order. Their rows come last."""
-    requests, replies = dict[str, Row](), dict[str, Row]()
+    requests: dict[str, Row] = {}
+    replies: dict[str, Row] = {}
     for row in rows:
         if "resourcespans" in row.values:
             yield from _spans(row)
-        elif "custom_id" not in row.values or (asks := _has(row, _ASKS)) == _has(row, _REPLIES):
+        elif "custom_id" not in row.values or _has(row, _ASKS) == _has(row, _REPLIES):
             yield row
-        elif (side := requests if asks else replies).setdefault(key := str(row.values["custom_id"]), row) is not row:
-            side[key] = Row(row.place, {}, f"repeats the custom_id {key:.80}; read each batch from a folder of its own")
-    for key in requests | replies:
-        if key not in requests:
-            yield Row(replies[key].place, {}, "is a batch's reply without its request; name a folder with both files")
-        elif broken := next((row for row in (requests[key], replies.get(key)) if row and row.error), None):
-            yield broken
         else:
-            reply = replies[key].values if key in replies else {}
-            yield Row.of(requests[key].place, reply | requests[key].values | {"id": key})
+            side = requests if _has(row, _ASKS) else replies
+            key = str(row.values["custom_id"])
+            if key in side:
+                row = Row(row.place, {}, f"repeats the custom_id {key:.80}; read each batch from a folder of its own")
+            side[key] = row
+    for key in requests | replies:
+        if key in requests:
+            yield _exchange(key, requests[key], replies.get(key))
+        else:
+            yield Row(replies[key].place, {}, "is a batch's reply without its request; name a folder with both files")
+
+
+def _exchange(key: str, request: Row, reply: Row | None) -> Row:
+    if request.error:
+        return request
+    if reply and reply.error:
+        return reply
+    replied = reply.values if reply else {}
+    return Row.of(request.place, replied | request.values | {"id": key})
 
 
 def _has(row: Row, names: tuple[str, ...]) -> bool:

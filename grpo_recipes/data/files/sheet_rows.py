@@ -15,7 +15,8 @@ MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Excel cuts a longer text without a word.
 _FULL_CELL = 32_767
 # The reader's memory in bytes, and what it gets for each byte of the file. docs/data.md states both.
-_MEMORY, _MEMORY_FOR_A_BYTE = 400_000_000, 50
+_MEMORY = 400_000_000
+_MEMORY_FOR_A_BYTE = 50
 _READER = Path(__file__).with_name("workbook_reader.py")
 
 

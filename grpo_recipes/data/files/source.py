@@ -38,7 +38,8 @@ class Source:
     warnings: list[str] = field(default_factory=list)
 
     def rows(self) -> Iterator[Row]:
-        if not (name := self.path or self.hub_id):
+        name = self.path or self.hub_id
+        if not name:
             raise InputError(f"{self.setting} is not set. Name a file, a folder or a Hub dataset.")
         location = Path(name).expanduser()
         may_be_on_hub = _HUB_NAME.fullmatch(name) and not DATA_FILE.search(name) and not location.parent.exists()
@@ -63,12 +64,13 @@ class Source:
             for found in data_files(location)
         )
         others = ", ".join(str(file.relative_to(location)) for file in skipped[:_SKIPPED_NAMED])
-        others += f" and {len(skipped) - _SKIPPED_NAMED} more" if len(skipped) > _SKIPPED_NAMED else ""
+        if len(skipped) > _SKIPPED_NAMED:
+            others += f" and {len(skipped) - _SKIPPED_NAMED} more"
         if not files:
             of_split = f" of the split {self.split}" if self.split else ""
+            hint = f" If {others} is one, name it itself." if others else ""
             raise InputError(
-                f"{self.setting}={location}: the folder holds no JSON, CSV, TSV, Parquet or Excel file{of_split}."
-                + f" If {others} is one, name it itself." * bool(others)
+                f"{self.setting}={location}: the folder holds no JSON, CSV, TSV, Parquet or Excel file{of_split}.{hint}"
             )
         if others:
             self.warnings.append(f"These files of {location} are not read: {others}. Rename any table to end in .csv.")
@@ -78,7 +80,10 @@ class Source:
 
     def _read(self, part: Path) -> Iterator[Row]:
         try:
-            yield from arrow_rows.saved_rows(part, self.split) if part.is_dir() else self._file_rows(part)
+            if part.is_dir():
+                yield from arrow_rows.saved_rows(part, self.split)
+            else:
+                yield from self._file_rows(part)
         except UnicodeError as error:
             if self.encoding:
                 raise InputError(f"dataset.encoding={self.encoding} does not fit {part}: {error}.") from error
@@ -100,8 +105,10 @@ class Source:
         with open_text(file, self._encoding_of(file)) as text:
             start = beginning(text, 4096)
             opens_rows = re.match(r'\{\s*(["}]|$)|\[\s*([{\[\]]|$)', start)
-            is_json = opens_rows or (start.startswith(("{", "[")) and ".json" in file.name.lower())
-            yield from json_rows(text, file) if is_json else table_rows(text, file, self.known)
+            if opens_rows or (start.startswith(("{", "[")) and ".json" in file.name.lower()):
+                yield from json_rows(text, file)
+            else:
+                yield from table_rows(text, file, self.known)
 
     def _encoding_of(self, file: Path) -> str:
         try:

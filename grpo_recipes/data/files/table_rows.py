@@ -37,7 +37,8 @@ def table_rows(text: IO[str], file: Path, known: Collection[str]) -> Iterator[Ro
     line = above + 2
     try:
         for cells in reader:
-            place, line = f"{file} line {line}", above + 2 + reader.line_num
+            place = f"{file} line {line}"
+            line = above + 2 + reader.line_num
             if sum(map(len, cells)) > limits.MAX_ROW_CHARACTERS:
                 raise limits.too_large(place)
             if "".join(cells).strip() in ("", "```") or names_of(cells[: len(header) + 1]) == header:
@@ -67,7 +68,8 @@ def count_known(titles: list[str], known: Collection[str]) -> int:
 
 
 def refuse_repeats(titles: list[str], known: Collection[str], place: str) -> None:
-    if twice := [name for name, count in Counter(names_of(titles)).items() if count > 1 and name in known]:
+    twice = [name for name, count in Counter(names_of(titles)).items() if count > 1 and name in known]
+    if twice:
         raise InputError(f"{place}: two columns are named {twice[0]}. Rename one.")
 
 

@@ -19,7 +19,8 @@ _ENCODINGS = [
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
     *("cp932", "shift_jis_2004", "gb18030", "cp949", "big5hkscs"),
 ]
-_BLOCK, _SAMPLED_BLOCKS = 256, 500
+_BLOCK = 256
+_SAMPLED_BLOCKS = 500
 
 
 def open_bytes(file: Path) -> io.BufferedReader | gzip.GzipFile:
@@ -78,6 +79,9 @@ def _blocks(file: Path) -> Iterator[bytearray]:
     """None of them ends inside a character."""
     with open_bytes(file) as raw:
         while block := bytearray(raw.read(_BLOCK)):
-            while not block[-2:].isascii() and len(block) < limits.MAX_ROW_CHARACTERS and (more := raw.read(4)):
+            while not block[-2:].isascii() and len(block) < limits.MAX_ROW_CHARACTERS:
+                more = raw.read(4)
+                if not more:
+                    break
                 block += more
             yield block

@@ -29,7 +29,9 @@ def main(file: str, memory: str, wanted: str) -> None:
 def _print_sheet(book: CalamineWorkbook, name: str) -> None:
     print(json.dumps({"sheet": name}), flush=True)
     sheet = book.get_sheet_by_name(name)
-    for number, cells in enumerate(sheet.iter_rows() if sheet.height else (), start=1):
+    if not sheet.height:
+        return
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
         if cells.count("") < len(cells):
             while cells[-1] == "":
                 cells.pop()

@@ -26,7 +26,8 @@ class Problem(TypedDict):
 
 
 def required_text(row: Cells, *names: str) -> str:
-    if not (name := first_of(row, *names)):
+    name = first_of(row, *names)
+    if not name:
         raise missing_column(names[0])
     return as_text(row[name], f"`{name}`")
 

@@ -23,8 +23,10 @@ def matches(row: Cells) -> bool:
 
 
 def read(row: Cells, folder: Path) -> Problem:
-    question, column = required_text(row, *QUESTIONS), first_of(row, *COLUMNS)
-    if not column or not (items := _items(row[column], column)):
+    question = required_text(row, *QUESTIONS)
+    column = first_of(row, *COLUMNS)
+    items = _items(row[column], column) if column else []
+    if not column or not items:
         raise BadRow("has no tests")
     given = first_of(row, "solution", "canonical_solution", "code")
     solution = as_text(row[given], f"`{given}`") if given else None
@@ -33,7 +35,7 @@ def read(row: Cells, folder: Path) -> Problem:
         answer["cases"] = [_case(item, column) for item in items]
         return Problem(question=question, answer=answer, instruction=_PROGRAM)
     tests = [as_text(item, f"each of `{column}`") for item in items]
-    entry = first_of(row, "entry_point") and as_text(row["entry_point"], "`entry_point`").strip()
+    entry = as_text(row["entry_point"], "`entry_point`").strip() if first_of(row, "entry_point") else None
     names = [entry] if entry else _DEFINED.findall(solution or "")
     if entry and "check" in _DEFINED.findall(tests[-1]):
         tests[-1] += f"\ncheck({entry})"
@@ -43,7 +45,8 @@ def read(row: Cells, folder: Path) -> Problem:
         # As MBPP is meant to be used: nothing else tells the function's name.
         question += f"\nIt must pass this test:\n{tests[0]}"
     setup = first_of(row, "test_setup_code", "test_imports")
-    tests = [as_text(item, f"`{setup}`") for item in (_items(row[setup], setup) if setup else ())] + tests
+    if setup:
+        tests = [as_text(item, f"`{setup}`") for item in _items(row[setup], setup)] + tests
     _check_tests(tests, "stub" in answer)
     return Problem(question=question, answer=answer | {"tests": tests, "names": names}, instruction=_FUNCTION)
 
@@ -55,7 +58,8 @@ def _items(cell: object, column: str) -> list[object]:
 
 def _case(case: object, column: str) -> dict[str, str]:
     item = case if isinstance(case, dict) else {}
-    if not (output := next((key for key in ("output", "stdout", "expected_output") if key in item), None)):
+    output = next((key for key in ("output", "stdout", "expected_output") if key in item), None)
+    if not output:
         raise BadRow(f"each of `{column}` needs an `input` and an `output`")
     given = item.get("input", item.get("stdin", ""))
     return {"input": as_text(given, "a case's `input`"), "output": as_text(item[output], "a case's `output`")}

@@ -14,6 +14,7 @@ def read(row: Cells, folder: Path) -> Problem:
     question = required_text(row, "prompt", *QUESTIONS) if first_of(row, *QUESTIONS) else ""
     if not first_of(row, "expected_state"):
         return Problem(question=question, answer=cell_of(row, "answer", "answers", "solution"))
-    if not isinstance(expected := parsed(row["expected_state"], "`expected_state`"), dict | list):
+    expected = parsed(row["expected_state"], "`expected_state`")
+    if not isinstance(expected, dict | list):
         raise BadRow("`expected_state` must be a JSON object, with the parts of the state that should have changed")
     return Problem(question=question, answer={"expected_state": expected})

@@ -18,9 +18,11 @@ def matches(row: Cells) -> bool:
 
 
 def read(row: Cells, folder: Path) -> Problem:
-    if not (isinstance(fields := parsed(cell_of(row, "fields", "answer"), "`fields`"), dict) and fields):
+    fields = parsed(cell_of(row, "fields", "answer"), "`fields`")
+    if not (isinstance(fields, dict) and fields):
         raise BadRow("needs `fields` that are an object. If each field has a column, list them in dataset.fields")
-    text, context = required_text(row, "text", *QUESTIONS), f"Fields: {_names(fields)}"
+    text = required_text(row, "text", *QUESTIONS)
+    context = f"Fields: {_names(fields)}"
     return Problem(question=text, answer={"fields": fields}, instruction=_INSTRUCTION, context=context)
 
 

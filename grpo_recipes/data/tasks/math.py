@@ -20,24 +20,29 @@ _CALLS = re.compile(r"\s*(\[\s*[{\]]|\{|<tool_call)")
 
 
 def matches(row: Cells) -> bool:
-    return is_text(answer := text.only_value(row.get("answer", row.get("solution")))) and not _CALLS.match(str(answer))
+    answer = text.only_value(row.get("answer", row.get("solution")))
+    return is_text(answer) and not _CALLS.match(str(answer))
 
 
 def read(row: Cells, folder: Path) -> Problem:
     problem = text.read(row, folder)
     # A worked solution marks its own final answer, as GSM8K's and MATH's do.
-    if not (marked := marked_answers(str(problem["answer"]))) and not first_of(row, "answer"):
+    marked = marked_answers(str(problem["answer"]))
+    if not marked and not first_of(row, "answer"):
         raise BadRow("has no `answer`, and its `solution` marks none with \\boxed{} or ####")
     answer = marked[-1].text if marked else _DOLLARS.sub(r"\1", str(problem["answer"]))
-    working = text.only_value(cell_of(row, "solution")) or (problem["answer"] if marked else None)
-    demonstration = _boxed(working, answer) if isinstance(working, str) else None
+    working = text.only_value(cell_of(row, "solution"))
+    if not working and marked:
+        working = problem["answer"]
+    demonstration = _boxed(working, answer) if working and isinstance(working, str) else None
     return problem | {"answer": answer, "instruction": _INSTRUCTION, "demonstration": demonstration}
 
 
 def _boxed(working: str, answer: str) -> str | None:
     """The worked solution in the form that the instruction asks for. One that ends elsewhere teaches nothing."""
     working = _CALCULATOR_NOTE.sub("", working).strip()
-    if not (marked := marked_answers(working)):
+    marked = marked_answers(working)
+    if not marked:
         return f"{working}\n\\boxed{{{answer}}}" if working != answer else None
     last = marked[-1]
     boxed = f"{working[: last.start]}\\boxed{{{answer}}}{working[last.end :]}"

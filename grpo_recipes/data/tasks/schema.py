@@ -21,15 +21,21 @@ def matches(row: Cells) -> bool:
 
 
 def read(row: Cells, folder: Path) -> Problem:
-    if not (column := first_of(row, *COLUMNS)):
+    column = first_of(row, *COLUMNS)
+    if not column:
         raise BadRow("has no `schema`")
-    is_xsd = isinstance(cell := row[column], str) and cell.lstrip().startswith("<")
-    kind, schema = ("xsd", str(cell).strip()) if is_xsd else ("json_schema", parsed(cell, f"`{column}`"))
-    check_storable(answer := {kind: schema})
+    cell = row[column]
+    is_xsd = isinstance(cell, str) and cell.lstrip().startswith("<")
+    kind = "xsd" if is_xsd else "json_schema"
+    schema = str(cell).strip() if is_xsd else parsed(cell, f"`{column}`")
+    answer = {kind: schema}
+    check_storable(answer)
     text = str(schema) if is_xsd else json.dumps(schema, ensure_ascii=False)
-    if "error" in (found := _inspect(kind, text)):
+    found = _inspect(kind, text)
+    if "error" in found:
         raise BadRow(f"its schema cannot be used: {found['error']}", "unusable schema")
-    if (example := cell_of(row, "example", "answer")) is not None:
+    example = cell_of(row, "example", "answer")
+    if example is not None:
         answer["example"] = example if isinstance(example, str) else json.dumps(example)
         if _breaks(kind, text, str(answer["example"])):
             raise Unwanted("example breaks its schema")

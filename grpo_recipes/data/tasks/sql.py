@@ -26,7 +26,8 @@ def matches(row: Cells) -> bool:
 
 def read(row: Cells, folder: Path) -> Problem:
     # Spider's `sql` is a parse of its `query`.
-    column = first_of(row, *["sql"] * isinstance(dict.get(row, "sql"), str), "query", "answer") or "sql"
+    names = ("sql", "query", "answer") if isinstance(dict.get(row, "sql"), str) else ("query", "answer")
+    column = first_of(row, *names) or "sql"
     query = required_text(row, column)
     question = required_text(row, *(name for name in (*QUESTIONS, "sql_prompt") if name != column))
     database = _database(row, folder)
@@ -59,14 +60,14 @@ def _ddl_column(row: Cells) -> str | None:
 
 
 def _database(row: Cells, folder: Path) -> dict[str, str]:
-    if column := _ddl_column(row):
+    column = _ddl_column(row)
+    if column:
         return {"ddl": as_text(row[column], f"`{column}`")}
-    text, column = required_text(row, *_DATABASES).strip(), first_of(row, *_DATABASES)
-    places = (
-        [home / text / f"{text}.sqlite" for home in _homes(folder)]
-        if column == "db_id"
-        else [folder / text, Path(text)]
-    )
+    text = required_text(row, *_DATABASES).strip()
+    if first_of(row, *_DATABASES) == "db_id":
+        places = [home / text / f"{text}.sqlite" for home in _homes(folder)]
+    else:
+        places = [folder / text, Path(text)]
     try:
         file = next((place for place in places if place.expanduser().is_file()), None)
     except (OSError, RuntimeError):

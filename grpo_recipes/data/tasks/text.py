@@ -19,9 +19,11 @@ def only_value(cell: object) -> object:
 
 
 def read(row: Cells, folder: Path) -> Problem:
-    if not is_text(cell := only_value(cell_of(row, "answer", "solution"))):
+    cell = only_value(cell_of(row, "answer", "solution"))
+    if not is_text(cell):
         raise BadRow("needs an `answer` that is text or a number")
-    question, answer = required_text(row, *QUESTIONS), id_text(cell).strip()
+    question = required_text(row, *QUESTIONS)
+    answer = id_text(cell).strip()
     if _EXPONENT.fullmatch(answer):
         answer = f"{Decimal(answer):f}"  # As spreadsheets write long numbers.
     return Problem(question=question, answer=answer)
