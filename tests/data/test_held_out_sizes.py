@@ -6,6 +6,7 @@ from grpo_recipes import Example, InputError
 from grpo_recipes.core.example import Collection
 from grpo_recipes.data.families import fingerprints
 from grpo_recipes.data.prepare import prepare_data
+from grpo_recipes.store import migrate
 from tests.support import runs
 
 
@@ -48,7 +49,7 @@ def test_validation_rows_that_nobody_asked_for_do_not_get_a_run_refused():
 def test_a_stored_config_keeps_its_sizes():
     settings = runs.compose("method=sft_grpo").to_settings()
     del settings["eval"]["max_size"], settings["eval"]["keep_best_stage"]
-    assert sizes(splits(type(runs.compose()).from_settings(settings), rows(6000))) == (256, 0)
+    assert sizes(splits(type(runs.compose()).from_settings(migrate.settings(settings)), rows(6000))) == (256, 0)
 
 
 def test_a_continued_model_is_tested_on_the_rows_that_it_has_not_seen():
