@@ -47,7 +47,8 @@ def test_a_setting_that_cannot_work_is_refused_with_its_fix(cli, toy, overrides,
 
 
 def test_the_settings_of_the_slurm_page_become_sbatchs_options(cli, toy, folder, tmp_path, monkeypatch):
-    name, text = re.search(r"```yaml\n# (mine/\S+)\n(.*?)```", (ROOT / "docs/slurm.md").read_text(), re.DOTALL).groups()
+    page = (ROOT / "docs/remote-jobs.md").read_text()
+    name, text = re.search(r"```yaml\n# (mine/\S+)\n(.*?)```", page, re.DOTALL).groups()
     (tmp_path / name).parent.mkdir(parents=True)
     (tmp_path / name).write_text(text)
     monkeypatch.setenv("WANDB_API_KEY", "open-sesame")

@@ -229,7 +229,7 @@ def test_a_runtime_with_the_documented_failure_policy_is_used_as_it_is(cluster, 
         spec = json.loads(text)
         job = spec["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]
         fields = yaml.safe_load(
-            re.search(r"```yaml\n(podFail.*?)```", (ROOT / "docs/kubeflow.md").read_text(), re.DOTALL)[1]
+            re.search(r"```yaml\n(podFail.*?)```", (ROOT / "docs/remote-jobs.md").read_text(), re.DOTALL)[1]
         )
         job["template"]["spec"] |= fields.pop("template")["spec"]
         job |= fields

@@ -1,4 +1,4 @@
-"""The backend of docs/remote-jobs.md, exactly as it is printed there."""
+"""The backend of docs/extending.md, exactly as it is printed there."""
 
 import os
 import re
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def detached(tmp_path, monkeypatch):
     shutil.copytree(CONFIG_DIR, tmp_path / "mine")
-    page = (ROOT / "docs/remote-jobs.md").read_text()
-    for name, text in re.findall(r"```\w+\n# (mine/\S+)\n(.*?)```", page, re.DOTALL):
+    page = (ROOT / "docs/extending.md").read_text()
+    for name, text in re.findall(r"```\w+\n# (mine/\S*detached\S*)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)

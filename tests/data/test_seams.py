@@ -42,7 +42,7 @@ def own_task(tmp_path, monkeypatch):
 
 def test_the_documented_task_reads_and_judges_from_outside_the_package(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    *files, command = documented_blocks("tasks.md", "Adding a task")
+    *files, command = documented_blocks("extending.md", "A task")
     for block in files:
         Path(file_name(block)).parent.mkdir(parents=True, exist_ok=True)
         Path(file_name(block)).write_text(block)
@@ -87,7 +87,7 @@ def test_an_unknown_task_or_column_is_refused(tmp_path, override, message):
 
 def test_a_remote_jobs_package_finds_the_documented_format_and_the_builtin_rows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (block,) = documented_blocks("data.md", "Adding a format")
+    (block,) = documented_blocks("contributing.md", "Adding a format")
     _zip_package(tmp_path / "package.zip")
     with zipfile.ZipFile("package.zip", "a") as archive:
         archive.writestr(file_name(block), block)

@@ -31,7 +31,7 @@ def free_port():
 
 def documented(kind):
     """The tests run with exactly the role and the PVC that the docs give."""
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubeflow.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/remote-jobs.md").read_text(), re.DOTALL)
     return next(item for block in blocks for item in yaml.safe_load_all(block) if item.get("kind") == kind)
 
 
