@@ -21,7 +21,7 @@ augment:
   # Every row of xLAM needs a call, so a model that sees only those learns to call whatever is asked.
   decline: ${if_equal:${dataset._target_},grpo_recipes.data.xlam.load,0.1,0.0}
 
-# The plan works out what is `auto` from the devices and the rows. docs/configuration.md has the rules.
+# The plan works out what is `auto` from the devices and the rows. docs/training.md has the rules.
 trainer:
   max_steps: ${steps_unless_epochs:auto,${oc.select:trainer.num_train_epochs,null}}
   num_generations: 8

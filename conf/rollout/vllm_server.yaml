@@ -1,5 +1,5 @@
 # @package _global_
-# docs/one-gpu.md says how to start the server, on other GPUs.
+# docs/training.md says how to start the server, on other GPUs.
 trainer:
   use_vllm: true
   vllm_mode: server

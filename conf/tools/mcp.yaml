@@ -1,4 +1,4 @@
-# docs/environments.md explains each key.
+# docs/episodes.md explains each key.
 use:
   mcp:
     _target_: grpo_recipes.tools.mcp.server.McpServer

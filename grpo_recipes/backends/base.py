@@ -75,6 +75,6 @@ class _Blocking(Backend):
 
 def backend_of(run: "Run") -> Backend:
     if missing := sorted(getattr(locate(run.backend.target, "backend"), "__abstractmethods__", ())):
-        raise InputError(f"backend._target_={run.backend.target} lacks {', '.join(missing)}. See docs/remote-jobs.md.")
+        raise InputError(f"backend._target_={run.backend.target} lacks {', '.join(missing)}. See docs/extending.md.")
     built = bind(run.backend, "backend")()
     return built if isinstance(built, Backend) else _Blocking(built)

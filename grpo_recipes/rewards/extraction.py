@@ -1,4 +1,4 @@
-"""`reward=extraction`: every field must match. docs/tasks.md states the normalisation."""
+"""`reward=extraction`: every field must match. docs/rewards.md states the normalisation."""
 
 import itertools
 import json

@@ -22,7 +22,7 @@ _LOG_IN = "Log in with `oc login` or your cloud's command, or set KUBECONFIG or 
 
 class Refusal(InputError):
     def __init__(self, status: int, said: str) -> None:
-        advice = {401: _LOG_IN, 403: "Ask for the permission or the quota; docs/kubeflow.md has the role."}
+        advice = {401: _LOG_IN, 403: "Ask for the permission or the quota; docs/remote-jobs.md has the role."}
         # A webhook's objection to an object also comes as 403.
         fix = "Correct the settings." if "admission webhook" in said or status not in advice else advice[status]
         super().__init__(f"The cluster refuses: {said.rstrip('.')}. {fix}")

@@ -33,7 +33,7 @@ def plan_copy(cluster: Cluster, settings: KubeflowSettings, trial_name: str) -> 
         print(
             f"Warning: the launch cannot copy the runtime ({refusal.said}). If the job fails, one pod will keep its "
             "GPUs for five more minutes, and then be deleted with its log. Ask for the permission to create "
-            "trainingruntimes, or for a runtime with a podFailurePolicy. docs/kubeflow.md has both.",
+            "trainingruntimes, or for a runtime with a podFailurePolicy. docs/remote-jobs.md has both.",
             file=sys.stderr,
         )
         return None

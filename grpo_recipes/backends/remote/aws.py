@@ -73,7 +73,7 @@ def _explained(error: Any) -> Exception:
             "wait for a running job, or choose another backend.instance_type or backend.region."
         )
     if is_denied(error):
-        return InputError(f"AWS denies a permission ({said}). Add it to your IAM policy; docs/sagemaker.md has one.")
+        return InputError(f"AWS denies a permission ({said}). Add it to your IAM policy; docs/remote-jobs.md has one.")
     if code == "NoSuchBucket":
         return InputError(f"The bucket does not exist ({said}). Create it, or name another.")
     if code == "ValidationException" and "role" in said.lower():

@@ -76,7 +76,7 @@ def _find_role(session: Any, role: str | None) -> str:
         cause = f"the role {role} does not exist" if role else "no role is set, and your AWS identity is not a role"
         raise InputError(
             f"backend.role: {cause}. Set it to the name or ARN of a role that SageMaker may assume; "
-            "docs/sagemaker.md has its policy."
+            "docs/remote-jobs.md has its policy."
         ) from error
 
 

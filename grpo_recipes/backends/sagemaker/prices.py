@@ -1,4 +1,4 @@
-"""Approximate prices of SageMaker's training instances. docs/check.md says where they are from."""
+"""Approximate prices of SageMaker's training instances. docs/results.md says where they are from."""
 
 from grpo_recipes.core.hardware import Price
 

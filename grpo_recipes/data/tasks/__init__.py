@@ -1,4 +1,4 @@
-"""Each module here reads the rows of one task. "Adding a task" in docs/tasks.md says what such a module has."""
+"""Each module here reads the rows of one task. "A task" in docs/extending.md says what such a module has."""
 
 from typing import Any, NotRequired
 

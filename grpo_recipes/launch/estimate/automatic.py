@@ -1,4 +1,4 @@
-"""Works out the settings that are `auto`, from the devices and the rows. docs/configuration.md gives the reasons.
+"""Works out the settings that are `auto`, from the devices and the rows. docs/training.md gives the reasons.
 
 The run folder stores the results, so a run keeps them when it resumes.
 """

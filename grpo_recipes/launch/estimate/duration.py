@@ -1,4 +1,4 @@
-"""Estimates how long a run takes, from sizes alone. docs/check.md has its assumptions and its accuracy."""
+"""Estimates how long a run takes, from sizes alone. docs/results.md has its assumptions and its accuracy."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Estimates one device's peak memory and a run's disk space, from sizes alone. docs/check.md has its accuracy."""
+"""Estimates one device's peak memory and a run's disk space, from sizes alone. docs/results.md has its accuracy."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""How fast one process's device is taken to be. docs/check.md has the sources."""
+"""How fast one process's device is taken to be. docs/results.md has the sources."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _STAND_IN = "A100"
 # These are guesses: no GPU has been measured.
 _SHARE_IN_16_BITS, _SHARE_IN_FLOAT32, _SHARE_OF_BANDWIDTH = 0.3, 0.6, 0.6
 _NVLINK, _OTHER_LINK = 100e9, 5e9
-# These are fitted to the steps in docs/performance.md.
+# These are fitted to the steps in docs/results.md.
 _CORE_FLOPS, _CORE_BANDWIDTH, _CORE_GAIN_IN_BFLOAT16 = 50e9, 5e9, 1.9
 
 
