@@ -60,8 +60,12 @@ class Episode(str):
         outcome: Outcome | None = None,
     ) -> Self:
         episode = super().__new__(cls, answer)
-        episode.messages, episode.calls, episode.outcome = list(messages), list(calls), outcome or Outcome()
-        episode.tokens, episode.seconds, episode.joules = tokens, seconds, joules
+        episode.messages = list(messages)
+        episode.calls = list(calls)
+        episode.outcome = outcome or Outcome()
+        episode.tokens = tokens
+        episode.seconds = seconds
+        episode.joules = joules
         episode.ending = "environment_lost" if episode.outcome.problem else ending
         return episode
 

@@ -12,7 +12,8 @@ class InputError(Exception):
 
     def __init__(self, *problems: str, warnings: Iterable[str] = ()) -> None:
         super().__init__("\n".join(problems))
-        self.problems, self.warnings = problems, tuple(warnings)
+        self.problems = problems
+        self.warnings = tuple(warnings)
 
 
 class ServiceError(Exception):
@@ -20,14 +21,16 @@ class ServiceError(Exception):
 
 
 def refuse(problems: Iterable[str]) -> None:
-    if found := list(problems):
+    found = list(problems)
+    if found:
         raise InputError(*found)
 
 
 def suggestion(given: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists the names where they are few."""
     names = sorted(known)
-    if nearest := difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.6):
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.6)
+    if nearest:
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(names)}." if 0 < len(names) <= 16 else "Check its spelling."
 

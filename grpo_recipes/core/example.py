@@ -51,9 +51,10 @@ def answer_file(example: Example) -> str | None:
 
 def portable_answer(answer: JsonValue) -> JsonValue:
     """Without the folder of its file, which differs from one machine to the next."""
-    if isinstance(answer, dict) and isinstance(file := answer.get("file"), str):
-        return answer | {"file": Path(file).name}
-    return answer
+    if not isinstance(answer, dict):
+        return answer
+    file = answer.get("file")
+    return answer | {"file": Path(file).name} if isinstance(file, str) else answer
 
 
 @dataclass(frozen=True)

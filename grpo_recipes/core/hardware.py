@@ -45,7 +45,9 @@ class Hardware:
 
     @property
     def bfloat16_device(self) -> Bfloat16Device:
-        return "gpu" if self.has_bfloat16 else "cpu" if self.cpu_has_bfloat16 and not self.gpu else None
+        if self.has_bfloat16:
+            return "gpu"
+        return "cpu" if self.cpu_has_bfloat16 and not self.gpu else None
 
     @property
     def dollars_per_hour(self) -> float | None:

@@ -27,7 +27,8 @@ class Dotted(Decimal):
 
 class Extraction:
     def __call__(self, completion: str, example: Example) -> Verdict | None:
-        if not (answer := gold(example, "fields")):
+        answer = gold(example, "fields")
+        if not answer:
             return None
         try:
             given = _given(find_json(completion) or "null")
@@ -37,13 +38,15 @@ class Extraction:
             given = None
         if given is None:
             return Verdict(False, mistake="malformed")
-        if given == (wanted := set(_fields(answer["fields"]))):
+        wanted = set(_fields(answer["fields"]))
+        if given == wanted:
             return Verdict(True)
         mistake = "wrong_values" if dict(given).keys() == dict(wanted).keys() else "wrong_fields"
         return Verdict(False, mistake=mistake, credit=2 * len(given & wanted) / (len(given) + len(wanted)))
 
     def write_answer(self, example: Example) -> str | None:
-        return json.dumps(answer["fields"], ensure_ascii=False) if (answer := gold(example, "fields")) else None
+        answer = gold(example, "fields")
+        return json.dumps(answer["fields"], ensure_ascii=False) if answer else None
 
 
 def _given(text: str) -> set[Field] | None:
@@ -74,14 +77,16 @@ def _fields(value: object, path: tuple[str, ...] = (), numbered: bool = False) -
         items = [frozenset(_fields(item, (), numbered)) for item in value]
         if _is_numeric(value):
             yield path, tuple(items)
-        elif counted := Counter(filter(None, items)):
-            yield path, frozenset(counted.items())
+        elif any(items):
+            yield path, frozenset(Counter(filter(None, items)).items())
     elif _DOTTED.fullmatch(str(value).strip()) and (isinstance(value, str) or "version" in "".join(path[-1:])):
         yield path, Dotted(str(value))
     elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         yield path, Decimal(str(value))
-    elif value is not None and (text := normalised(str(value))) != "":
-        yield path, text
+    elif value is not None:
+        text = normalised(str(value))
+        if text != "":
+            yield path, text
 
 
 def _is_numeric(value: object) -> bool:

@@ -32,7 +32,8 @@ class CircuitBreaker:
     """Makes the calls of one term for one batch. With `slow`, they run in threads and no exception ends the run."""
 
     def __init__(self, policy: RetryPolicy, slow: bool) -> None:
-        self._policy, self._slow = policy, slow
+        self._policy = policy
+        self._slow = slow
         self._failures_in_a_row: list[Failure] = []
 
     def call(self, call: Callable[[], Any]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import Example
-from grpo_recipes.rewards.term import BatchReward, Job, Samples
+from grpo_recipes.rewards.term import BatchReward, Job, Samples, as_messages
 
 Form = Literal["ours", "trl", "verl"]
 Encoder = Callable[[str], list[int]]
@@ -22,7 +22,6 @@ _OUTSIDE_TRAINING = {
 }
 _FROM_TRL = {"prompts", "completions", "completion_ids", "environments", *_OUTSIDE_TRAINING}
 _ONLY_IN_TRL = {"completions", "completion_ids", "environments"}
-_FROM_VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
 # Where the rows have no such column, these are the example's answer.
 ANSWER_NAMES = ("answer", "solution", "ground_truth")
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -32,7 +31,9 @@ def form_of(function: Callable[..., Any]) -> Form:
     names = inspect.signature(function).parameters.keys()
     if "example" in names and not names & {"prompts", "completion_ids"}:
         return "ours"
-    return "verl" if "solution_str" in names else "trl" if names & _ONLY_IN_TRL else "ours"
+    if "solution_str" in names:
+        return "verl"
+    return "trl" if names & _ONLY_IN_TRL else "ours"
 
 
 def columns_named(function: Callable[..., Any], required: bool = False) -> list[str]:
@@ -54,7 +55,10 @@ class TrlReward(BatchReward):
 
     def __init__(self, function: Callable[..., Any], options: Iterable[str], given_as: str, encode: Encoder) -> None:
         super().__init__()
-        self.function, self._options, self._given_as, self._encode = function, set(options), given_as, encode
+        self.function = function
+        self._options = set(options)
+        self._given_as = given_as
+        self._encode = encode
 
     def jobs(self, batch: Samples) -> list[Job]:
         return [Job(list(range(len(batch.completions))), functools.partial(self._call, batch))]
@@ -75,22 +79,24 @@ class TrlReward(BatchReward):
         return self.function(**accepted(self.function, columns | outside | batch.training | given))
 
     def _as_trl_has_them(self, completion: str, example: Example) -> tuple[object, object]:
-        is_episode, text = isinstance(completion, Episode), example.columns.get("prompt")
-        if self._given_as == "text" or (self._given_as == "auto" and isinstance(text, str) and not is_episode):
+        text = example.columns.get("prompt")
+        is_plain_text = isinstance(text, str) and not isinstance(completion, Episode)
+        if self._given_as == "text" or (self._given_as == "auto" and is_plain_text):
             return text or example.messages[-1]["content"], str(completion)
-        replies = (
-            completion.messages if isinstance(completion, Episode) else [{"role": "assistant", "content": completion}]
-        )
-        return [dict(message) for message in example.messages], [dict(message) for message in replies]
+        return [dict(message) for message in example.messages], [dict(message) for message in as_messages(completion)]
 
 
 def verl_reward(function: Callable[..., Any]) -> Callable[[str, Example], Any]:
     def arguments(completion: str, example: Example) -> dict[str, Any]:
         columns = example.columns
         settings = columns["reward_model"] if isinstance(columns.get("reward_model"), dict) else {}
-        truth = settings.get("ground_truth", _cell(example, "ground_truth"))
-        values = (columns.get("data_source"), str(completion), truth, dict(columns.get("extra_info") or {}))
-        return accepted(function, dict(zip(_FROM_VERL, values, strict=True)))
+        given = {
+            "data_source": columns.get("data_source"),
+            "solution_str": str(completion),
+            "ground_truth": settings.get("ground_truth", _cell(example, "ground_truth")),
+            "extra_info": dict(columns.get("extra_info") or {}),
+        }
+        return accepted(function, given)
 
     def reward(completion: str, example: Example) -> float | None:
         return as_number(function(**arguments(completion, example)))
@@ -110,11 +116,13 @@ def as_number(value: Any) -> Any:
     value = value.get("score", value) if isinstance(value, dict) else value
     if not hasattr(value, "__float__"):
         return value
-    return None if math.isnan(number := float(value)) else number
+    number = float(value)
+    return None if math.isnan(number) else number
 
 
 def _cell(example: Example, name: str) -> object:
-    if key := find_column(example, name):
+    key = find_column(example, name)
+    if key:
         return example.columns[key]
     return example.answer if name in ANSWER_NAMES else None
 
@@ -129,7 +137,8 @@ class _Tokens(Sequence[list[int]]):
     """The tokenizer is loaded only for a reward that looks at them."""
 
     def __init__(self, texts: Sequence[str], encode: Encoder) -> None:
-        self._texts, self._encode = texts, encode
+        self._texts = texts
+        self._encode = encode
 
     def __len__(self) -> int:
         return len(self._texts)

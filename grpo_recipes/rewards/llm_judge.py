@@ -15,7 +15,7 @@ from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.core.forms import ApiAddress, form
-from grpo_recipes.rewards.term import BatchReward, Job, Samples, same_example
+from grpo_recipes.rewards.term import BatchReward, Job, Samples
 from grpo_recipes.system.retries import BadReply
 
 if TYPE_CHECKING:  # It imports the openai package, which takes a second.
@@ -35,7 +35,8 @@ _SCORE = """Grade the document's `reply`. Answer with one JSON object and nothin
 _RANK = """Rank the document's `replies`, which are numbered. Answer with one JSON object and nothing else: \
 {"reason": "ONE SENTENCE", "ranking": [...]}. The ranking lists each number once, the best first. Replies that are \
 equally good go together in an inner list."""
-_BEST, _REMEMBERED = 10, 100_000
+_BEST = 10
+_MOST_CACHED = 100_000
 # By the digest of a request. They are shared, since a process builds its rewards several times.
 _GRADES: dict[str, list[float]] = {}
 
@@ -56,10 +57,17 @@ class LlmJudge(BatchReward):
         timeout_seconds: float = 300,
     ) -> None:
         super().__init__()
-        self.concurrency, self.needs_groups, self.columns = concurrency, mode == "rank", columns or []
-        self._endpoint, self._model, self._rules = endpoint, model, _RULES.replace("{rubric}", rubric.strip())
-        self._key_variable, self._request, self._timeout_seconds = key_variable, request or {}, timeout_seconds
-        self._lock, self._misread = threading.Lock(), set[str]()
+        self.concurrency = concurrency
+        self.needs_groups = mode == "rank"
+        self.columns = columns or []
+        self._endpoint = endpoint
+        self._model = model
+        self._rules = _RULES.replace("{rubric}", rubric.strip())
+        self._key_variable = key_variable
+        self._request = request or {}
+        self._timeout_seconds = timeout_seconds
+        self._lock = threading.Lock()
+        self._misread: set[str] = set()
         self._client: ChatClient | None = None
         self.usage.update(dict.fromkeys(("calls", "cached", "prompt_tokens", "completion_tokens"), 0))
 
@@ -69,8 +77,9 @@ class LlmJudge(BatchReward):
         if not self._client:
             self._client = ChatClient(self._endpoint, self._key_variable, self._timeout_seconds, self._request)
         jobs = []
-        for places in same_example(batch):
-            example, texts = batch.examples[places[0]], [json.dumps(_shown(batch.completions[n])) for n in places]
+        for places in batch.groups():
+            example = batch.examples[places[0]]
+            texts = [json.dumps(_shown(batch.completions[place])) for place in places]
             if self.needs_groups and batch.compares and len(places) > 1:
                 jobs.append(Job(places, functools.partial(self._rank, example, texts)))
                 continue
@@ -95,15 +104,15 @@ class LlmJudge(BatchReward):
     def _about(self, example: Example) -> dict[str, object]:
         data = {name: example.columns.get(name) for name in self.columns}
         given = {"tools": example.tools, "reference": portable_answer(example.answer), "data": data}
-        return {"conversation": example.messages} | {
-            key: value for key, value in given.items() if value not in (None, [], {})
-        }
+        present = {key: value for key, value in given.items() if value not in (None, [], {})}
+        return {"conversation": example.messages, **present}
 
     def _graded(self, task: str, document: dict[str, object], read: Callable[[Any], list[float]]) -> list[float]:
         # In JSON a reply cannot end its quotes, and with `<` escaped it cannot spell a control token either.
         quoted = json.dumps(document, ensure_ascii=False).replace("<", "\\u003c").encode(errors="replace").decode()
         messages = [{"role": "system", "content": self._rules + task}, {"role": "user", "content": quoted}]
-        if (key := _digest([self._endpoint, self._model, self._request, messages])) in _GRADES:
+        key = _digest([self._endpoint, self._model, self._request, messages])
+        if key in _GRADES:
             self._count(cached=1)
             return _GRADES[key]
         # At temperature 0 the same nonsense would come again.
@@ -113,7 +122,7 @@ class LlmJudge(BatchReward):
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             self._misread.add(key)
             raise BadReply(f"the judge answered {text!r:.120}") from None
-        if len(_GRADES) >= _REMEMBERED:
+        if len(_GRADES) >= _MOST_CACHED:
             _GRADES.clear()
         return _GRADES.setdefault(key, grades)
 
@@ -153,15 +162,15 @@ def _digest(value: object) -> str:
 def _document_in(text: str) -> Any:
     """Only a whole answer counts. JSON among other words might be a grade that the judge quotes from the reply."""
     answer = (after_thinking(text) or "").strip()
-    is_fenced = answer.startswith("```") and len(found := fenced_blocks(answer, "json")) == 1
-    return json.loads(found[0] if is_fenced else answer)
+    blocks = fenced_blocks(answer, "json") if answer.startswith("```") else []
+    return json.loads(blocks[0] if len(blocks) == 1 else answer)
 
 
 def _score_in(answer: Any) -> list[float]:
     given = answer["score"] if isinstance(answer, dict) else answer
-    if isinstance(given, bool) or not 0 <= (score := float(given)) <= _BEST:
+    if isinstance(given, bool) or not 0 <= float(given) <= _BEST:
         raise ValueError(given)
-    return [score / _BEST]
+    return [float(given) / _BEST]
 
 
 def _ranks_in(answer: Any, count: int) -> list[float]:
@@ -170,7 +179,8 @@ def _ranks_in(answer: Any, count: int) -> list[float]:
     tiers = [[int(number) for number in (tier if isinstance(tier, list) else [tier])] for tier in ranking]
     if sorted(number for tier in tiers for number in tier) != list(range(1, count + 1)):
         raise ValueError(ranking)
-    grades, below = [0.0] * count, count
+    grades = [0.0] * count
+    below = count
     for tier in tiers:
         below -= len(tier)
         for number in tier:

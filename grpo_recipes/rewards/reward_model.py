@@ -5,11 +5,10 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.paths import LocalPath
-from grpo_recipes.rewards.term import BatchReward, Job, Samples
+from grpo_recipes.rewards.term import BatchReward, Job, Samples, as_messages
 
 
 class RewardModel(BatchReward):
@@ -17,12 +16,15 @@ class RewardModel(BatchReward):
 
     def __init__(self, model: LocalPath, revision: str | None = None, batch_size: PositiveInt = 8) -> None:
         super().__init__()
-        self._name, self._revision, self._batch_size, self._model = model, revision, batch_size, None
+        self._name = model
+        self._revision = revision
+        self._batch_size = batch_size
+        self._model: Any = None
 
     def jobs(self, batch: Samples) -> list[Job]:
         self.load()  # Here, since a download must not count against the time limit of a call.
-        places, size = list(range(len(batch.completions))), self._batch_size
-        parts = [places[start : start + size] for start in range(0, len(places), size)]
+        places = list(range(len(batch.completions)))
+        parts = [places[start : start + self._batch_size] for start in range(0, len(places), self._batch_size)]
         return [Job(part, functools.partial(self._scores, batch, part)) for part in parts]
 
     def try_here(self) -> bool:
@@ -53,10 +55,9 @@ class RewardModel(BatchReward):
     def _scores(self, batch: Samples, places: list[int]) -> list[float]:
         import torch
 
-        model: Any = self._model
         texts = [self._text(batch.completions[place], batch.examples[place]) for place in places]
         self._tokenizer.truncation_side = "left"  # The reply matters most.
-        limits = getattr(model.config, "max_position_embeddings", None), self._tokenizer.model_max_length
+        limits = getattr(self._model.config, "max_position_embeddings", None), self._tokenizer.model_max_length
         inputs = self._tokenizer(
             texts,
             return_tensors="pt",
@@ -67,13 +68,10 @@ class RewardModel(BatchReward):
             add_special_tokens=not self._tokenizer.chat_template,
         )
         with torch.no_grad():
-            return model(**inputs.to(model.device)).logits[:, 0].float().tolist()
+            return self._model(**inputs.to(self._model.device)).logits[:, 0].float().tolist()
 
     def _text(self, completion: str, example: Example) -> str:
-        replies = (
-            completion.messages if isinstance(completion, Episode) else [{"role": "assistant", "content": completion}]
-        )
-        messages: list[Any] = [*example.messages, *replies]
+        messages: list[Any] = [*example.messages, *as_messages(completion)]
         if self._tokenizer.chat_template:
             return self._tokenizer.apply_chat_template(messages, tokenize=False)
         return "\n\n".join(message["content"] for message in messages)

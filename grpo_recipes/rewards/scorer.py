@@ -20,6 +20,8 @@ from grpo_recipes.system.retries import RetryPolicy
 
 # A coroutine only waits, so the cores do not limit how many run.
 _OPEN_COROUTINES = 16
+# The usual errors of a function that was written for TRL's other format.
+_OTHER_FORMAT = ("string indices", "got 'list'", "'list' object has no attribute")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ class Scorer:
 
     def score_batch(self, batch: Samples) -> list[Score]:
         lost = [each.outcome.problem if isinstance(each, Episode) else None for each in batch.completions]
-        scores = iter(self._scores(batch.without(lost) if any(lost) else batch))
+        sound = [place for place, problem in enumerate(lost) if not problem]
+        scores = iter(self._scores(batch.at(sound) if any(lost) else batch))
         nothing = dict.fromkeys(term.name for term in self.terms)
         return [Score(None, nothing, Verdict(False), lost=problem) if problem else next(scores) for problem in lost]
 
@@ -76,7 +79,7 @@ class Scorer:
         if not batch.completions:
             return []
         # Terms that wait for a service wait together.
-        waiting = [term for term in self.terms if term.slow and not term.ours]
+        waiting = [term for term in self.terms if term.waits_for_a_service]
         found = in_parallel(lambda term: self._results(term, batch), waiting, len(waiting) or 1)
         waited = {term.name: results for term, results in zip(waiting, found, strict=True)}
         results = {term.name: waited.get(term.name) or self._results(term, batch) for term in self.terms}
@@ -87,8 +90,10 @@ class Scorer:
 
     def _verdicts(self, batch: Samples) -> list[Verdict | bool | Failure | None]:
         verdicts: list[Verdict | bool | Failure | None] = [None] * len(batch.completions)
+        if not self.judge:
+            return verdicts
         breaker = CircuitBreaker(self.retry_policy, slow=False)
-        for job in _each_distinct(self.judge, batch) if self.judge else ():
+        for job in _each_distinct(self.judge, batch):
             verdict = _blaming("reward.judge", job, batch, breaker)
             for place in job.places:
                 verdicts[place] = verdict
@@ -96,11 +101,15 @@ class Scorer:
 
     def without_models(self) -> "Scorer":
         """For trying many made-up completions, which a judge would have to be paid for."""
-        return replace(self, terms=[term for term in self.terms if not (term.batched and term.batched.is_model)])
+        return replace(self, terms=[term for term in self.terms if not term.is_model])
 
     def usage(self) -> Counter[str]:
         """What the terms have asked of their services so far, in this process."""
-        return Counter({f"{t.name}/{name}": n for t in self.terms if t.batched for name, n in t.batched.usage.items()})
+        usage: Counter[str] = Counter()
+        for term in self.terms:
+            if term.batched:
+                usage.update({f"{term.name}/{name}": count for name, count in term.batched.usage.items()})
+        return usage
 
     def written_answer(self, example: Example) -> str | None:
         """The gold answer as a model would write it, if one of the terms can say."""
@@ -111,23 +120,32 @@ class Scorer:
         return self._written("write_wrong_answer", example)
 
     def _written(self, method: str, example: Example) -> str | None:
-        writers = (getattr(term.function, method, None) for term in self.terms)
-        return next((text for write in writers if write and (text := write(example))), None)
+        for term in self.terms:
+            write = getattr(term.function, method, None)
+            text = write(example) if write else None
+            if text:
+                return text
+        return None
 
     def _results(self, term: Term, batch: Samples) -> list[TermResult | Failure]:
-        where, batched = f"reward.terms.{term.name}", term.batched
-        jobs = batched.jobs(batch) if batched else _each_distinct(term.function, batch)
-        breaker = CircuitBreaker(self.retry_policy, term.slow and not term.ours)
-        usual = _OPEN_COROUTINES if is_async(term.function) else None
-        workers = ((batched and batched.concurrency) or self.workers or usual) if term.slow else 1
-        outcomes = in_parallel(lambda job: _blaming(where, job, batch, breaker), jobs, workers)
+        where = f"reward.terms.{term.name}"
+        jobs = term.batched.jobs(batch) if term.batched else _each_distinct(term.function, batch)
+        breaker = CircuitBreaker(self.retry_policy, term.waits_for_a_service)
+        outcomes = in_parallel(lambda job: _blaming(where, job, batch, breaker), jobs, self._workers_for(term))
         results: list[TermResult | Failure] = [None] * len(batch.completions)
         for job, outcome in zip(jobs, outcomes, strict=True):
-            is_list = batched and not isinstance(outcome, Failure)
+            is_list = term.batched and not isinstance(outcome, Failure)
             values = _listed(where, outcome, len(job.places)) if is_list else [outcome] * len(job.places)
             for place, value in zip(job.places, values, strict=True):
                 results[place] = _checked(where, value, batch.examples[place])
         return results
+
+    def _workers_for(self, term: Term) -> int | None:
+        if not term.slow:
+            return 1
+        if term.batched and term.batched.concurrency:
+            return term.batched.concurrency
+        return self.workers or (_OPEN_COROUTINES if is_async(term.function) else None)
 
     def _score(self, results: dict[str, TermResult | Failure], verdict: Verdict | bool | Failure | None) -> Score:
         outcomes = {f"reward.terms.{name}": result for name, result in results.items()} | {"reward.judge": verdict}
@@ -135,15 +153,16 @@ class Scorer:
         if failures:
             return Score(None, dict.fromkeys(results), Verdict(False), failures)
         values = {name: _reward_of(result) for name, result in results.items()}
-        weighted = [term.weight * value for term in self.terms if (value := values[term.name]) is not None]
+        pairs = [(term, values[term.name]) for term in self.terms]
+        applying = [(term, value) for term, value in pairs if value is not None]
+        total = sum(term.weight * value for term, value in applying) if applying else None
         if verdict is None:
             verdict = next((result for result in results.values() if isinstance(result, Verdict)), None)
         if verdict is None:
-            deciding = (values[term.name] for term in self.terms if not (term.batched and term.batched.is_model))
-            verdict = next((value for value in deciding if value is not None), 0) >= 1
+            verdict = next((value for term, value in applying if not term.is_model), 0) >= 1
         if not isinstance(verdict, Verdict):
             verdict = Verdict(bool(verdict))
-        return Score(sum(weighted) if weighted else None, values, verdict)
+        return Score(total, values, verdict)
 
 
 def _each_distinct(function: Callable[[str, Example], object], batch: Samples) -> list[Job]:
@@ -156,7 +175,9 @@ def _each_distinct(function: Callable[[str, Example], object], batch: Samples) -
 
 
 def _reward_of(result: Any) -> float | None:
-    return (1.0 if result.correct else float(result.credit)) if isinstance(result, Verdict) else result
+    if not isinstance(result, Verdict):
+        return result
+    return 1.0 if result.correct else float(result.credit)
 
 
 def _blaming(where: str, job: Job, batch: Samples, breaker: CircuitBreaker) -> Any:
@@ -170,16 +191,13 @@ def _blaming(where: str, job: Job, batch: Samples, breaker: CircuitBreaker) -> A
 
 
 def mishandled(where: str, failure: Failure, completion: str, example: Example) -> InputError:
-    # The usual errors of a function that was written for TRL's other format.
-    other_form = any(
-        words in failure.text for words in ("string indices", "got 'list'", "'list' object has no attribute")
-    )
-    return InputError(
+    problem = (
         f"{where} raised {failure.text} on the example {example.id} with the completion "
         f"{completion[:80]!r}. It must handle any text."
-        + " If it was written for TRL, set reward.completions_as=text or messages."
-        * other_form
     )
+    if any(words in failure.text for words in _OTHER_FORMAT):
+        problem += " If it was written for TRL, set reward.completions_as=text or messages."
+    return InputError(problem)
 
 
 def _listed(where: str, values: Any, count: int) -> list[Any]:

@@ -17,7 +17,8 @@ from grpo_recipes.store.results import Constant
 
 DECLINE = "None of my tools fits this request."
 JUNK = "qwerty }{ lorem <ipsum"
-_CONSTANTS, _OPTIONS = 3, 20
+_CONSTANTS = 3
+_OPTIONS = 20
 
 
 def gold_completion(scorer: Scorer, example: Example, syntax: Syntax) -> str | None:
@@ -67,11 +68,13 @@ def untouched(scorer: Scorer, rows: Sequence[Example]) -> list[Outcome]:
 
 def as_episode(answer: str, outcome: Outcome, cost: int = 0) -> Episode:
     """A direct answer, or with a cost, one that follows a call."""
+    reply: Message = {"role": "assistant", "content": answer}
+    if not cost:
+        return Episode(answer, [reply], [], tokens=0, seconds=0, joules=0, outcome=outcome)
     call = write_calls([{"name": "tool", "arguments": {}}], "tagged")
-    earlier: list[Message] = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}] * bool(cost)
-    calls = [ToolUse("tool", False, cost, cost)] if cost else []
-    messages: list[Message] = [*earlier, {"role": "assistant", "content": answer}]
-    return Episode(answer, messages, calls, cost, cost, cost, outcome=outcome)
+    messages: list[Message] = [{"role": "assistant", "content": call}, {"role": "tool", "content": answer}, reply]
+    calls = [ToolUse("tool", failed=False, seconds=cost, price=cost)]
+    return Episode(answer, messages, calls, tokens=cost, seconds=cost, joules=cost, outcome=outcome)
 
 
 def _blanked(row: Example, gold: str | None) -> str | None:

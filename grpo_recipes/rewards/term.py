@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import Example
+from grpo_recipes.core.messages import Message
 from grpo_recipes.core.verdict import Verdict
 
 TermResult = float | Verdict | None
@@ -23,12 +25,19 @@ class Samples:
     compares: bool = False
     training: dict[str, Any] = field(default_factory=dict)
 
-    def without(self, left_out: Sequence[object]) -> "Samples":
-        def kept(values: Sequence[Any]) -> list[Any]:
-            return [value for value, is_out in zip(values, left_out, strict=True) if not is_out]
+    def at(self, places: Sequence[int]) -> "Samples":
+        def picked(values: Sequence[Any]) -> list[Any]:
+            return [values[place] for place in places]
 
-        training = {name: kept(value) if name == "completion_ids" else value for name, value in self.training.items()}
-        return Samples(kept(self.completions), kept(self.examples), self.compares, training)
+        training = {name: picked(value) if name == "completion_ids" else value for name, value in self.training.items()}
+        return Samples(picked(self.completions), picked(self.examples), self.compares, training)
+
+    def groups(self) -> list[list[int]]:
+        """The places of each example's completions."""
+        groups: dict[int, list[int]] = {}
+        for place, example in enumerate(self.examples):
+            groups.setdefault(id(example), []).append(place)
+        return list(groups.values())
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class BatchReward:
     needs_groups = False
 
     def __init__(self) -> None:
-        self.usage = Counter[str]()
+        self.usage: Counter[str] = Counter()
 
     def jobs(self, batch: Samples) -> list[Job]:
         raise NotImplementedError
@@ -77,9 +86,14 @@ class Term:
     def batched(self) -> BatchReward | None:
         return self.function if isinstance(self.function, BatchReward) else None
 
+    @property
+    def is_model(self) -> bool:
+        return self.batched is not None and self.batched.is_model
 
-def same_example(batch: Samples) -> list[list[int]]:
-    groups: dict[int, list[int]] = {}
-    for place, example in enumerate(batch.examples):
-        groups.setdefault(id(example), []).append(place)
-    return list(groups.values())
+    @property
+    def waits_for_a_service(self) -> bool:
+        return self.slow and not self.ours
+
+
+def as_messages(completion: str) -> list[Message]:
+    return completion.messages if isinstance(completion, Episode) else [{"role": "assistant", "content": completion}]

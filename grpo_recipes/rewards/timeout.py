@@ -16,7 +16,8 @@ from typing import Any
 from grpo_recipes.system.loops import event_loop
 
 # Rewards use SIGALRM themselves, as math-verify does.
-_SIGNAL, _TICK_SECONDS = signal.SIGVTALRM, 0.1
+_SIGNAL = signal.SIGVTALRM
+_TICK_SECONDS = 0.1
 # When the main thread's call must end.
 _deadline = math.inf
 

@@ -30,12 +30,15 @@ def call(module: str, function: str, *arguments: object, seconds: float) -> Any:
     assert helper.stdin and helper.stdout
     with suppress(BrokenPipeError):
         print(json.dumps([function, arguments, seconds]), file=helper.stdin, flush=True)
-    if not (line := helper.stdout.readline()):
-        if (status := _close(helper)) in _LIMIT_SIGNALS:
+    line = helper.stdout.readline()
+    if not line:
+        status = _close(helper)
+        if status in _LIMIT_SIGNALS:
             raise LimitExceeded
         raise ServiceError(f"The helper process for the {module} reward ended with status {status}. See its output.")
     _idle[module].put(helper)
-    if not (reply := json.loads(line)):
+    reply = json.loads(line)
+    if not reply:
         raise LimitExceeded
     return reply[0]
 
@@ -62,5 +65,6 @@ def _close(helper: subprocess.Popen[str]) -> int:
 def _close_all() -> None:
     for helpers in _idle.values():
         while not helpers.empty():
-            (helper := helpers.get()).kill()
+            helper = helpers.get()
+            helper.kill()
             _close(helper)

@@ -104,7 +104,8 @@ class Instrument(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        owner, method = getattr(node.func, "value", None), getattr(node.func, "attr", getattr(node.func, "id", ""))
+        owner = getattr(node.func, "value", None)
+        method = getattr(node.func, "attr", getattr(node.func, "id", ""))
         if method in ("exit", "quit", "SystemExit") and (owner is None or getattr(owner, "id", None) == "sys"):
             node.func = ast.Name("__exit__", ast.Load())
         elif method in ("assertTrue", "assertFalse"):
@@ -132,7 +133,8 @@ class Instrument(ast.NodeTransformer):
         self.generic_visit(node)
         if self._guarded or isinstance(node.test, ast.Constant):
             return node
-        node.test, self.asserts = _through("truth", node.test), self.asserts + 1
+        node.test = _through("truth", node.test)
+        self.asserts += 1
         record = f"try: pass\nexcept Exception: __failed__({self.asserts})\nelse: __held__({self.asserts})"
         wrapper: Any = ast.parse(record).body[0]
         wrapper.body = [node]
@@ -165,7 +167,8 @@ def _unstarted(trees: list[ast.Module]) -> list[str]:
     for node in (node for tree in trees for node in tree.body):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name not in used:
             checks = node.name.startswith("test") or any(isinstance(part, ast.Assert) for part in ast.walk(node))
-            names += [node.name] if checks and len(node.args.args) == len(node.args.defaults) else []
+            if checks and len(node.args.args) == len(node.args.defaults):
+                names.append(node.name)
         elif isinstance(node, ast.ClassDef):
             names.append(node.name)
     return names
@@ -183,7 +186,8 @@ def _runs_of(test: Any) -> list[Callable[[], object]]:
 
     def run(name: str) -> object:
         instance = test()
-        if set_up := getattr(instance, "setup_method", None):
+        set_up = getattr(instance, "setup_method", None)
+        if set_up:
             set_up(*[name][: set_up.__code__.co_argcount - 1])
         return getattr(instance, name)()
 
@@ -192,7 +196,8 @@ def _runs_of(test: Any) -> list[Callable[[], object]]:
 
 def _holds(run: Callable[[], object]) -> bool:
     try:
-        if isinstance(result := run(), types.CoroutineType):
+        result = run()
+        if isinstance(result, types.CoroutineType):
             with contextlib.suppress(StopIteration):
                 while True:
                     result.send(None)
@@ -205,15 +210,20 @@ def _holds(run: Callable[[], object]) -> bool:
 
 def _load(blocks: list[tuple[str, bool]], stub: str, into: dict[str, Any]) -> None:
     for code, may_fail in blocks:
-        with contextlib.suppress(*(Exception, SystemExit) if may_fail else ()):
+        tolerated = (Exception, SystemExit) if may_fail else ()
+        with contextlib.suppress(*tolerated):
             # An indented reply continues the stub's function.
             exec(f"{stub}\n{code}" if code.lstrip("\r\n")[:1] in " \t" else code, into)
 
 
 def grade(blocks: list[tuple[str, bool]], stub: str, tests: list[str], names: list[str], token: str) -> None:
     """`stub` is the prompt's own code, which the tests take their helpers from. `names` are what they call."""
-    instrument, held, failed = Instrument(), set[int](), set[int]()
-    unstarted = _unstarted(trees := [ast.parse(text) for text in tests])
+    instrument = Instrument()
+    # The asserts by their numbers, which begin at 1. 0 stands for any other failure.
+    held: set[int] = set()
+    failed: set[int] = set()
+    trees = [ast.parse(text) for text in tests]
+    unstarted = _unstarted(trees)
     compiled = [compile(ast.fix_missing_locations(instrument.visit(tree)), "test", "exec") for tree in trees]
     trusted: list[Any] = [builtins, math]
     if any("unittest" in text for text in tests):
@@ -226,12 +236,14 @@ def grade(blocks: list[tuple[str, bool]], stub: str, tests: list[str], names: li
     scope: dict[str, Any] = {"__builtins__": dict(vars(builtins)), "__name__": "tests"}
     scope.update(__plain__=plain, __truth__=truth, __held__=held.add, __failed__=failed.add, __exit__=_end)
     solution = sys.modules["solution"] = types.ModuleType("solution")
-    write, sys.stdout, sys.stderr = os.write, _Discard(), _Discard()
+    write = os.write  # The solution may replace the module's.
+    sys.stdout, sys.stderr = _Discard(), _Discard()
     with contextlib.suppress(SyntaxError):  # A bare signature.
         exec(stub, scope)
         exec(stub, vars(solution))
     sys.addaudithook(_deny_introspection)
-    ending, outcomes = "crashes", [False]
+    ending = "crashes"
+    outcomes = [False]
     try:
         _load(blocks, stub, vars(solution))
         own = {name: value for name, value in vars(solution).items() if name in names or name not in scope}
@@ -241,7 +253,8 @@ def grade(blocks: list[tuple[str, bool]], stub: str, tests: list[str], names: li
         scope["__name__"] = "__main__"
         scripts = [_holds(functools.partial(exec, test, scope)) for test in compiled]
         outcomes = [_holds(run) for name in unstarted if name in scope for run in _runs_of(scope[name])]
-        failed |= set() if all(scripts) and all(outcomes) else {0}
+        if not (all(scripts) and all(outcomes)):
+            failed.add(0)
     except EqualsEverything:
         held.clear()
         failed.add(0)

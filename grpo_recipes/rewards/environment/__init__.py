@@ -19,7 +19,8 @@ def final_state(completion: str, example: Example) -> Verdict | None:
         return None
     if not isinstance(completion, Episode) or completion.state is None:
         return None
-    expected, before, after = example.answer["expected_state"], completion.initial_state, completion.state
+    expected = example.answer["expected_state"]
+    before, after = completion.initial_state, completion.state
     if _without_nulls(after) in (_without_nulls(expected), _without_nulls(_patched(before, expected))):
         return Verdict(True)
     return Verdict(False, mistake="nothing_changed" if after == before else "wrong_state")

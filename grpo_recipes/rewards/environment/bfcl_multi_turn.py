@@ -24,13 +24,15 @@ CLASSES = (
     "VehicleControlAPI",
 )
 # With larger values, one operation on whole numbers could take hours, and no time limit can interrupt that.
-_COSTLY, _LARGEST = ("exponent", "precision", "decimal_places"), 10_000
+_COSTLY = ("exponent", "precision", "decimal_places")
+_LARGEST = 10_000
 # The math class sets its precision for the whole process.
 _ONE_CALL = threading.Lock()
 
 
 def package_folder() -> Path:
-    if not ((spec := find_spec("bfcl_eval")) and spec.submodule_search_locations):
+    spec = find_spec("bfcl_eval")
+    if not (spec and spec.submodule_search_locations):
         raise InputError(
             "BFCL's multi-turn categories need the package bfcl-eval, without its many dependencies. Run: "
             "pip install --no-deps bfcl-eval==2026.3.23"
@@ -84,7 +86,8 @@ class Simulator:
 def judge(episode: Episode, case: Mapping[str, Any]) -> Verdict:
     """After each turn that has gold calls, the state must be the gold one, and each gold result must have been seen."""
     checks = bfcl_module("eval_checker.multi_turn_eval.multi_turn_checker")
-    ours, gold, seen = Simulator(case), Simulator(case), list[str]()
+    ours, gold = Simulator(case), Simulator(case)
+    seen: list[str] = []
     reached = sum(message["role"] == "user" for message in episode.messages)
     finished = reached + (episode.ending in ("answered", "malformed_call"))
     for turn, expected in enumerate(case["gold_calls"]):

@@ -33,7 +33,8 @@ def is_text(answer: object) -> bool:
 
 def judge_answer(completion: str, example: Example, seconds: float, computes: bool) -> Verdict:
     """With `computes`, a marked expression such as 6 * 7 equals the number that it comes to."""
-    text, gold = (after_thinking(completion) or "").strip(), Gold(str(example.answer), request_of(example), seconds)
+    text = (after_thinking(completion) or "").strip()
+    gold = Gold(str(example.answer), request_of(example), seconds)
     marks = marked_answers(text)
     try:
         return _judge_marked(text, marks, gold, computes) if marks else _judge_unmarked(text, gold)

@@ -43,7 +43,8 @@ class Gold:
 
     def equals(self, answer: str, computes: bool) -> bool:
         """With `computes`, an expression such as 6 * 7 equals the number that it comes to."""
-        answer, wanted = tidied(answer), self.value
+        answer = tidied(answer)
+        wanted = self.value
         if self._is_copied_by(answer):
             return True
         given = read_value(answer)
@@ -66,7 +67,8 @@ class Gold:
 
     def ends(self, prose: str) -> bool:
         """The lenient rule: it is the last number that the question lacks, or stands in the last line."""
-        number, prose = self.value.number, prose[-LONGEST_ANSWER:]
+        number = self.value.number
+        prose = prose[-LONGEST_ANSWER:]
         if number is None:
             last_line = tidied(prose.rpartition("\n")[2])
             return bool(re.search(rf"(?<![a-z\d]){re.escape(tidied(self.text))}(?![a-z\d])", last_line, re.IGNORECASE))

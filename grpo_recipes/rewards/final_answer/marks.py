@@ -27,7 +27,8 @@ class Marked:
 
 def marked_answers(text: str) -> list[Marked]:
     """What the boxes hold, and a last line `Answer:`. Without either, what follows `####`, as in GSM8K."""
-    boxes, line = _boxes(text), _answer_line(text)
+    boxes = _boxes(text)
+    line = _answer_line(text)
     if line is None:
         return boxes or _after_hashes(text)
     if boxes and (boxes[-1].start > line.start or _repeats(line.text, boxes[-1].text)):
@@ -43,7 +44,9 @@ def offers_several(text: str, different: list[Marked]) -> bool:
 
 
 def _boxes(text: str) -> list[Marked]:
-    boxes, depth, opening = [], 0, (0, 0)
+    boxes = []
+    depth = 0
+    opening = (0, 0)
     for token in _BOX.finditer(text):
         if depth:
             depth += -1 if token[0] == "}" else 1

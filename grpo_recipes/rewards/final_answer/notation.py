@@ -85,7 +85,8 @@ def read_value(text: str) -> Value:
     found = _UNIT.search(text)
     if not found or _is_variable(text[: found.start()], found[0]):
         return Value(text)
-    names, scale = re.findall(r"[^\W\d]+|[%°/\d-]", found[0]), 1
+    names = re.findall(r"[^\W\d]+|[%°/\d-]", found[0])
+    scale = 1
     # K is kelvin, and k a thousand.
     while names and names[0] != "K" and names[0].lower().removesuffix("s") in _SCALES:
         scale *= _SCALES[names.pop(0).lower().removesuffix("s")]

@@ -21,12 +21,15 @@ class Schema:
     seconds: PositiveFloat = 5
 
     def __call__(self, completion: str, example: Example) -> Verdict | None:
-        if not (answer := gold(example, *KINDS)):
+        answer = gold(example, *KINDS)
+        if not answer:
             return None
         if "xsd" in answer:
-            kind, schema, text = "xsd", answer["xsd"], _find_xml(completion)
+            kind, schema = "xsd", answer["xsd"]
+            text = _find_xml(completion)
         else:
-            kind, schema, text = "json_schema", json.dumps(answer["json_schema"]), find_json(completion) or ""
+            kind, schema = "json_schema", json.dumps(answer["json_schema"])
+            text = find_json(completion) or ""
         try:
             errors = call("schemas", "count_errors", kind, schema, text, seconds=self.seconds) if text else None
         except LimitExceeded:
@@ -35,9 +38,11 @@ class Schema:
             return Verdict(False, mistake="malformed")
         if errors:
             return Verdict(False, mistake="invalid", credit=0.1 + 0.4 / errors)
-        sample, given = _read(kind, answer.get("example") or ""), _read(kind, text)
+        sample = _read(kind, answer.get("example") or "")
+        given = _read(kind, text)
         stated = stated_values(sample, request_of(example))
-        met, wanted = count_met(stated, given), count_met(stated, stated)
+        met = count_met(stated, given)
+        wanted = count_met(stated, stated)
         if met < wanted:
             return Verdict(False, mistake="wrong_values", credit=0.5 + 0.4 * met / wanted)
         if is_blank(given) and not is_blank(sample):
@@ -45,7 +50,8 @@ class Schema:
         return Verdict(True)
 
     def write_answer(self, example: Example) -> str | None:
-        return answer.get("example") if (answer := gold(example, *KINDS)) else None
+        answer = gold(example, *KINDS)
+        return answer.get("example") if answer else None
 
 
 def _read(kind: str, text: str) -> JsonValue:

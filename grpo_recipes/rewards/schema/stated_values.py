@@ -22,9 +22,10 @@ def stated_values(example: JsonValue, request: str) -> JsonValue:
 
     def stated(value: JsonValue) -> JsonValue:
         if isinstance(value, dict):
-            return {key: kept for key, child in value.items() if (kept := stated(child)) is not None} or None
+            fields = {key: stated(child) for key, child in value.items()}
+            return {key: child for key, child in fields.items() if child is not None} or None
         if isinstance(value, list):
-            return [kept for child in value if (kept := stated(child)) is not None] or None
+            return [child for child in map(stated, value) if child is not None] or None
         if value is None or isinstance(value, bool):
             return None
         words = " ".join(str(value).casefold().split())
@@ -40,12 +41,14 @@ def count_met(stated: JsonValue, given: JsonValue) -> int:
         return sum(count_met(child, given.get(key)) for key, child in stated.items()) if isinstance(given, dict) else 0
     if not isinstance(stated, list):
         return stated is not None and not isinstance(given, dict | list) and _comparable(given) == _comparable(stated)
-    left, total = list(given) if isinstance(given, list) else [], 0
+    left = list(given) if isinstance(given, list) else []
     if len(left) == len(stated) and all(type(item) in (int, float) for item in stated):
         return sum(map(count_met, stated, left))
+    total = 0
     for item in sorted(stated, key=lambda item: -count_met(item, item)):
         counts = [count_met(item, candidate) for candidate in left]
-        if best := max(counts, default=0):
+        best = max(counts, default=0)
+        if best:
             total += best
             del left[counts.index(best)]
     return total
@@ -60,13 +63,11 @@ def is_blank(value: JsonValue) -> bool:
 
 def as_json(element: Element, depth: int = 50) -> JsonValue:
     children = defaultdict(list)
-    for child in element if depth else ():
-        children[child.tag].append(as_json(child, depth - 1))
-    return {
-        **{f"@{key}": value for key, value in element.attrib.items()},
-        "#": (element.text or "").strip(),
-        **children,
-    }
+    if depth:
+        for child in element:
+            children[child.tag].append(as_json(child, depth - 1))
+    attributes = {f"@{key}": value for key, value in element.attrib.items()}
+    return {**attributes, "#": (element.text or "").strip(), **children}
 
 
 def _comparable(value: JsonValue) -> Hashable:

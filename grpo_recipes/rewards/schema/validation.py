@@ -27,7 +27,8 @@ def inspect(kind: str, schema: str) -> dict[str, str | None]:
         if kind == "xsd":
             empties = [tostring(Element(name), "unicode") for name in _roots(schema)]
         else:
-            resource = DRAFT202012.detect(contents := _json_schema(schema).schema).create_resource(contents)
+            contents = _json_schema(schema).schema
+            resource = DRAFT202012.detect(contents).create_resource(contents)
             _resolve_references(REGISTRY.resolver_with_root(resource), resource)
             empties = ["{}", "[]", '""', "null"]
     except referencing.exceptions.Unresolvable as error:
@@ -88,7 +89,8 @@ def _pattern(validator: Validator, pattern: str, value: object, _schema: object)
 
 
 def _resolve_references(resolver: Any, resource: referencing.Resource) -> None:
-    if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
+    reference = resource.contents.get("$ref") if isinstance(resource.contents, dict) else None
+    if isinstance(reference, str):
         resolver.lookup(reference)
     for child in resource.subresources():
         _resolve_references(resolver.in_subresource(child), child)

@@ -26,10 +26,7 @@ _STARTS = (
     re.compile(rf"[:`] ?({_STATEMENT})", re.IGNORECASE),
 )
 # Quotes and comments run to the end where they are left open, so nothing is scanned twice.
-_TOKEN = re.compile(
-    r"""'[^']*+'?|"[^"]*+"?|--[^\n]*+|/\*.*?(?:\*/|\Z)|\n[ \t\r]*+\n|[;`]""",
-    re.IGNORECASE | re.DOTALL,
-)
+_TOKEN = re.compile(r"""'[^']*+'?|"[^"]*+"?|--[^\n]*+|/\*.*?(?:\*/|\Z)|\n[ \t\r]*+\n|[;`]""", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -37,9 +34,11 @@ class Sql:
     seconds: PositiveFloat = 5
 
     def __call__(self, completion: str, example: Example) -> Verdict | None:
-        if not (answer := gold(example, "sql")):
+        answer = gold(example, "sql")
+        if not answer:
             return None
-        if not (query := find_query(completion)):
+        query = find_query(completion)
+        if not query:
             return Verdict(False, mistake="no_query")
         database = answer.get("file"), answer.get("ddl")
         try:
@@ -54,19 +53,23 @@ class Sql:
             return Verdict(False, mistake="query_fails")
         if "constant" in found:
             return Verdict(False, mistake="reads_no_table")
-        credit = 0.1 + 0.4 * found["overlap"]
-        return Verdict(True) if found["same"] else Verdict(False, mistake="wrong_rows", credit=credit)
+        if found["same"]:
+            return Verdict(True)
+        return Verdict(False, mistake="wrong_rows", credit=0.1 + 0.4 * found["overlap"])
 
     def write_answer(self, example: Example) -> str | None:
-        return f"```sql\n{answer['sql']}\n```" if (answer := gold(example, "sql")) else None
+        answer = gold(example, "sql")
+        return f"```sql\n{answer['sql']}\n```" if answer else None
 
 
 def find_query(completion: str) -> str | None:
     text = after_thinking(completion) or ""
     # A later block may show the result, or an index.
-    if blocks := fenced_blocks(text, _LANGUAGES, _QUERY.match) or fenced_blocks(text, _LANGUAGES):
+    blocks = fenced_blocks(text, _LANGUAGES, _QUERY.match) or fenced_blocks(text, _LANGUAGES)
+    if blocks:
         return blocks[-1].strip()
-    if not (start := next(filter(None, (pattern.search(text) for pattern in _STARTS)), None)):
+    start = next(filter(None, (pattern.search(text) for pattern in _STARTS)), None)
+    if not start:
         return None
     ends = (";", "`") if text[: start.start(1)].endswith("`") else (";",)
     text = text[start.start(1) :]

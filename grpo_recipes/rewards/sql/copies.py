@@ -6,7 +6,9 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import suppress
 
-_TRIES, _ALTERED_ROWS, _LARGEST_BYTES = 40, 200, 5 << 20
+_TRIES = 40
+_ALTERED_ROWS = 200
+_LARGEST_BYTES = 5 << 20
 _LITERAL = re.compile(r"""'((?:[^']|'')*+)'|"([^"]*+)"|(?<![\w.])(-?\d{1,15}(?:\.\d+)?)""")
 
 
@@ -15,9 +17,12 @@ def altered_copies(
 ) -> Iterator[sqlite3.Connection]:
     """Always the same ones, and none of a large database. Keys stay, since a right query may rely on them."""
     free = [(table, column) for table, column in sorted(columns) if column and column not in _keys(database, table)]
+    if not (free and is_small(database)):
+        return
     texts, numbers = _literals(query)
-    for seed in range(_TRIES if free and is_small(database) else 0):
-        chance, copy = random.Random(seed), sqlite3.connect(":memory:", isolation_level=None)
+    for seed in range(_TRIES):
+        chance = random.Random(seed)
+        copy = sqlite3.connect(":memory:", isolation_level=None)
         database.backup(copy)
         for table, column in free:
             with suppress(sqlite3.Error):  # A generated column, or a table without row ids.
@@ -48,7 +53,8 @@ def _alter(
 
 def _literals(query: str) -> tuple[list[str], list[float]]:
     """With each number come its neighbours, which tell > from >=."""
-    texts, numbers = list[str](), list[float]()
+    texts: list[str] = []
+    numbers: list[float] = []
     for single, double, digits in _LITERAL.findall(query):
         if digits:
             number = float(digits) if "." in digits else int(digits)

@@ -26,7 +26,9 @@ class Shape:
     @classmethod
     def of(cls, query: str) -> "Shape":
         query = _TOKEN.sub(lambda token: " " if token["skip"] else token[0], query)
-        ordered, end, inner = [False], len(query), []
+        ordered = [False]  # One for each bracket that is open.
+        end = len(query)
+        inner = []
         for token in _TOKEN.finditer(query):
             if token[0] in "()":
                 ordered = [*ordered, False] if token[0] == "(" else ordered[:-1]
@@ -41,8 +43,10 @@ class Shape:
     @property
     def offset(self) -> int | None:
         """None for a LIMIT that is computed."""
+        if not self.limit:
+            return 0
         window = _WINDOW.fullmatch(self.limit)
-        return int(window[1] or window[2] or 0) if window else None if self.limit else 0
+        return int(window[1] or window[2] or 0) if window else None
 
     def with_ties_broken(self, columns: int, direction: str) -> str:
         return self.body + _tie_breaker(self.ordered, columns, direction)
@@ -62,7 +66,8 @@ def fits_the_ties(rows: Sequence[Row], offset: int, rising: Sequence[Row], falli
 
 def _ties(rising: Sequence[Row], falling: Sequence[Row]) -> Iterator[tuple[int, int]]:
     """A run of tied rows ends where both orders have seen the same rows."""
-    start, balance = 0, Counter[Row]()
+    start = 0
+    balance: Counter[Row] = Counter()
     for end, pair in enumerate(zip(rising, falling, strict=True), 1):
         for row, change in zip(pair, (1, -1), strict=True):
             balance[row] += change

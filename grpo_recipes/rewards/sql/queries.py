@@ -15,7 +15,8 @@ MAX_ROWS = 100_000
 _LONGEST_VALUE = 10_000_000
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _FAILURES = (sqlite3.Error, ValueError, OverflowError)
-_COPIES, _MOST_COLUMNS = 3, 20
+_COPIES = 3
+_MOST_COLUMNS = 20
 _WAYS = ("ASC", "DESC")
 Rows = list[tuple[object, ...]]
 
@@ -69,7 +70,8 @@ def compare(file: str | None, ddl: str | None, gold: str, query: str) -> dict[st
 
 def _is_result(database: sqlite3.Connection, gold: str, rows: Rows) -> bool:
     """Whether SQL allows the gold query to give these rows."""
-    expected, shape = _gold_rows(database, gold), Shape.of(gold)
+    expected = _gold_rows(database, gold)
+    shape = Shape.of(gold)
     if rows == expected or (not shape.ordered and Counter(rows) == Counter(expected)):
         return True
     if len(rows) != len(expected) or not (shape.ordered or shape.limit) or shape.offset is None:
@@ -106,8 +108,10 @@ def _rows_from_reversed_tables(database: sqlite3.Connection, query: str) -> Rows
     tables = {quoted(table) for table, _ in _columns_read(database, query)}
     try:
         with _unguarded(database):
-            for name in tables if is_small(database) else ():
-                database.execute(f"CREATE TEMP VIEW {name} AS SELECT * FROM main.{name} ORDER BY rowid DESC LIMIT -1")
+            if is_small(database):
+                for name in tables:
+                    reversed_rows = f"SELECT * FROM main.{name} ORDER BY rowid DESC LIMIT -1"
+                    database.execute(f"CREATE TEMP VIEW {name} AS {reversed_rows}")
         return _rows(database, query)
     finally:
         with _unguarded(database):
@@ -120,7 +124,8 @@ def _telling_copies(database: sqlite3.Connection, gold: str) -> list[sqlite3.Con
     """Where the gold query finds nothing, most wrong queries agree with it. In these copies it finds something."""
     if not _is_nothing(_gold_rows(database, gold)):
         return []
-    columns, telling = _columns_read(database, gold), []
+    columns = _columns_read(database, gold)
+    telling = []
     with _unguarded(database):
         for copy in altered_copies(database, gold, columns):
             _confine(copy)
@@ -164,8 +169,10 @@ def _rows(database: sqlite3.Connection, query: str) -> Rows:
     cursor = database.execute(query)
     try:
         rows = cursor.fetchmany(MAX_ROWS + 1)
-        if cursor.description is None or len(rows) > MAX_ROWS:
-            raise ValueError(f"it gives more than {MAX_ROWS:,} rows" if rows else "it is not a query")
+        if cursor.description is None:
+            raise ValueError("it is not a query")
+        if len(rows) > MAX_ROWS:
+            raise ValueError(f"it gives more than {MAX_ROWS:,} rows")
     finally:
         cursor.close()
     # Sums in another order differ in their last digits.

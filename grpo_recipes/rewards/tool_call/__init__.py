@@ -18,10 +18,13 @@ def exact_match(completion: str, example: Example, syntax: Syntax = "tagged", st
 
 def name_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
     """1 for the right calls and 0.5 for their names alone, whatever text surrounds them."""
-    if not (verdict := judge(completion, example, syntax)):
+    verdict = judge(completion, example, syntax)
+    if not verdict:
         return None
+    if not verdict.name_match:
+        return 0.0
     reply = parse_reply(completion, syntax, example.tools)
-    credit = 1.0 if verdict.lenient else 0.5 if verdict.name_match else 0.0
+    credit = 1.0 if verdict.lenient else 0.5
     return credit / 2 if strict and expected_calls(example) and not reply.delivered else credit
 
 
@@ -44,8 +47,10 @@ def call_format(completion: str, example: Example, syntax: Syntax = "tagged", st
 def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
     """From 0 to 1, whatever text surrounds the calls. Missing and extra calls both dilute it."""
     reply, expected = _read(completion, example, syntax)
+    if expected is None:
+        return None
     if not expected:
-        return None if expected is None else float(_declines(reply, example))
+        return float(_declines(reply, example))
     listed = {tool.get("name") for tool in example.tools}
     pairs = [
         (_call_credit(made, wanted, listed), made_index, wanted_index)

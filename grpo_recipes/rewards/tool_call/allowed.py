@@ -35,8 +35,9 @@ def _same(value: JsonValue, candidate: JsonValue, schema: JsonValue) -> bool:
             return False
         return isinstance(value, str) and _plain(value) == _plain(candidate)
     if isinstance(candidate, list):
-        pairs = zip(value, candidate, strict=True) if isinstance(value, list) and len(value) == len(candidate) else None
-        return pairs is not None and all(_same(item, other, _part(schema, "items")) for item, other in pairs)
+        if not isinstance(value, list) or len(value) != len(candidate):
+            return False
+        return all(_same(item, other, _part(schema, "items")) for item, other in zip(value, candidate, strict=True))
     if _is_choices(candidate):
         return isinstance(value, dict) and allows(candidate, value, schema)
     # Where the schema asks for an integer, BFCL does not take 5.0.

@@ -22,7 +22,8 @@ def meanings(arguments: JsonObject, schema: Schema) -> dict[str, Hashable]:
 
 def as_declared(arguments: JsonObject, schema: Schema) -> JsonObject:
     """The valid arguments that gold ones stand for, as far as the schema leaves no doubt. The rest stay as they are."""
-    fields, mended = schema.fields(arguments), {}
+    fields = schema.fields(arguments)
+    mended = {}
     for key, value in arguments.items():
         if value is not None or fields[key].takes_type_of(None):
             mended[key] = _value_as_declared(value, fields[key])
@@ -75,7 +76,8 @@ def _without_defaults(value: JsonValue, schema: Schema, within_default: bool = F
         return [_without_defaults(item, items, within_default) for item in value]
     if not isinstance(value, dict):
         return value
-    fields, kept = schema.fields(value), {}
+    fields = schema.fields(value)
+    kept = {}
     for key, item in value.items():
         own = fields[key]
         kept[key] = _without_defaults(item, own, within_default)

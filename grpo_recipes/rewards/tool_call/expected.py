@@ -65,7 +65,8 @@ class ExpectedCall:
 
     def _typed_as_gold(self, arguments: JsonObject) -> JsonObject:
         """Where the schema does not settle a value's type, as in a union, the gold value's type is the one meant."""
-        fields, typed = self.schema.fields(self.call.arguments), {}
+        fields = self.schema.fields(self.call.arguments)
+        typed = {}
         for key, value in arguments.items():
             gold = self.call.arguments.get(key, fields[key].default if fields[key].has_default else value)
             if isinstance(value, str) == isinstance(gold, str):
