@@ -74,7 +74,8 @@ def test_our_verdicts_agree_with_the_official_checkers(shared_data, official):
                 expected = official(row, truth["ground_truth"], calls)
                 cases[kind] += 1
                 valid[expected] += 1
-                if (ours := judge(write_calls(calls, "tagged"), example).correct) != expected:
+                ours = judge(write_calls(calls, "tagged"), example).correct
+                if ours != expected:
                     differing.append((row["id"], kind, ours))
     assert (cases.total(), cases["gold"]) == (15_882, 600)
     assert min(valid.values()) > 2000

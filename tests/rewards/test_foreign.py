@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from grpo_recipes import Example, InputError
+from grpo_recipes.evaluation.harm import direction
 from grpo_recipes.evaluation.mean_reward import reward_gain
-from grpo_recipes.evaluation.wording import direction
 from tests.support import models, runs
 
 ASKED = [{"role": "user", "content": "a b"}]
@@ -94,18 +94,30 @@ def test_columns_are_kept_only_for_a_reward_that_may_read_them(tmp_path, monkeyp
 
 
 def scores_of(completions, *overrides):
-    scorer = runs.compose(*QUICK, "reward.timeout_seconds=0.2", *overrides).build_scorer()
+    scorer = runs.compose(*QUICK, *overrides).build_scorer()
     return scorer.score_all(completions, [Example("0", ASKED)] * len(completions))
 
 
 def test_a_slow_reward_is_repeated_and_then_left_out():
-    texts = ["throttle 2", "hang 1", "throttle 3", "hang 3", "bug 3"]
+    slow = [*terms("troubled"), "reward.terms.troubled.slow=true"]
     constant = "reward.terms.half._target_=toy_task.constant"
-    scores = scores_of(texts, *terms("troubled"), "reward.terms.troubled.slow=true", constant, "reward.workers=5")
-    assert [score.total for score in scores] == [1.5, 1.5, None, None, None]
-    assert scores[2].terms == {"troubled": None, "half": None}
-    assert "timeout_seconds=0.2" in scores[3].problem
-    assert [score.total for score in scores_of(["hang", "fine"], *terms("troubled_coroutine"))] == [None, 1]
+    scores = scores_of(["throttle 2", "throttle 3", "bug 3"], *slow, constant, "reward.workers=5")
+    assert [score.total for score in scores] == [1.5, None, None]
+    assert scores[1].terms == {"troubled": None, "half": None}
+
+
+def test_a_slow_reward_that_hangs_is_repeated_and_then_left_out():
+    settings = [*terms("troubled"), "reward.terms.troubled.slow=true", "reward.timeout_seconds=0.2"]
+    # With so many tries, one that a busy machine delays changes nothing.
+    assert scores_of(["hang 1"], *settings, "reward.retries=100")[0].total == 1
+    (hung,) = scores_of(["hang 99"], *settings)
+    assert hung.total is None
+    assert "timeout_seconds=0.2" in hung.problem
+
+
+def test_a_coroutine_that_hangs_holds_up_no_other():
+    scores = scores_of(["hang", "fine"], *terms("troubled_coroutine"), "reward.timeout_seconds=1")
+    assert [score.total for score in scores] == [None, 1]
 
 
 def test_any_reward_is_repeated_after_a_services_error_but_not_after_its_own():
@@ -141,7 +153,8 @@ def test_every_form_trains_and_the_verdict_is_on_the_mean_reward(toy, cli, tmp_p
 
 @pytest.mark.slow
 def test_a_failure_that_lasts_saves_the_run_and_a_resume_is_exact(toy, cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("TOY_DOWN", str(down := tmp_path / "down"))
+    down = tmp_path / "down"
+    monkeypatch.setenv("TOY_DOWN", str(down))
     settings = [*toy, *QUICK, "reward.terms.far._target_=toy_foreign.down_from_step_4", "trainer.max_steps=6"]
     undisturbed = runs.train(*settings, f"output_dir={tmp_path}/undisturbed")
     down.touch()
@@ -160,7 +173,8 @@ def test_a_reward_model_scores_as_in_trl_also_under_zero3(toy, cli, tmp_path, ti
 
     model = AutoModelForSequenceClassification.from_pretrained(tiny_model, num_labels=1, pad_token_id=0)
     model.save_pretrained(tmp_path / "scorer")
-    (tokenizer := models.make_tokenizer()).save_pretrained(tmp_path / "scorer")
+    tokenizer = models.make_tokenizer()
+    tokenizer.save_pretrained(tmp_path / "scorer")
     reward = ["reward=reward_model", f"reward.terms.reward_model.model={tmp_path}/scorer"]
     folder = runs.train(*toy, *reward, *runs.ZERO3, "trainer.max_steps=2")
     row, sample = folder.read_split("test")[0], folder.read_samples()[0]

@@ -22,7 +22,8 @@ def document(request):
 
 
 def counts_yes(request):
-    if replies := document(request).get("replies"):
+    replies = document(request).get("replies")
+    if replies:
         counts = {int(number): text.split().count("yes") for number, text in replies.items()}
         tiers = [[n for n in counts if counts[n] == count] for count in sorted(set(counts.values()), reverse=True)]
         return {"content": json.dumps({"ranking": tiers})}

@@ -115,6 +115,7 @@ def test_the_docs_own_task_runs_as_typed(tiny_model, tmp_path, monkeypatch, cli)
     assert sum(len(text.splitlines()) for text in (*files, command)) < 30
     monkeypatch.chdir(tmp_path)
     for text in files:
-        (path := tmp_path / text.splitlines()[0].removeprefix("# ")).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / text.splitlines()[0].removeprefix("# ")
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     assert "held-out rows" in cli(*command.split()[1:], f"model.id={tiny_model}", *SMALL, "check.ignore=[rewards]")
