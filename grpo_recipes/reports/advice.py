@@ -7,8 +7,12 @@ from grpo_recipes.config.schema import Method
 from grpo_recipes.evaluation.harm import direction, harmful_stages
 from grpo_recipes.reports.record import Record
 
-_SIGNAL_IS_RARE, _NEARLY_ALWAYS, _HARDLY_EVER, _CLEAR_CHANGE = 0.25, 0.9, 0.05, 0.1
-_FEW_PROMPTS, _LOW_LOSS = 500, 0.05
+_SIGNAL_IS_RARE = 0.25
+_NEARLY_ALWAYS = 0.9
+_HARDLY_EVER = 0.05
+_CLEAR_CHANGE = 0.1
+_FEW_PROMPTS = 500
+_LOW_LOSS = 0.05
 _STEPS_OR_REWARD = "GRPO's steps are too large, or the reward favours wrong answers, which the verb `score` shows."
 
 
@@ -19,35 +23,48 @@ class Advice:
 
 
 def advise(record: Record) -> Advice | None:
-    state, gain = record.state, record.evaluation and record.evaluation["gain"]
+    state = record.state
     guarded = state["status"] == "stopped" and not (state["reason"] or "").startswith("interrupted")
     if state["task"] != "train" or not (guarded or state["status"] == "finished"):
         return None
     harm = _harm(record)
     if harm:
         return harm
-    if record.sft_metrics and not record.metrics:
-        return _supervised(record) if guarded or (gain and direction(gain) != "better") else None
-    if not (guarded or record.metrics):
+    if not (guarded or _failed_to_learn(record)):
         return None
-    if not record.series("full_match_rate"):
-        return _without_verdicts(record) if guarded or (gain and direction(gain) != "better") else None
+    if record.steps["sft"] and not record.steps["grpo"]:
+        return _supervised(record)
+    broken = _broken_steps(record)
+    if broken or not record.steps["grpo"]:
+        return broken
+    if not record.series("grpo", "full_match_rate"):
+        return _without_verdicts(record)
+    return _flawed_reward(record) or _no_signal(record) or _little_effect(record)
+
+
+def _failed_to_learn(record: Record) -> bool:
+    """By the held-out rows, or else by the share of correct completions in training."""
+    if not any(record.steps.values()):
+        return False
+    if record.gain:
+        return direction(record.gain) != "better"
+    if not record.series("grpo", "full_match_rate"):
+        return False
     first, last = _trend(record, "full_match_rate")
-    if not guarded and (direction(gain) == "better" if gain else last - first > _CLEAR_CHANGE):
-        return None
-    return _broken_steps(record) or _flawed_reward(record) or _no_signal(record) or _little_effect(record)
+    return last - first <= _CLEAR_CHANGE
 
 
 def _harm(record: Record) -> Advice | None:
     """For a run of several stages, whose gain overall may hide that GRPO did harm."""
     harmful = harmful_stages(record.evaluation) if record.evaluation else []
-    if not (record.metrics and any(stage["name"] == "grpo" for _, stage in harmful)):
+    if not (record.steps["grpo"] and any(stage["name"] == "grpo" for _, stage in harmful)):
         return None
     return _flawed_reward(record) or _broken_steps(record) or Advice(_STEPS_OR_REWARD, _rate(record, 0.3))
 
 
 def _flawed_reward(record: Record) -> Advice | None:
-    (reward_at_first, reward), (at_first, correct) = _trend(record, "reward"), _trend(record, "full_match_rate")
+    reward_at_first, reward = _trend(record, "reward")
+    at_first, correct = _trend(record, "full_match_rate")
     if reward <= reward_at_first or at_first - correct <= _CLEAR_CHANGE:
         return None
     return Advice(
@@ -59,11 +76,11 @@ def _flawed_reward(record: Record) -> Advice | None:
 
 
 def _supervised(record: Record) -> Advice:
-    rate, steps = record.run.sft.get("learning_rate", 2e-5), record.sft_metrics
-    if (record.state["reason"] or "").startswith("non-finite"):
+    if _overflowed(record):
+        rate = record.run.sft.get("learning_rate", 2e-5)
         return Advice("The numbers overflowed in the supervised stage.", [f"sft.learning_rate={rate / 10:.1e}"])
-    third = max(len(steps) // 3, 1)
-    first, last = (fmean(step["loss"] or 0 for step in part) for part in (steps[:third], steps[-third:]))
+    steps = record.steps["sft"]
+    first, last = _first_and_last_third([step["loss"] or 0 for step in steps])
     cause = f"The loss on the gold answers went from {first:.2g} to {last:.2g}"
     if last < _LOW_LOSS:
         hint = "so the model has learned them. It needs more varied rows, or GRPO to correct its own mistakes."
@@ -71,21 +88,20 @@ def _supervised(record: Record) -> Advice:
     return Advice(f"{cause}, so they are not learned yet.", [f"sft.max_steps={3 * len(steps)}"])
 
 
-def _without_verdicts(record: Record) -> Advice | None:
+def _without_verdicts(record: Record) -> Advice:
     """Where nothing says what is correct, only the reward's course can tell."""
-    if (advice := _broken_steps(record)) or not record.metrics:
-        return advice
-    (first, last), (_, signal) = _trend(record, "reward"), _trend(record, "signal_rate")
+    first, last = _trend(record, "reward")
+    _, signal = _trend(record, "signal_rate")
     if signal < _SIGNAL_IS_RARE:
         cause = f"Only {signal:.0%} of the groups had rewards that differ. The reward needs finer steps, or more tries."
         return Advice(cause, [f"trainer.num_generations={2 * record.run.group_size}"])
     cause = f"The reward went from {first:.3g} to {last:.3g} in training. The run may be too short to show a gain."
-    return Advice(cause, [f"trainer.max_steps={3 * len(record.metrics)}"])
+    return Advice(cause, [f"trainer.max_steps={3 * len(record.steps['grpo'])}"])
 
 
 def _broken_steps(record: Record) -> Advice | None:
     run = record.run
-    if (record.state["reason"] or "").startswith("non-finite"):
+    if _overflowed(record):
         return Advice("The numbers overflowed, which usually means that the steps were too large.", _rate(record, 0.1))
     at_first, cut_off = _trend(record, "completions/clipped_ratio")
     if cut_off <= 0.5:
@@ -93,21 +109,24 @@ def _broken_steps(record: Record) -> Advice | None:
     if at_first < cut_off - 0.3:
         cause = f"The share of completions that are cut off rose from {at_first:.0%} to {cut_off:.0%}"
         return Advice(f"{cause}, so the model is forgetting to stop.", _rate(record, 0.3))
-    per_turn = run.tools.max_turn_tokens if run.tools.use else None
-    limits = f"{run.max_completion_tokens} tokens" + (f", or at {per_turn} in one reply" if per_turn else "")
-    cause = f"{cut_off:.0%} of the completions were cut off at {limits}, before they ended."
-    more = ["model.thinking=false"] if run.model.thinking else []
-    more += [f"tools.max_turn_tokens={2 * per_turn}"] if per_turn else []
-    return Advice(cause, [f"trainer.max_completion_length={2 * run.max_completion_tokens}", *more])
+    limits = f"{run.max_completion_tokens} tokens"
+    overrides = [f"trainer.max_completion_length={2 * run.max_completion_tokens}"]
+    if run.model.thinking:
+        overrides.append("model.thinking=false")
+    if run.tools.use and run.tools.max_turn_tokens:
+        limits += f", or at {run.tools.max_turn_tokens} in one reply"
+        overrides.append(f"tools.max_turn_tokens={2 * run.tools.max_turn_tokens}")
+    return Advice(f"{cut_off:.0%} of the completions were cut off at {limits}, before they ended.", overrides)
 
 
 def _no_signal(record: Record) -> Advice | None:
-    run, (at_first, correct), (_, signal) = record.run, _trend(record, "full_match_rate"), _trend(record, "signal_rate")
-    if not record.metrics:
-        return None
+    run = record.run
+    at_first, correct = _trend(record, "full_match_rate")
+    _, signal = _trend(record, "signal_rate")
+    _, guided = _trend(record, "guided_rate")
     if at_first >= _NEARLY_ALWAYS and correct >= _NEARLY_ALWAYS:
         return Advice(f"The model got {at_first:.0%} right from the start. It needs harder rows to learn from.", [])
-    if signal + _trend(record, "guided_rate")[1] >= _SIGNAL_IS_RARE or correct >= _NEARLY_ALWAYS:
+    if signal + guided >= _SIGNAL_IS_RARE or correct >= _NEARLY_ALWAYS:
         return None
     cause = f"Only {signal:.0%} of the groups had rewards that differ, and the others teach nothing."
     larger_groups = f"trainer.num_generations={2 * run.group_size}"
@@ -125,13 +144,13 @@ def _no_signal(record: Record) -> Advice | None:
     )
 
 
-def _little_effect(record: Record) -> Advice | None:
-    if not record.metrics:
-        return None
-    run, evaluation, steps = record.run, record.evaluation, len(record.metrics)
-    (first, last), gain = _trend(record, "full_match_rate"), evaluation and evaluation["gain"]
-    change, prompts = f"from {first:.0%} to {last:.0%}", steps * run.batch.prompts
-    learned, rows = last - first > _CLEAR_CHANGE, record.state["data"]["rows"]
+def _little_effect(record: Record) -> Advice:
+    run = record.run
+    gain = record.gain
+    rows = record.state["data"]["rows"]
+    steps = len(record.steps["grpo"])
+    first, last = _trend(record, "full_match_rate")
+    change = f"from {first:.0%} to {last:.0%}"
     if not run.trainer.get("learning_rate", 1):
         return Advice("The learning rate is 0, so the weights did not change.", _rate(record, 1))
     if first - last > _CLEAR_CHANGE and (not gain or gain["value"] < 0):
@@ -140,17 +159,19 @@ def _little_effect(record: Record) -> Advice | None:
     if gain and gain["value"] > 0.05:
         cause = f"The gain may be real, but {rows['test']} test rows are too few to confirm it."
         return Advice(cause, [f"eval.size={min(4 * rows['test'], sum(rows.values()) // 2)}"])
-    if gain and (learned or direction(gain) == "worse"):
+    if gain and (last - first > _CLEAR_CHANGE or direction(gain) == "worse"):
         return Advice(
             f"Correct completions went {change} on the training rows, but the held-out rows did not gain. The model "
             f"may be learning its {rows['train']} training rows by heart, or the held-out rows differ from them. Add "
             "rows, or keep the best step.",
             ["eval.keep_best=true", f"eval.every_steps={_every(record)}"],
         )
-    if term := _rising_term(record):
+    term = _rising_term(record)
+    if term:
         cause = f"The term {term} rose while correct completions went only {change}, so the model learned that term."
         weight = f"reward.terms.{term}.weight={run.reward.terms[term].weight / 2:g}"
         return Advice(f"{cause} It may need longer to learn the rest.", [f"trainer.max_steps={3 * steps}", weight])
+    prompts = steps * run.batch.prompts
     cause = f"The groups had signal, but correct completions went only {change} in {prompts} prompts."
     longer = [f"trainer.max_steps={3 * steps}"] if prompts < _FEW_PROMPTS else []
     if last < _HARDLY_EVER and run.method == Method():
@@ -160,9 +181,16 @@ def _little_effect(record: Record) -> Advice | None:
     return Advice(f"{cause} The run is too short, or its steps are too small.", [*longer, *_rate(record, 3)])
 
 
+def _overflowed(record: Record) -> bool:
+    return (record.state["reason"] or "").startswith("non-finite")
+
+
 def _trend(record: Record, metric: str) -> tuple[float, float]:
-    """The means of the first and the last third of the steps."""
-    values = [value for _, value in record.series(metric)] or [0]
+    """One of GRPO's metrics at first and at last. One that was not logged counts as 0."""
+    return _first_and_last_third([value for _, value in record.series("grpo", metric)] or [0])
+
+
+def _first_and_last_third(values: list[float]) -> tuple[float, float]:
     third = max(len(values) // 3, 1)
     return fmean(values[:third]), fmean(values[-third:])
 
@@ -175,10 +203,12 @@ def _rising_term(record: Record) -> str | None:
 
 def _rate(record: Record, factor: float) -> list[str]:
     """A rate that is raised reaches at least the strategy's default."""
-    rate, usual = record.run.trainer.get("learning_rate", 1e-6) * factor, 2e-5 if record.run.strategy.lora else 1e-6
-    return [f"trainer.learning_rate={max(rate, usual) if factor >= 1 else rate:.1e}"]
+    rate = record.run.trainer.get("learning_rate", 1e-6) * factor
+    if factor >= 1:
+        rate = max(rate, 2e-5 if record.run.strategy.lora else 1e-6)
+    return [f"trainer.learning_rate={rate:.1e}"]
 
 
 def _every(record: Record) -> int:
     iterations = record.run.trainer.get("num_iterations", 1)
-    return max(len(record.metrics) // 5 // iterations, 1) * iterations
+    return max(len(record.steps["grpo"]) // 5 // iterations, 1) * iterations

@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 
 from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.reports.record import Record
-from grpo_recipes.store.results import value_of
+from grpo_recipes.store.results import Interval, value_of
+from grpo_recipes.store.steps import StepLog
 
 WINDOW = 5
 # Paul Tol's muted and vibrant schemes, which colour-blind readers can tell apart.
 COLOURS = ("#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#999933", "#33bbee", "#882255", "#777777")
 Points = list[tuple[float, float]]
-
 # By metric: the title, and whether it is a share.
-_CURVES = {
+Curves = dict[str, tuple[str, bool]]
+
+_HELD_OUT_CURVES = {"eval/accuracy": ("Held-out accuracy", True), "eval/reward": ("Held-out reward", False)}
+_MAIN_CURVES = {
     "full_match_rate": ("Full-match rate", True),
     "signal_rate": ("Groups with signal", True),
     "unscored_rate": ("Completions whose reward failed", True),
@@ -31,11 +34,12 @@ _CURVES = {
     "clip_ratio/region_mean": ("Clipped updates", True),
     "episodes/turns": ("Turns per episode", False),
 }
-_SFT_CURVES = {
-    "eval/accuracy": ("SFT: held-out accuracy", True),
-    "eval/reward": ("SFT: held-out reward", False),
-    "loss": ("SFT: loss", False),
-    "mean_token_accuracy": ("SFT: tokens right", True),
+# Of any other stage, whose name goes before the title.
+_STAGE_CURVES = {
+    "eval/accuracy": ("held-out accuracy", True),
+    "eval/reward": ("held-out reward", False),
+    "loss": ("loss", False),
+    "mean_token_accuracy": ("tokens right", True),
 }
 _TOOL_METRIC = re.compile(r"tools/.+/(calls|failures)")
 
@@ -69,77 +73,93 @@ def rolling_mean(points: Points) -> Points:
     ]
 
 
-def curves(records: Sequence[Record]) -> dict[str, tuple[str, bool]]:
-    names = dict.fromkeys(name for record in records for line in record.metrics[:1] for name in line)
-    terms = {name: (name[8:-5], False) for name in names if name.startswith("rewards/") and name.endswith("/mean")}
-    tools = {
-        name: (f"{name[6:].replace('/', ' ')} per episode", False) for name in names if _TOOL_METRIC.fullmatch(name)
-    }
-    return {"reward": ("Total reward", False), **terms, **_CURVES, **tools}
-
-
 def run_charts(record: Record) -> list[Chart]:
     charts = []
-    for name, (title, is_share) in _SFT_CURVES.items():
-        if points := _sft_series(record, name):
-            charts.append(Chart(title, [Line(title, _smoothed(name, points), COLOURS[1], raw=points)], is_share))
-    charts += [held_out] if (held_out := _held_out_chart(record)) else []
-    for name, (title, is_share) in curves([record]).items():
-        if points := record.series(name):
-            charts.append(Chart(title, [Line(title, rolling_mean(points), raw=points)], is_share))
+    for log in record.folder.step_logs:
+        if log.is_main:
+            charts += _held_out_charts(record, log.stage)
+        colour = COLOURS[0] if log.is_main else COLOURS[1]
+        for metric, (title, is_share) in _curves(log, [record]).items():
+            points = record.series(log.stage, metric)
+            if points:
+                charts.append(Chart(title, [Line(title, _smoothed(metric, points), colour, raw=points)], is_share))
     return charts
 
 
 def pooled_charts(groups: dict[str, list[Record]]) -> list[Chart]:
-    """One line for each group: the mean of its seeds, in a band from the lowest to the highest."""
+    """One line for each group of runs."""
     every = [record for records in groups.values() for record in records]
     charts = []
-    of_grpo = {"eval/accuracy": ("Held-out accuracy", True), "eval/reward": ("Held-out reward", False)} | curves(every)
-    kinds = [(_sft_series, *pair) for pair in _SFT_CURVES.items()] + [
-        (Record.series, *pair) for pair in of_grpo.items()
-    ]
-    for series, name, (title, is_share) in kinds:
-        lines = []
-        for number, (label, records) in enumerate(groups.items()):
-            by_step: dict[float, list[float]] = {}
-            for points in (series(record, name) for record in records):
-                for step, value in _smoothed(name, points):
-                    by_step.setdefault(step, []).append(value)
-            if steps := sorted(by_step.items()):
-                band = [(step, min(values), max(values)) for step, values in steps if len(values) > 1]
-                means = [(step, statistics.fmean(values)) for step, values in steps]
-                lines.append(Line(label, means, COLOURS[number % len(COLOURS)], band=band))
-        charts += [Chart(title, lines, is_share)] if lines else []
+    for log in every[0].folder.step_logs:
+        for metric, (title, is_share) in (_HELD_OUT_CURVES | _curves(log, every)).items():
+            lines = [
+                _pooled_line(label, colour, [_smoothed(metric, run.series(log.stage, metric)) for run in records])
+                for (label, records), colour in zip(groups.items(), itertools.cycle(COLOURS))
+            ]
+            lines = [line for line in lines if line.points]
+            if lines:
+                charts.append(Chart(title, lines, is_share))
     return charts
 
 
-def _sft_series(record: Record, name: str) -> Points:
-    return [(line["step"], line[name]) for line in record.sft_metrics if line.get(name) is not None]
+def _curves(log: StepLog, records: Sequence[Record]) -> Curves:
+    if not log.is_main:
+        stage = log.stage.upper()
+        return {metric: (f"{stage}: {title}", is_share) for metric, (title, is_share) in _STAGE_CURVES.items()}
+    terms: Curves = {}
+    tools: Curves = {}
+    for metric in (name for record in records for line in record.steps[log.stage][:1] for name in line):
+        if metric.startswith("rewards/") and metric.endswith("/mean"):
+            terms[metric] = (metric.removeprefix("rewards/").removesuffix("/mean"), False)
+        elif _TOOL_METRIC.fullmatch(metric):
+            tools[metric] = (f"{metric.removeprefix('tools/').replace('/', ' ')} per episode", False)
+    return {"reward": ("Total reward", False), **terms, **_MAIN_CURVES, **tools}
 
 
-def _smoothed(name: str, points: Points) -> Points:
-    return points if name.startswith("eval/") else rolling_mean(points)
+def _pooled_line(label: str, colour: str, seeds: Sequence[Points]) -> Line:
+    """The mean of the seeds, in a band from the lowest to the highest."""
+    by_step: dict[float, list[float]] = {}
+    for step, value in itertools.chain(*seeds):
+        by_step.setdefault(step, []).append(value)
+    steps = sorted(by_step.items())
+    means = [(step, statistics.fmean(values)) for step, values in steps]
+    band = [(step, min(values), max(values)) for step, values in steps if len(values) > 1]
+    return Line(label, means, colour, band=band)
 
 
-def _held_out_chart(record: Record) -> Chart | None:
-    measure = "reward" if record.series("eval/reward") else "accuracy"
+def _smoothed(metric: str, points: Points) -> Points:
+    return points if metric.startswith("eval/") else rolling_mean(points)
+
+
+def _held_out_charts(record: Record, stage: str) -> list[Chart]:
+    """One, if the stage was evaluated while it trained."""
+    measure = "reward" if record.series(stage, "eval/reward") else "accuracy"
     figures = {
-        line["step"]: [line[f"eval/{name}"] for name in (measure, "low", "high")]
-        for line in record.metrics
+        line["step"]: (line[f"eval/{measure}"], line["eval/low"], line["eval/high"])
+        for line in record.steps[stage]
         if f"eval/{measure}" in line
     }
     if not figures:
-        return None
-    rows = record.state["data"]["rows"]
-    split = "validation" if rows["validation"] else "test"
-    baseline, units = record.baseline[rows["test"] if rows["validation"] else 0 :], record.units(split)
-    stages = record.evaluation.get("stages", []) if record.evaluation else []
-    if start := next((one for one, following in itertools.pairwise(stages[1:]) if following["name"] == "grpo"), None):
-        at_first = start.get("validation", start)
-        figures = {0: [value_of(at_first), at_first["low"], at_first["high"]]} | figures
-    elif baseline and len(baseline) == len(units) and next(iter(record.run.method.stages)) == "grpo":
-        untrained = figures_of(baseline, units, measure == "reward")
-        figures = {0: [value_of(untrained), untrained["low"], untrained["high"]]} | figures
+        return []
+    split = "validation" if record.state["data"]["rows"]["validation"] else "test"
+    start = _figures_before(record, stage, split, by_reward=measure == "reward")
+    if start:
+        figures = {0: (value_of(start), start["low"], start["high"])} | figures
+    points = [(step, value) for step, (value, _, _) in figures.items()]
+    band = [(step, low, high) for step, (_, low, high) in figures.items()]
     title = f"{measure.capitalize()} on the {split} rows"
-    points, band = [(s, v[0]) for s, v in figures.items()], [(s, v[1], v[2]) for s, v in figures.items()]
-    return Chart(title, [Line(title, points, COLOURS[2], band=band)], is_share=measure == "accuracy")
+    return [Chart(title, [Line(title, points, COLOURS[2], band=band)], is_share=measure == "accuracy")]
+
+
+def _figures_before(record: Record, stage: str, split: str, by_reward: bool) -> Interval | None:
+    """Those of the model that the stage began with."""
+    # The baseline holds the test rows, and then the validation rows.
+    baseline = record.baseline[record.state["data"]["rows"]["test"] :] if split == "validation" else record.baseline
+    units = record.units(split)
+    for earlier, later in itertools.pairwise(record.stage_results[1:]):
+        if later["name"] == stage:
+            return earlier.get("validation", earlier)
+    is_first = next(iter(record.run.method.stages)) == stage
+    if is_first and baseline and len(baseline) == len(units):
+        return figures_of(baseline, units, by_reward)
+    return None

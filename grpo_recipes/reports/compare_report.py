@@ -19,7 +19,7 @@ _READ_CHARACTERS = 1 << 20
 
 
 def write_comparison(comparison: Comparison, page: Path) -> Path:
-    page, candidates = page.absolute(), comparison.candidates
+    page = page.absolute()
     table = page.with_suffix(".csv")
     for file, is_ours in ((page, _is_our_page), (table, _is_our_table)):
         if file.exists() and not (file.is_file() and is_ours(file)):
@@ -31,7 +31,7 @@ def write_comparison(comparison: Comparison, page: Path) -> Path:
             "compare.html",
             comparison=comparison,
             colours=COLOURS,
-            charts=pooled_charts({candidate.label: candidate.records for candidate in candidates}),
+            charts=pooled_charts({candidate.label: candidate.records for candidate in comparison.candidates}),
             link=lambda record: "./" + quote(os.path.relpath(record.folder.report, page.parent)),
         )
     except OSError as error:

@@ -1,87 +1,22 @@
-"""Compares runs: pools those that differ only in their seed, picks the best, and tests the others against it."""
+"""Compares runs: picks the best candidate, and tests the others against it."""
 
-import json
 import math
 import statistics
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
-from pathlib import Path
-
-import yaml
+from collections.abc import Sequence
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.evaluation import figures
 from grpo_recipes.evaluation.harm import direction, is_worse
-from grpo_recipes.evaluation.results import gain_of, interval_of
+from grpo_recipes.evaluation.results import gain_of
 from grpo_recipes.evaluation.statistics import holm
+from grpo_recipes.reports.candidates import Candidate, distinct_names, pool_seeds
 from grpo_recipes.reports.record import Record, Row
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Gain, Interval, value_of
-from grpo_recipes.system.secrets import flatten
+from grpo_recipes.store.results import Interval, value_of
 
-_NOT_A_DIFFERENCE = (
-    *("seed", "output_dir", "origin.", "wandb.", "check."),
-    *("backend.wait", "backend.poll_seconds", "backend.max_parallel"),
-)
-_CHOSEN_BY_THE_PLAN = (
-    *("trainer.activation_checkpointing", "trainer.save_steps", "trainer.warmup_steps"),
-    *("sft.activation_checkpointing", "sft.save_steps"),
-)
-_SETTINGS_IN_A_LABEL, _CANDIDATES_NAMED = 3, 2
+_CANDIDATES_NAMED = 2
 # The table's columns after the settings.
 FIGURES = ("runs", "validation", "test before", "test after", "by seed", "against the best", "p", "name")
-
-
-@dataclass(eq=False)
-class Candidate:
-    """Runs with the same settings. `settings` has only those that set it apart from the other candidates."""
-
-    settings: dict[str, str]
-    records: list[Record] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
-    against_best: Gain | None = None
-
-    @property
-    def written_settings(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.settings.items())
-
-    @property
-    def label(self) -> str:
-        """The runs' names. Several seeds are better known by the few settings that they have in common."""
-        if len(self.records) > 1 and 0 < len(self.settings) <= _SETTINGS_IN_A_LABEL:
-            return self.written_settings
-        return ", ".join(self.names)
-
-    @property
-    def scale(self) -> object:
-        """Only figures that have this in common can be compared."""
-        reward = self.records[0].run.reward
-        return reward.terms if self.by_reward else reward.judge and reward.judge.target
-
-    @property
-    def evaluated(self) -> list[Record]:
-        return [record for record in self.records if record.evaluation]
-
-    @property
-    def by_seed(self) -> list[float]:
-        return [statistics.fmean(found.values()) for record in self.evaluated if (found := record.verdicts("test"))]
-
-    @property
-    def by_reward(self) -> bool:
-        return any(record.by_reward for record in self.records)
-
-    def shares(self, split: str) -> dict[Row, Fraction]:
-        """For each row that all its runs answered, the share of them that got it right, or their mean reward."""
-        verdicts = [record.verdicts(split) for record in self.evaluated]
-        rows = [row for row in (verdicts[0] if verdicts else ()) if all(row in found for found in verdicts)]
-        return {row: Fraction(sum(found[row] for found in verdicts)) / len(verdicts) for row in rows}
-
-    def accuracy(self, split: str, rows: Collection[Row] | None = None) -> Interval | None:
-        """On those of its rows that are among `rows`, or on all of them."""
-        shares = {row: share for row, share in self.shares(split).items() if rows is None or row in rows}
-        units = [row.conversation for row in shares]
-        return interval_of(list(shares.values()), units, self.by_reward) if shares else None
 
 
 class Comparison:
@@ -92,8 +27,8 @@ class Comparison:
                 "Some of these runs were measured by accuracy and others by their mean reward, so they cannot be "
                 "ranked. Compare each kind apart, or give all the same reward.measure."
             )
-        self.names = _names(records)
-        candidates = _pooled(self.names)
+        self.names = distinct_names(records)
+        candidates = pool_seeds(self.names)
         scored = [candidate for candidate in candidates if candidate.shares("test")]
         self.ranked = _comparable(scored)
         self.apart = [candidate for candidate in scored if candidate not in self.ranked]
@@ -110,14 +45,15 @@ class Comparison:
         if not self.best and not self.apart:
             return "No run has been evaluated, so there is nothing to choose by."
         rows = _shared_rows(self.ranked, "test")
-        test = self.best and self.best.accuracy("test", rows)
+        test = self.best.accuracy("test", rows) if self.best else None
         if not (self.best and test):
             return f"The runs cannot be ranked, because they {_why_apart(self.apart)}."
         figure = f"{figures.accuracy(test)} on {len(rows)} test rows"
-        chosen = "The winner on the validation rows" if self.chosen_on_validation else "The highest"
-        sentences = [f"{chosen} is {self.best.label}, with {figure}.", self._standing()]
         if len(self.candidates) == 1:
             sentences = [f"All runs have the same settings. Together they have {figure}."]
+        else:
+            chosen = "The winner on the validation rows" if self.chosen_on_validation else "The highest"
+            sentences = [f"{chosen} is {self.best.label}, with {figure}.", self._standing()]
         if all(map(_got_worse, self.best.evaluated)):
             sentences.insert(0, "Even the best got worse in training.")
         if self.apart:
@@ -154,7 +90,9 @@ class Comparison:
         form = ".3f" if candidate.by_reward else ".1%"
         by_seed = [format(value, form) for value in candidate.by_seed]
         statuses = [record.state["status"] for record in candidate.records]
-        validation, test, gain = candidate.accuracy("validation"), candidate.accuracy("test"), candidate.against_best
+        validation = candidate.accuracy("validation")
+        test = candidate.accuracy("test")
+        gain = candidate.against_best
         return {
             "runs": ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)),
             "validation": figures.figure(validation) if validation else "",
@@ -170,15 +108,17 @@ class Comparison:
         best = self.best.shares("test") if self.best else {}
         for candidate in self.ranked[1:]:
             shares = candidate.shares("test")
-            if rows := [row for row in best if row in shares]:
-                units, ours, theirs = [r.conversation for r in rows], [best[r] for r in rows], [shares[r] for r in rows]
-                candidate.against_best = gain_of(ours, theirs, units, candidate.by_reward)
+            rows = [row for row in best if row in shares]
+            if rows:
+                ours = [best[row] for row in rows]
+                theirs = [shares[row] for row in rows]
+                candidate.against_best = gain_of(ours, theirs, [row.conversation for row in rows], candidate.by_reward)
         gains = [candidate.against_best for candidate in self.candidates if candidate.against_best]
         for gain, p in zip(gains, holm([gain["p"] for gain in gains]), strict=True):
             gain["p"] = p
 
     def _overlaps(self, other: Candidate) -> bool:
-        ours, theirs = self.best.by_seed if self.best else [], other.by_seed
+        ours, theirs = self.ranked[0].by_seed, other.by_seed
         return len(ours) + len(theirs) > 2 and max(theirs) >= min(ours)
 
     def _warnings(self, records: list[Record]) -> list[str]:
@@ -197,37 +137,16 @@ class Comparison:
                 "The runs have no validation rows in common, so the order follows the test rows, and the highest "
                 "figure is too high. Set eval.validation_size."
             )
-        if close := [other.label for other in self.ranked[1:] if self._overlaps(other)]:
+        close = [other.label for other in self.ranked[1:] if self._overlaps(other)]
+        if close:
             warnings.append(
                 f"A seed of {close[0]} did as well as a seed of the best. The tests do not cover the variation "
                 "between seeds, so run more of them before you rely on the order."
             )
-        if missing := [self.names[record] for record in records if not record.evaluation]:
+        missing = [self.names[record] for record in records if not record.evaluation]
+        if missing:
             warnings.append(f"Without an evaluation, these count only in the curves: {', '.join(missing)}.")
         return warnings
-
-
-def _names(records: Sequence[Record]) -> dict[Record, str]:
-    """Each folder's name, with as many of the folders above it as tell it from the others."""
-    paths = [record.folder.path.absolute().parts for record in records]
-
-    def name(own: tuple[str, ...]) -> str:
-        depths = (depth for depth in range(1, len(own)) if [path[-depth:] for path in paths].count(own[-depth:]) == 1)
-        return str(Path(*own[-next(depths, len(own)) :]))
-
-    return dict(zip(records, map(name, paths), strict=True))
-
-
-def _pooled(names: Mapping[Record, str]) -> list[Candidate]:
-    """The same settings can mean other rows or other weights, once a file or a default has changed."""
-    candidates: dict[str, Candidate] = {}
-    for record, settings in zip(names, _differences(list(names)), strict=True):
-        asked = [example.messages for (split, _), example in record.examples.items() if split == "test"]
-        key = json.dumps([settings, asked, record.state["model"]["fingerprint"]])
-        candidate = candidates.setdefault(key, Candidate(settings))
-        candidate.records.append(record)
-        candidate.names.append(names[record])
-    return list(candidates.values())
 
 
 def _comparable(scored: Sequence[Candidate]) -> list[Candidate]:
@@ -235,7 +154,8 @@ def _comparable(scored: Sequence[Candidate]) -> list[Candidate]:
     tested = {candidate: set(candidate.shares("test")) for candidate in scored}
     largest: list[Candidate] = []
     for first in scored:
-        group, rows = [], tested[first]
+        group = []
+        rows = tested[first]
         for other in scored:
             if other.scale == first.scale and rows & tested[other]:
                 group.append(other)
@@ -266,49 +186,6 @@ def _listed(candidates: Sequence[Candidate]) -> str:
     if len(candidates) > _CANDIDATES_NAMED:
         return f"{len(candidates)} others"
     return " and ".join(candidate.label for candidate in candidates)
-
-
-def _differences(records: Sequence[Record]) -> list[dict[str, str]]:
-    """A group's choice stands for the settings that it brings, unless an override names them.
-
-    Nor is a setting a difference that the plan or an upgrade has set, unless an override names it.
-    """
-    settings = [flatten(record.run.shown_settings()) for record in records]
-    choices = [record.run.origin.choices for record in records]
-    if not any(example.tools for record in records for example in record.examples.values()):
-        settings = [table | {"reward.call_syntax": None} for table in settings]
-    incidental = {*_CHOSEN_BY_THE_PLAN, *_added_later(records, settings)}
-
-    def differing(tables: Sequence[Mapping[str, object]]) -> dict[str, list[str]]:
-        keys = dict.fromkeys(key for table in tables for key in table if not key.startswith(_NOT_A_DIFFERENCE))
-        columns = {key: [_shown(table.get(key)) for table in tables] for key in keys}
-        return {key: values for key, values in columns.items() if len(set(values)) > 1}
-
-    named = {text.lstrip("+~").partition("=")[0] for record in records for text in record.run.origin.overrides}
-    # A run from before a group existed records no choice for it, so there only the settings can differ.
-    newer = {section for section in records[0].run.to_settings() if any(section not in found for found in choices)}
-    groups, columns = {group: names for group, names in differing(choices).items() if group not in newer}, {}
-    for key, values in differing(settings).items():
-        chosen = groups.get(key.partition(".")[0])
-        follows_choice = chosen and len(set(zip(chosen, values, strict=True))) == len(set(chosen))
-        if key in named or not (follows_choice or key in incidental):
-            columns[key] = values
-    return [{key: values[index] for key, values in (groups | columns).items()} for index in range(len(records))]
-
-
-def _added_later(records: Sequence[Record], settings: Sequence[Mapping[str, object]]) -> set[str]:
-    """The settings that some run was stored without, and in which all the other runs agree."""
-    stored = [flatten(yaml.safe_load(record.folder.config.read_bytes())) for record in records]
-    lacking = {key for table, own in zip(settings, stored, strict=True) for key in table.keys() - own.keys()}
-    agreed = {key for key in lacking if len({_shown(own[key]) for own in stored if key in own}) <= 1}
-    # A run from before there were methods did use one.
-    return {key for key in agreed if not key.startswith("method.")}
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _rank(found: Interval | None) -> float:

@@ -2,6 +2,7 @@
 
 import shutil
 import textwrap
+from collections.abc import Iterator
 
 from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.system.secrets import redact
@@ -19,23 +20,34 @@ _SHORT = {
 
 def describe_comparison(comparison: Comparison) -> str:
     width = max(shutil.get_terminal_size().columns, 80)
-    header, *rows = [
-        [redact(visible(cell)).replace("\n", " ") for cell in row] for row in comparison.table(names_first=True)
-    ]
-    lines, notes = _aligned([header, *rows]), []
+    table = [[_plain(cell).replace("\n", " ") for cell in row] for row in comparison.table(names_first=True)]
+    lines = _aligned(table)
+    notes = ["", comparison.conclusion(), *(f"Warning: {warning}" for warning in comparison.warnings)]
     if max(map(len, lines)) > width:
-        records = [dict(zip(header, row, strict=True)) for row in rows]
-        figures = [name for name in header if name in _SHORT]
-        numbered = [[str(number), *(record[name] for name in figures)] for number, record in enumerate(records, 1)]
-        lines = [*_aligned([["#", *map(_SHORT.__getitem__, figures)], *numbered]), ""]
-        for number, (candidate, record) in enumerate(zip(comparison.candidates, records, strict=True), 1):
-            seeds = f"; by seed {record['by seed']}" if record.get("by seed") else ""
-            details = [record.get("name"), candidate.written_settings]
-            rest = "".join(f": {text}" for text in details if text and text != candidate.label)
-            notes.append(f"{number}: {candidate.label} ({record['runs']}{seeds}){rest}")
-    notes += ["", comparison.conclusion(), *(f"Warning: {warning}" for warning in comparison.warnings)]
-    wrapped = [textwrap.fill(redact(visible(n)), width, subsequent_indent="   ", break_on_hyphens=False) for n in notes]
+        rows = [dict(zip(table[0], row, strict=True)) for row in table[1:]]
+        lines = [*_aligned(_figures_only(rows)), ""]
+        notes = [*_legend(comparison, rows), *notes]
+    wrapped = [textwrap.fill(_plain(note), width, subsequent_indent="   ", break_on_hyphens=False) for note in notes]
     return "\n".join([*lines, *wrapped])
+
+
+def _figures_only(rows: list[dict[str, str]]) -> list[list[str]]:
+    columns = [name for name in rows[0] if name in _SHORT]
+    numbered = [[str(number), *(row[name] for name in columns)] for number, row in enumerate(rows, 1)]
+    return [["#", *(_SHORT[name] for name in columns)], *numbered]
+
+
+def _legend(comparison: Comparison, rows: list[dict[str, str]]) -> Iterator[str]:
+    """What each number of the narrow table stands for."""
+    for number, (candidate, row) in enumerate(zip(comparison.candidates, rows, strict=True), 1):
+        seeds = f"; by seed {row['by seed']}" if row.get("by seed") else ""
+        details = [row.get("name"), candidate.written_settings]
+        rest = "".join(f": {text}" for text in details if text and text != candidate.label)
+        yield f"{number}: {candidate.label} ({row['runs']}{seeds}){rest}"
+
+
+def _plain(text: str) -> str:
+    return redact(visible(text))
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

@@ -15,27 +15,30 @@ _RECENT_STEPS = 50
 def seconds_per_step(steps: Sequence[Metrics]) -> float:
     """A run's first step also warms up, so it counts only while it is alone."""
     recent = (steps[1:] or steps)[-_RECENT_STEPS:]
-    # The first release logged no wall_time.
-    return statistics.fmean(step.get("wall_time") or step["step_time"] for step in recent)
+    return statistics.fmean(step["wall_time"] for step in recent)
 
 
 def step_name(log: StepLog) -> str:
-    return f"{log.stage.upper()} step" if log.prefix else "step"
+    return log.step_name
 
 
 def describe_scores(steps: Sequence[Metrics], separator: str) -> str:
     """With num_iterations above 1, a step that reuses completions logs no scores, and has those before it."""
-    if (accuracy := steps[-1].get("mean_token_accuracy")) is not None:
-        return f"loss {steps[-1]['loss'] or 0:.3f}{separator}tokens right {accuracy:.0%}"
+    last = steps[-1]
+    if last.get("mean_token_accuracy") is not None:
+        return f"loss {last['loss'] or 0:.3f}{separator}tokens right {last['mean_token_accuracy']:.0%}"
     scored = next((step for step in reversed(steps) if "reward" in step), {})
-    reward = "none" if scored.get("reward") is None else f"{scored['reward']:.2f}"
-    matched = scored.get("full_match_rate")
-    return f"reward {reward}" + ("" if matched is None else f"{separator}full match {matched:.0%}")
+    text = "reward none" if scored.get("reward") is None else f"reward {scored['reward']:.2f}"
+    if scored.get("full_match_rate") is not None:
+        text += f"{separator}full match {scored['full_match_rate']:.0%}"
+    return text
 
 
 def describe_remainder(state: RunState, log: StepLog, steps: Sequence[Metrics]) -> str:
     """The last evaluation is taken to be as long as the first."""
     seconds = (log.counts(state)["max_steps"] - steps[-1]["step"]) * seconds_per_step(steps)
     seconds += steps[0].get("baseline_time", 0)
-    price, scope = state.get("dollars_per_hour"), " in this stage" if log.prefix and state["max_steps"] else ""
-    return f"{timespan(seconds)}{f' and {dollars(price * seconds / 3600)}' if price else ''} left{scope}"
+    price = state.get("dollars_per_hour")
+    cost = f" and {dollars(price * seconds / 3600)}" if price else ""
+    scope = " in this stage" if not log.is_main and state["max_steps"] else ""
+    return f"{timespan(seconds)}{cost} left{scope}"

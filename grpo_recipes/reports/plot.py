@@ -35,7 +35,8 @@ def as_svg(chart: Chart, masked: Callable[[str], str] = redact) -> Markup:
         svg = ElementTree.fromstring(_save(figure, "svg"))
     for element in list(svg.iter()):
         element.tag = element.tag.rpartition("}")[2]  # HTML takes no namespace prefixes.
-        if link := element.attrib.pop("{http://www.w3.org/1999/xlink}href", None):
+        link = element.attrib.pop("{http://www.w3.org/1999/xlink}href", None)
+        if link:
             element.set("href", link)
         if element.tag == "g":  # Every chart numbers its groups alike, and a page's ids must differ.
             element.set("class", element.attrib.pop("id", ""))
@@ -92,12 +93,7 @@ def _draw(axes: "Axes", chart: Chart) -> None:
         axes.plot(
             *zip(*line.points, strict=True), "-o", linewidth=2, markersize=5, markevery=[-1], gid="curve", **style
         )
-    low, high = axes.dataLim.intervaly
-    if chart.is_share:
-        low, high = 0, high if 0 < high <= 0.2 else 1
-    elif not low < high:  # The curve is flat, or has no finite value.
-        low, high = (min(low, 0), max(high, 0)) if low == high != 0 else (0, 1)
-    levels = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
+    levels = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(*_shown_range(chart, *axes.dataLim.intervaly))
     last = max(line.points[-1][0] for line in chart.lines) or 1
     step_ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
     axes.set(frame_on=False, xticks=step_ticks, xlim=(0, last), yticks=levels, ylim=(levels[0], levels[-1]))
@@ -105,3 +101,12 @@ def _draw(axes: "Axes", chart: Chart) -> None:
     axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.3g}%" if chart.is_share else f"{value:.4g}")
     axes.tick_params(bottom=False, left=False, pad=3)
     axes.grid(axis="y", clip_on=False)
+
+
+def _shown_range(chart: Chart, low: float, high: float) -> tuple[float, float]:
+    if chart.is_share:
+        return (0, high) if 0 < high <= 0.2 else (0, 1)
+    if low < high:
+        return low, high
+    # The curve is flat, or has no finite value.
+    return (min(low, 0), max(high, 0)) if low == high != 0 else (0, 1)

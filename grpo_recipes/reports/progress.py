@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_name
+from grpo_recipes.reports.pace import describe_remainder, describe_scores
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Metrics
 from grpo_recipes.store.steps import StepLog
@@ -27,7 +27,8 @@ class Progress:
             auto_refresh=False,
             transient=True,
         )
-        state, log = folder.read_state(), folder.latest_log()
+        state = folder.read_state()
+        log = folder.latest_log()
         self._shown = {each: max([0, *(line["step"] for line in each.read())]) for each in folder.step_logs}
         self._read_sizes = dict.fromkeys(folder.step_logs, 0)
         total = log.counts(state)["max_steps"] or None
@@ -47,7 +48,7 @@ class Progress:
         for log in self._folder.step_logs:
             for history in self._new_steps(log):
                 figures = f"{describe_scores(history, '  ')}  {describe_remainder(state, log, history)}"
-                self._show_step(step_name(log), history[-1], log.counts(state)["max_steps"], figures)
+                self._show_step(log.step_name, history[-1], log.counts(state)["max_steps"], figures)
         for warning in state["warnings"]:
             self._say_once(f"Warning: {warning}")
         if stopping:
@@ -71,8 +72,10 @@ class Progress:
         if size == self._read_sizes[log]:
             return []
         # A restarted job goes back to its checkpoint, so the file can also shrink.
-        lines, shown = log.read(), self._shown[log]
-        self._read_sizes[log], self._shown[log] = size, lines[-1]["step"] if lines else 0
+        lines = log.read()
+        shown = self._shown[log]
+        self._read_sizes[log] = size
+        self._shown[log] = lines[-1]["step"] if lines else 0
         return [lines[: index + 1] for index, line in enumerate(lines) if line["step"] > shown]
 
     def _say_once(self, text: str) -> None:

@@ -12,9 +12,10 @@ from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.results import outcome_of, summarise
 from grpo_recipes.run.run import Run
+from grpo_recipes.store import migrate
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Evaluation
+from grpo_recipes.store.results import Evaluation, Gain, StageResult
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Record:
         self.model = folder.model
         try:
             # The metrics of each step, by stage. A stage that the run does not have has none.
-            self.steps = {log.stage: log.read(skip_damaged=False) for log in folder.step_logs}
+            self.steps = {log.stage: log.written(skip_damaged=False) for log in folder.step_logs}
             self.sft_metrics, self.metrics = self.steps["sft"], self.steps["grpo"]
             self.evaluation = folder.read_evaluation()
             self.samples = folder.read_samples()
@@ -45,14 +46,14 @@ class Record:
         except DamagedFile as error:
             fix = "Restore it from a copy, or move it away to go on without it."
             raise DamagedFile(error.path, error.cause, fix) from error
-        if self.evaluation and "conversations" not in self.evaluation:
-            self._count_conversations(self.evaluation)
+        if self.evaluation:
+            self.evaluation = migrate.evaluation(self.evaluation, self._recount)
 
-    def _count_conversations(self, evaluation: Evaluation) -> None:
-        """The first release took the turns of a conversation as independent, which made its verdicts too sure."""
-        examples = [self.examples.get((sample["split"], sample["id"])) for sample in self.samples]
-        if examples and all(examples):
-            evaluation.update(summarise(self.samples, list(filter(None, examples))))
+    def _recount(self) -> Evaluation | None:
+        keys = [(sample["split"], sample["id"]) for sample in self.samples]
+        if keys and all(key in self.examples for key in keys):
+            return summarise(self.samples, [self.examples[key] for key in keys])
+        return None
 
     @functools.cached_property
     def examples(self) -> dict[tuple[str, str], Example]:
@@ -61,6 +62,15 @@ class Record:
         for name, rows in splits.items():
             _require_rows(self.folder.split(name), rows, self.state["data"]["rows"][name])
         return {(name, row.example.id): row.example for name, rows in splits.items() for row in rows}
+
+    @property
+    def gain(self) -> Gain | None:
+        return self.evaluation["gain"] if self.evaluation else None
+
+    @property
+    def stage_results(self) -> list[StageResult]:
+        """The figures before training, and then those after each stage."""
+        return self.evaluation.get("stages", []) if self.evaluation else []
 
     @property
     def kept_stage(self) -> str:
@@ -85,7 +95,8 @@ class Record:
     def verdicts(self, split: str) -> dict[Row, float]:
         """Whether each row is correct, or its reward where the run was measured by that."""
         ids = [row for name, row in self.examples if name == split]
-        found, units = {}, dict(zip(ids, self.units(split), strict=True))
+        units = dict(zip(ids, self.units(split), strict=True))
+        found = {}
         for sample in self.samples:
             if sample["split"] == split:
                 example = self.examples.get((split, sample["id"]))
@@ -95,24 +106,31 @@ class Record:
                 found[Row(digest, units.get(sample["id"], digest))] = outcome_of(sample["after"], self.by_reward)
         return found
 
-    def series(self, name: str) -> list[tuple[float, float]]:
-        return [(line["step"], line[name]) for line in self.metrics if line.get(name) is not None]
+    def series(self, stage: str, metric: str) -> list[tuple[float, float]]:
+        return [(line["step"], line[metric]) for line in self.steps[stage] if line.get(metric) is not None]
 
     def steps_taken(self) -> str:
-        """For example "20 of 20 SFT steps and 3 of 8 GRPO steps"."""
-        planned = {"SFT ": self.folder.sft.counts(self.state)["max_steps"], "GRPO ": self.state["max_steps"]}
-        taken = {"SFT ": len(self.sft_metrics), "GRPO ": len(self.metrics)}
-        names = [name for name in planned if planned[name]]
-        return " and ".join(f"{taken[name]} of {planned[name]} {name * bool(planned['SFT '])}steps" for name in names)
+        """For example "20 of 20 SFT steps and 3 of 8 GRPO steps". GRPO on its own just takes "steps"."""
+        logs = [log for log in self.folder.step_logs if log.counts(self.state)["max_steps"]]
+        names_stages = not all(log.is_main for log in logs)
+        counts = []
+        for log in logs:
+            steps = f"{log.stage.upper()} steps" if names_stages else "steps"
+            counts.append(f"{len(self.steps[log.stage])} of {log.counts(self.state)['max_steps']} {steps}")
+        return " and ".join(counts)
 
     def command(self) -> str:
-        origin, rows = self.run.origin, self.state["data"]["rows"]
-        overrides = self.run.shown_settings()["origin"]["overrides"]
-        words: list[str] = ["grpo-recipes", *["eval"] * (self.state["task"] == "eval"), *overrides]
+        origin = self.run.origin
+        words = ["grpo-recipes"]
+        if self.state["task"] == "eval":
+            words.append("eval")
+        words += self.run.shown_settings()["origin"]["overrides"]
         if origin.sweep and self.run.eval.validation_size is None and self.state["task"] == "train":
-            words.append(f"eval.validation_size={rows['validation']}")
-        words += [f"--config-dir={origin.config_dir}"] if origin.config_dir else []
-        words += [f"--config-name={origin.config_name}"] if origin.config_name != "config" else []
+            words.append(f"eval.validation_size={self.state['data']['rows']['validation']}")
+        if origin.config_dir:
+            words.append(f"--config-dir={origin.config_dir}")
+        if origin.config_name != "config":
+            words.append(f"--config-name={origin.config_name}")
         return shlex.join(words)
 
 

@@ -16,11 +16,11 @@ def as_text(state: JsonValue) -> str:
 
 def changes(before: JsonValue, after: JsonValue) -> str:
     old, new = flatten(before), flatten(after)
-    lines = [
-        f"{name or 'state'}: {' → '.join(as_text(side[name]) if name in side else '(absent)' for side in (old, new))}"
-        for name in old | new
-        if name not in old or name not in new or old[name] != new[name]
-    ]
+    lines = []
+    for name in old | new:
+        if name not in old or name not in new or old[name] != new[name]:
+            was, now = (as_text(side[name]) if name in side else "(absent)" for side in (old, new))
+            lines.append(f"{name or 'state'}: {was} → {now}")
     return _cut("\n".join(lines)) or "(none)"
 
 

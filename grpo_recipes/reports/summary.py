@@ -7,7 +7,7 @@ from grpo_recipes.evaluation.figures import accuracy, changes
 from grpo_recipes.evaluation.harm import is_worse
 from grpo_recipes.evaluation.wording import conclusion, losses, notes, overlap, side_names, stage_findings, stage_table
 from grpo_recipes.reports.advice import advise
-from grpo_recipes.reports.pace import describe_remainder, describe_scores, step_name
+from grpo_recipes.reports.pace import describe_remainder, describe_scores
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
@@ -18,24 +18,30 @@ _LOG_LINES = 15
 
 
 def describe_status(folder: RunFolder) -> str:
-    state, log = folder.read_state(), folder.latest_log()
+    state = folder.read_state()
+    log = folder.latest_log()
     lines = [f"Status: {state['status']}" + (f" ({state['phase']})" if state["phase"] else "")]
     if state["job"]:
         lines.append(f"Job: {state['job']['where']}")
-    if metrics := log.read():
+    metrics = log.read()
+    if metrics:
         left = f", {describe_remainder(state, log, metrics)}" if folder.is_unfinished() else ""
-        step = f"{step_name(log)} {metrics[-1]['step']} of {log.counts(state)['max_steps']}"
+        step = f"{log.step_name} {metrics[-1]['step']} of {log.counts(state)['max_steps']}"
         lines.append(f"{step[0].upper()}{step[1:]}: {describe_scores(metrics, ', ')}{left}")
     lines += [f"Warning: {warning}" for warning in state["warnings"]]
-    return "\n".join(lines if folder.is_unfinished() else [*lines, describe_result(folder.result())])
+    if not folder.is_unfinished():
+        lines.append(describe_result(folder.result()))
+    return "\n".join(lines)
 
 
 def describe_result(result: Result) -> str:
     folder = RunFolder(result.folder)
-    path, lines = shlex.quote(str(folder.path)), [""]
+    path = shlex.quote(str(folder.path))
     if folder.is_unfinished():
         return f"\nFollow it with `grpo-recipes logs {path} follow=true`. The verbs status, stop and fetch work alike."
-    if result.status == "failed" and folder.read_job():
+    state = folder.read_state()
+    lines = [""]
+    if result.status == "failed" and state["job"]:
         lines += ["The job's last lines:", *(f"  {line}" for line in folder.read_log().splitlines()[-_LOG_LINES:]), ""]
     if result.status != "finished":
         lines.append(f"{result.status.capitalize()}" + (f": {result.reason}" if result.reason else ""))
@@ -46,24 +52,26 @@ def describe_result(result: Result) -> str:
         evaluation, advice = result.evaluation, None
     if evaluation:
         lines += _evaluation(evaluation)
-        data = folder.read_state()["data"]
-        lines += [f"  {sentence}"] if (sentence := overlap(data.get("overlap"), data["rows"]["test"])) else []
-    lines += describe_usage(folder.read_state().get("reward_usage", {}))
+        shared = overlap(state["data"].get("overlap"), state["data"]["rows"]["test"])
+        if shared:
+            lines.append(f"  {shared}")
+    lines += describe_usage(state.get("reward_usage", {}))
     if advice:
         lines.append(f"The likely cause: {advice.cause}")
-        lines += [f"  Try a new run with: {shlex.join(advice.overrides)}"] if advice.overrides else []
+        if advice.overrides:
+            lines.append(f"  Try a new run with: {shlex.join(advice.overrides)}")
     if evaluation and "stages" in evaluation and is_worse(evaluation):
         lines.append("`export` takes this model only if you name its stage. With stage=NAME it takes any stage's.")
     if folder.model.exists():
         lines.append(f"Model: {folder.model}")
     elif folder.has_remote_model():
         lines.append(f"Get the model with: grpo-recipes fetch {path}")
-    elif result.status in ("stopped", "failed") and folder.read_state().get("device") != "server":
+    elif result.status in ("stopped", "failed") and state.get("device") != "server":
         lines.append(f"Go on with: grpo-recipes resume {path}")
     if folder.report.exists():
         lines.append(f"Report: {folder.report}")
-    if url := folder.read_state().get("wandb_url"):
-        lines.append(f"W&B: {url}")
+    if state.get("wandb_url"):
+        lines.append(f"W&B: {state['wandb_url']}")
     if result.status == "failed":
         lines.append(f"Log: {folder.log}")
     return "\n".join(lines)
@@ -80,9 +88,12 @@ def describe_usage(counts: dict[str, int]) -> list[str]:
 def _evaluation(evaluation: Evaluation) -> list[str]:
     before, after, gain = evaluation["before"], evaluation["after"], evaluation["gain"]
     lines = [conclusion(evaluation), *(f"  {redact(visible(loss))}" for loss in losses(evaluation))]
-    if table := stage_table(evaluation):
-        label, figure = (max(len(row[column]) for row in table) for column in (0, 1))
-        lines += [f"  {a:<{label}}  {b:<{figure}}  {time and f'trained for {time}'}".rstrip() for a, b, time in table]
+    table = stage_table(evaluation)
+    if table:
+        label_width, figure_width = (max(len(row[column]) for row in table) for column in (0, 1))
+        for label, figure, time in table:
+            trained = f"trained for {time}" if time else ""
+            lines.append(f"  {label:<{label_width}}  {figure:<{figure_width}}  {trained}".rstrip())
     elif before and gain:
         old, new = side_names(evaluation).values()
         moved = ", ".join(f"{count} {name}" for name, count in changes(gain).items())

@@ -1,0 +1,91 @@
+"""The held-out rows with their answers, as a run's page and eval_samples.csv show them."""
+
+import json
+from collections import Counter
+from typing import Final
+
+from pydantic import JsonValue
+
+from grpo_recipes.core.example import portable_answer
+from grpo_recipes.reports.record import Record
+from grpo_recipes.store.results import Sample
+
+_SHOWN = 25
+_SHOWN_UNCHANGED = 5
+_SIDES: Final = ("before", "after")
+
+
+def mistakes(samples: list[Sample]) -> dict[str, dict[str, int]]:
+    """By kind, then by side."""
+    counts: dict[str, Counter[str]] = {}
+    total: Counter[str] = Counter()
+    for side in _SIDES:
+        if samples and samples[0][side]:
+            answers = [sample[side] for sample in samples]
+            counts[side] = Counter(one["mistake"] or "wrong" for one in answers if one and not one["correct"])
+            total += counts[side]
+    return {kind.replace("_", " "): {side: counts[side][kind] for side in counts} for kind, _ in total.most_common()}
+
+
+def sections(record: Record, samples: list[Sample]) -> list[dict[str, object]]:
+    groups = _by_reward(samples) if record.by_reward else _by_verdict(samples)
+    found: list[dict[str, object]] = []
+    for title, group in groups.items():
+        if group:
+            limit = _SHOWN_UNCHANGED if title.startswith(("Still", "Right")) else _SHOWN
+            shown = [s | {"request": _request(record, s), "expected": _text(s["answer"])} for s in group[:limit]]
+            found.append({"title": title, "count": len(group), "samples": shown})
+    return found
+
+
+def table(record: Record) -> list[list[object]]:
+    fields = ("completion", "reward") if record.by_reward else ("completion", "correct", "mistake")
+    header = ["id", "split", "request", "expected", *(f"{side}_{name}" for side in _SIDES for name in fields)]
+    rows: list[list[object]] = [[*header]]
+    for sample in record.samples:
+        answers = [dict(sample[side] or {}).get(name) for side in _SIDES for name in fields]
+        rows.append([sample["id"], sample["split"], _request(record, sample), _text(sample["answer"]), *answers])
+    return rows
+
+
+def _by_verdict(samples: list[Sample]) -> dict[str, list[Sample]]:
+    titles = {
+        (True, False): "Broken",
+        (False, True): "Fixed",
+        (False, False): "Still wrong",
+        (True, True): "Still right",
+        (None, False): "Wrong",
+        (None, True): "Right",
+    }
+    groups: dict[str, list[Sample]] = {title: [] for title in titles.values()}
+    for sample in samples:
+        was_correct = sample["before"]["correct"] if sample["before"] else None
+        groups[titles[was_correct, sample["after"]["correct"]]].append(sample)
+    return groups
+
+
+def _by_reward(samples: list[Sample]) -> dict[str, list[Sample]]:
+    """The largest changes come first, since that is where a reward that was fooled shows."""
+
+    def change(sample: Sample) -> float:
+        earlier = sample["before"]["reward"] if sample["before"] else None
+        return (sample["after"]["reward"] or 0) - (earlier or 0)
+
+    if samples and not samples[0]["before"]:
+        return {"From the lowest reward up": sorted(samples, key=change)}
+    ordered = sorted(samples, key=lambda sample: -abs(change(sample)))
+    return {
+        "Higher": [sample for sample in ordered if change(sample) > 0],
+        "Lower": [sample for sample in ordered if change(sample) < 0],
+        "Still the same": [sample for sample in ordered if not change(sample)],
+    }
+
+
+def _request(record: Record, sample: Sample) -> str:
+    example = record.examples.get((sample["split"], sample["id"]))
+    requests = [message["content"] for message in example.messages if message["role"] == "user"] if example else []
+    return requests[-1] if requests else sample["prompt"]
+
+
+def _text(answer: JsonValue) -> str:
+    return answer if isinstance(answer, str) else json.dumps(portable_answer(answer), ensure_ascii=False)
