@@ -27,7 +27,10 @@ class ModelAnswerer:
     """A model in this process."""
 
     def __init__(self, run: Run, model: Any, tokenizer: Any, limit: MicroBatchLimit | None) -> None:
-        self._run, self._model, self._tokenizer, self._limit = run, model, tokenizer, limit
+        self._run = run
+        self._model = model
+        self._tokenizer = tokenizer
+        self._limit = limit
         self._stops = model.generation_config.eos_token_id
         self._episodes = EpisodeRunner(run, tokenizer, self._stops) if run.tools.use else None
 
@@ -38,10 +41,12 @@ class ModelAnswerer:
         return self._answer(rows, _GREEDY)
 
     def sample(self, rows: Sequence[RenderedExample]) -> list[Completion]:
-        run, device = self._run, self._model.device
+        run = self._run
         options = {name: run.trainer.get(name, getattr(GRPOConfig, name)) for name in _SAMPLING} | {"do_sample": True}
         # Another engine's options mean nothing to transformers.
-        options |= (engine_of(run).uses_trained_model and run.trainer.get("generation_kwargs")) or {}
+        if engine_of(run).uses_trained_model:
+            options |= run.trainer.get("generation_kwargs") or {}
+        device = self._model.device
         with torch.random.fork_rng([] if device.type == "cpu" else [device]):
             torch.manual_seed(zlib.crc32(f"{run.seed}:{rows[0].example.id}".encode(errors="replace")))
             return self._answer(rows, options)

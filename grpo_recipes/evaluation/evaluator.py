@@ -37,7 +37,8 @@ class Answerer(Protocol):
 
 class Evaluator:
     def __init__(self, run: Run, scorer: Scorer) -> None:
-        self.run, self.scorer = run, scorer
+        self.run = run
+        self.scorer = scorer
         splits = {name: run.folder.read_split(name) for name in ("test", "validation")}
         self.held_out = {name: rows for name, rows in splits.items() if rows}
         self.rows = [row for rows in self.held_out.values() for row in rows]
@@ -50,14 +51,16 @@ class Evaluator:
 
     def answer(self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int = 0) -> list[Answer]:
         answers: dict[int, Answer] = {}
-        lengths, batch_size = answerer.prompt_lengths(rows), self.run.eval.batch_size
+        lengths = answerer.prompt_lengths(rows)
+        batch_size = self.run.eval.batch_size
         for batch in _my_batches(lengths, batch_size):
             answers.update(zip(batch, self._judged(answerer.complete, [rows[index] for index in batch]), strict=True))
-        for batch in _my_batches(lengths, max(batch_size // samples, 1)) if samples else ():
-            judged = self._judged(answerer.sample, [rows[index] for index in batch for _ in range(samples)])
-            for place, index in enumerate(batch):
-                own = judged[place * samples : (place + 1) * samples]
-                answers[index]["sampled"] = [None if "unscored" in one else one["correct"] for one in own]
+        if samples:
+            for batch in _my_batches(lengths, max(batch_size // samples, 1)):
+                judged = self._judged(answerer.sample, [rows[index] for index in batch for _ in range(samples)])
+                for place, index in enumerate(batch):
+                    own = judged[place * samples : (place + 1) * samples]
+                    answers[index]["sampled"] = [None if "unscored" in one else one["correct"] for one in own]
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
         require_most_scored([answer.get("unscored") for answer in answers.values()])

@@ -18,7 +18,8 @@ class KeptReplies:
     """A file with one JSON value for each key."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
+        self._path = path
+        self._lock = threading.Lock()
         self._values: dict[str, Any] = dict(read_lines(path, lambda line: (line["key"], line["value"]), True))
         # Without a last line that a kill has left unfinished, which would spoil the next one.
         write_lines(path, ({"key": key, "value": value} for key, value in self._values.items()))

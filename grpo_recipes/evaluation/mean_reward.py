@@ -19,7 +19,8 @@ def reward_interval(rewards: Sequence[float], units: Units) -> Interval:
 
 def reward_gain(before: Sequence[float], after: Sequence[float], units: Units) -> Gain:
     changes = [float(new - old) for old, new in zip(before, after, strict=True)]
-    (value, reach), sums = _mean_and_reach(changes, units), sums_by_unit(changes, units)
+    value, reach = _mean_and_reach(changes, units)
+    sums = sums_by_unit(changes, units)
     # Its time grows with the square of the number of units, times this size.
     scale = min(_STEPS, max(10**9 // len(sums) ** 2, 10)) / (max(map(abs, sums)) or 1)
     return {
@@ -37,7 +38,8 @@ def _mean_and_reach(values: Sequence[float], units: Units) -> tuple[float, float
     """Student's 95% interval, with the jackknife's variance over the units. One unit alone says nothing of it."""
     from scipy.special import stdtrit
 
-    mean, sizes = fmean(values), list(Counter(units).values())
+    mean = fmean(values)
+    sizes = list(Counter(units).values())
     if len(sizes) == 1:
         return mean, max(map(abs, values))
     totals = sums_by_unit([value - mean for value in values], units)

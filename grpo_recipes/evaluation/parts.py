@@ -33,18 +33,25 @@ def trained_tools(folder: RunFolder) -> set[str]:
 
 
 def _labels(example: Example, mixed: dict[str, object], trained: set[str]) -> Iterator[tuple[str, str]]:
-    if (part := example.id.partition("/")[0]) in mixed:
-        yield "dataset", part
-    if category := _BFCL_MULTI_TURN.fullmatch(example.id.rpartition("/")[2]):
+    dataset = example.id.partition("/")[0]
+    if dataset in mixed:
+        yield "dataset", dataset
+    own_id = example.id.rpartition("/")[2]
+    category = _BFCL_MULTI_TURN.fullmatch(own_id)
+    if category:
         yield "category", category[1]
-    if isinstance(environment := example.columns.get("environment"), str):
+    environment = example.columns.get("environment")
+    if isinstance(environment, str):
         yield "environment", environment
-    if (calls := expected_calls(example)) is None:
+    calls = expected_calls(example)
+    if calls is None:
         return
-    if category := _BFCL_ID.fullmatch(example.id.rpartition("/")[2]):
+    category = _BFCL_ID.fullmatch(own_id)
+    if category:
         yield "category", category[1]
     yield "calls", ("none", "one", "several")[min(len(calls), 2)]
     names = {expected.call.name for expected in calls}
     if names and trained:
         yield "tools", "seen" if names <= trained else "unseen"
-    yield from (("tool", name) for name in names)
+    for name in names:
+        yield "tool", name

@@ -1,6 +1,5 @@
 """Writes eval.json and eval_samples.jsonl from the judged answers of both models."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -116,8 +115,10 @@ def gain_of(before: Sequence[Any], after: Sequence[Any], units: Units, by_reward
 
 
 def _compare(samples: Sequence[Sample], units: Sequence[str], by_reward: bool) -> SplitResult:
-    old, new = [sample["before"] for sample in samples if sample["before"]], [sample["after"] for sample in samples]
-    after, before, gain = figures_of(new, units, by_reward), None, None
+    old = [sample["before"] for sample in samples if sample["before"]]
+    new = [sample["after"] for sample in samples]
+    after = figures_of(new, units, by_reward)
+    before = gain = None
     if old:
         before = figures_of(old, units, by_reward)
         was, now = ([outcome_of(answer, by_reward) for answer in side] for side in (old, new))
@@ -129,13 +130,11 @@ def _compare(samples: Sequence[Sample], units: Sequence[str], by_reward: bool) -
 
 def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool = False) -> Accuracy:
     units = [unit for unit, answer in zip(units, answers, strict=True) if is_scored(by_reward, answer)]
-    answers, terms = [one for one in answers if is_scored(by_reward, one)], defaultdict[str, list[float]](list)
+    answers = [answer for answer in answers if is_scored(by_reward, answer)]
     if not answers:
         raise InputError("No held-out row has a reward. Check the rewards with the verb `score`.")
-    for answer in answers:
-        for name, value in answer.get("rewards", {}).items():
-            terms[name] += [] if value is None else [value]
-    outcomes, rewards = [outcome_of(one, by_reward) for one in answers], {k: fmean(v) for k, v in terms.items() if v}
+    outcomes = [outcome_of(answer, by_reward) for answer in answers]
+    rewards = _term_means(answers)
     if by_reward:
         return Accuracy(**reward_interval(outcomes, units), rewards=rewards)
     lenient = fmean(answer["lenient"] for answer in answers)
@@ -150,6 +149,17 @@ def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool 
     if failed:
         figures["unscored_samples"] = failed
     return figures
+
+
+def _term_means(answers: Sequence[Answer]) -> dict[str, float]:
+    """Each over the answers to which the term applies."""
+    terms: dict[str, list[float]] = {}
+    for answer in answers:
+        for name, value in answer.get("rewards", {}).items():
+            values = terms.setdefault(name, [])
+            if value is not None:
+                values.append(value)
+    return {name: fmean(values) for name, values in terms.items() if values}
 
 
 def _pass_at_each_size(rows: Sequence[Sequence[bool]]) -> dict[str, float]:

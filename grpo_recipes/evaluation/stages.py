@@ -40,21 +40,32 @@ def describe_stages(
     evaluator: Evaluator, start: str, baseline: Sequence[Answer], outcomes: Mapping[str, Outcome], best: str
 ) -> StageFigures:
     """`start` is what to call the model that the run began with."""
-    every, by_reward = [(start, Outcome(list(baseline), 0)), *outcomes.items()], evaluator.by_reward
-    test, validation = (_scored_rows(evaluator, name, [o.answers for _, o in every]) for name in ("test", "validation"))
-    stages, earlier = [], None
-    for name, outcome in every if test else ():
-        tested, validated = (
-            [outcome_of(outcome.answers[row], by_reward) for row in rows] for rows in (test, validation)
-        )
+    every = [(start, Outcome(list(baseline), 0)), *outcomes.items()]
+    figures = StageFigures(best_step=outcomes[best].best_step, stages=_stage_results(evaluator, every))
+    if best != list(outcomes)[-1]:
+        figures["best_stage"] = best
+    return figures
+
+
+def _stage_results(evaluator: Evaluator, every: Sequence[tuple[str, Outcome]]) -> list[StageResult]:
+    by_reward = evaluator.by_reward
+    answers = [outcome.answers for _, outcome in every]
+    test = _scored_rows(evaluator, "test", answers)
+    validation = _scored_rows(evaluator, "validation", answers)
+    if not test:
+        return []
+    stages = []
+    earlier = None
+    for name, outcome in every:
+        tested = [outcome_of(outcome.answers[row], by_reward) for row in test]
         stage = StageResult(name=name, **interval_of(tested, list(test.values()), by_reward), seconds=outcome.seconds)
         if earlier:
             stage["gain"] = gain_of(earlier, tested, list(test.values()), by_reward)
         if validation:
+            validated = [outcome_of(outcome.answers[row], by_reward) for row in validation]
             stage["validation"] = interval_of(validated, list(validation.values()), by_reward)
         if outcome.best_step:
             stage["best_step"] = outcome.best_step
         stages.append(stage)
         earlier = tested
-    figures = StageFigures(best_step=outcomes[best].best_step, stages=stages)
-    return figures if best == list(outcomes)[-1] else figures | {"best_stage": best}
+    return stages

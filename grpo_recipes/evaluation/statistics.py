@@ -14,13 +14,16 @@ Shares = Sequence[int | Fraction]
 Units = Sequence[Hashable]
 
 _Z = NormalDist().inv_cdf(0.975)
-_POWER, _ASSUMED_BROKEN = 0.8, 0.05
+_POWER = 0.8
+_ASSUMED_BROKEN = 0.05
 
 
 def wilson_interval(share: float, n: float) -> tuple[float, float]:
-    centre, spread = share * n + _Z**2 / 2, _Z * math.sqrt(n * share * (1 - share) + _Z**2 / 4)
-    low, high = (centre - spread) / (n + _Z**2), (centre + spread) / (n + _Z**2)
-    return 0.0 if share == 0 else low, 1.0 if share == 1 else high
+    centre = share * n + _Z**2 / 2
+    spread = _Z * math.sqrt(n * share * (1 - share) + _Z**2 / 4)
+    low = 0.0 if share == 0 else (centre - spread) / (n + _Z**2)
+    high = 1.0 if share == 1 else (centre + spread) / (n + _Z**2)
+    return low, high
 
 
 def accuracy_interval(shares: Shares, units: Units) -> Interval:
@@ -31,7 +34,9 @@ def accuracy_interval(shares: Shares, units: Units) -> Interval:
 
 def effective_rows(values: Sequence[float], units: Units) -> float:
     """How many independent rows would give the mean of these values as precisely."""
-    n, cautious, mean = len(values), fewest_effective_rows(units), fmean(values)
+    n = len(values)
+    cautious = fewest_effective_rows(units)
+    mean = fmean(values)
     squares = sum((value - mean) ** 2 for value in values)
     if cautious in (1, n) or squares < 1e-12:
         return cautious
@@ -56,10 +61,11 @@ def paired_gain(before: Shares, after: Shares, units: Units) -> Gain:
     scale = math.lcm(*(difference.denominator for difference in differences))
     p = sign_flip_p(sums_by_unit([int(difference * scale) for difference in differences], units))
     changes = list(map(float, differences))
-    value, n = fmean(changes), effective_rows(changes, units)
+    value = fmean(changes)
+    n = effective_rows(changes, units)
     if all(share in (0, 1) for share in (*before, *after)):
-        below, above = _newcombe(fmean(before), fmean(after), changes.count(-1) / len(changes), n)
         fixed, broken = changes.count(1), changes.count(-1)
+        below, above = _newcombe(fmean(before), fmean(after), broken / len(changes), n)
         return {"value": value, "low": value - below, "high": value + above, "p": p, "fixed": fixed, "broken": broken}
     spread = _Z * math.sqrt(fmean((change - value) ** 2 for change in changes) / (n - 1)) if n > 1 else 2.0
     return {"value": value, "low": max(value - spread, -1.0), "high": min(value + spread, 1.0), "p": p}
@@ -82,7 +88,8 @@ def sign_flip_p(changes: Sequence[float]) -> float:
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Each p, adjusted for the number of tests."""
-    adjusted, highest = list(p_values), 0.0
+    adjusted = list(p_values)
+    highest = 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
     return adjusted
@@ -103,8 +110,10 @@ def pass_at(k: int, correct: int, samples: int) -> float:
 
 def _newcombe(old: float, new: float, broken: float, n: float) -> tuple[float, float]:
     """The interval's reach below and above the gain (1998, method 10), which stays honest near 0% and 100%."""
-    (old_low, old_high), (new_low, new_high) = wilson_interval(old, n), wilson_interval(new, n)
-    margins, agreement = old * (1 - old) * new * (1 - new), old - broken - old * new
+    old_low, old_high = wilson_interval(old, n)
+    new_low, new_high = wilson_interval(new, n)
+    margins = old * (1 - old) * new * (1 - new)
+    agreement = old - broken - old * new
     shrunk = max(agreement - 0.5 / n, 0) if agreement > 0 else agreement
     correlation = shrunk / math.sqrt(margins) if margins else 0.0
 

@@ -26,7 +26,8 @@ def conclusion(evaluation: Evaluation) -> str:
 
 
 def _overall(evaluation: Evaluation) -> str:
-    gain, n = evaluation["gain"], evaluation["n"]
+    gain = evaluation["gain"]
+    n = evaluation["n"]
     units = evaluation.get("conversations", n)
     rows = f"{n} held-out rows"
     if units < n:

@@ -36,7 +36,7 @@ def right(request):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr("grpo_recipes.evaluation.endpoint._FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr("grpo_recipes.evaluation.endpoint_client._FIRST_WAIT_SECONDS", 0)
     with serving(right) as started:
         yield started
 
