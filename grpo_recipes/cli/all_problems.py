@@ -26,4 +26,5 @@ def compose_or_report_all(command: Command) -> Run:
         raise first from None
     from grpo_recipes.launch.execute import checked_plan
 
-    raise InputError(*first.problems, *(() if run.backend.dry_run else problems_of(checked_plan, run)))
+    deeper = [] if run.backend.dry_run else problems_of(checked_plan, run)
+    raise InputError(*first.problems, *deeper)

@@ -22,7 +22,8 @@ class Command:
         """An override's text, and the command without it."""
         given = [text for text in self.overrides if text.lstrip("+").startswith(f"{key}=")]
         rest = replace(self, overrides=[text for text in self.overrides if text not in given])
-        return text_of(given[-1]) if given else None, rest
+        value = text_of(given[-1]) if given else None
+        return value, rest
 
 
 def exit_status(result: Result) -> int:

@@ -14,6 +14,7 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.launch.sweeps.space import first_point
 from grpo_recipes.system.host import temporary_environment
 
+_SHELL_REQUEST = re.compile("(install|uninstall|query)=(bash|zsh|fish)")
 _OWN_FOLDER = re.compile(r"\s(?:--config-dir|--config-path|-cd|-cp)[ =](\S+)(?= )")
 
 
@@ -31,16 +32,14 @@ def delegate_to_hydra(command: Command, flags: list[str]) -> int:
 
 def complete_in_shell(command: Command, verbs: list[str]) -> int:
     """Hydra's script calls this program with `query=SHELL`, and has what was typed so far in COMP_LINE."""
-    if len(command.overrides) != 1 or not re.fullmatch(
-        "(install|uninstall|query)=(bash|zsh|fish)", command.overrides[0]
-    ):
+    if len(command.overrides) != 1 or not _SHELL_REQUEST.fullmatch(command.overrides[0]):
         raise InputError(
             '--shell-completion takes install=bash, zsh or fish, as in: eval "$(grpo-recipes -sc install=bash)"'
         )
     line = re.sub(r"^\s*\S*python\S*\s+-m\s+", "", os.environ.get("COMP_LINE", "grpo-recipes "))
-    folder = found[1] if (found := _OWN_FOLDER.search(line)) else None
-    *done, word = (_OWN_FOLDER.sub("", line) + "\0").split()[1:] or ["\0"]
-    word, asks = word.removesuffix("\0"), command.overrides[0].startswith("query")
+    found = _OWN_FOLDER.search(line)
+    folder = found[1] if found else None
+    done, word = _split_at_cursor(_OWN_FOLDER.sub("", line))
     try:
         # Hydra knows neither our verbs nor settings without a +.
         given = hydra_overrides(first_point([text for text in done if "=" in text and text[0] != "-"]), folder)
@@ -51,8 +50,19 @@ def complete_in_shell(command: Command, verbs: list[str]) -> int:
                 _run_hydra(["--shell-completion", *own, *command.overrides], "config")
     except InputError:
         return 0  # An error would land in the middle of the line that is being typed.
-    print("".join(f"{verb}\n" for verb in verbs if asks and not done and verb.startswith(word)), end="")
+    if command.overrides[0].startswith("query") and not done:
+        for verb in verbs:
+            if verb.startswith(word):
+                print(verb)
     return 0
+
+
+def _split_at_cursor(line: str) -> tuple[list[str], str]:
+    """The whole words after the program's name, and the one that is being typed."""
+    words = line.split()[1:]
+    if not words or line[-1].isspace():
+        return words, ""
+    return words[:-1], words[-1]
 
 
 def warn_of_idle_overrides(command: Command, is_sweep: bool) -> None:
@@ -64,7 +74,8 @@ def warn_of_idle_overrides(command: Command, is_sweep: bool) -> None:
 
 def _run_hydra(arguments: list[str], config_name: str) -> None:
     # Hydra's entry point reads only sys.argv.
-    typed, sys.argv = sys.argv, ["grpo-recipes", *arguments]
+    typed = sys.argv
+    sys.argv = ["grpo-recipes", *arguments]
     try:
         with hydra_errors(), temporary_environment(HYDRA_FULL_ERROR="1"):
             hydra.main(str(CONF), config_name, version_base="1.3")(lambda config: None)()

@@ -19,8 +19,8 @@ from grpo_recipes.system.disk import full_disk_reason, reporting_full_disk
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.triton import hide_unusable_triton
 
-# How many folders a verb takes. The other verbs on runs take one.
-_PATHS = {"eval": 1, "resume": 1, "export": 2, "compare": sys.maxsize}
+# How many folders a verb takes.
+_PATHS = dict.fromkeys([*RUN_VERBS, "eval", "resume"], 1) | {"export": 2, "compare": sys.maxsize}
 
 
 def main() -> None:
@@ -74,7 +74,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if options.help:
         print(general_help(options.config_dir) if verb == "train" else verb_help(verb))
         return 0
-    if extra := words[_PATHS.get(verb, int(verb in RUN_VERBS)) :]:
+    extra = words[_PATHS.get(verb, 0) :]
+    if extra:
         raise InputError(f"{extra[0]}: not KEY=VALUE. Leave out any space around the = sign.")
     is_sweep = bool(options.multirun or (verb == "train" and Command(overrides).take("sweep")[0]))
     overrides = without_globs(quote_values(overrides, is_sweep), options.config_dir)

@@ -35,7 +35,8 @@ def logs(command: Command) -> int:
 
 def stop(command: Command) -> int:
     paths, _ = _arguments(command, "stop")
-    if (sweep := SweepFolder(Path(paths[0]).expanduser())).points:
+    sweep = SweepFolder(Path(paths[0]).expanduser())
+    if sweep.points:
         control.terminate_holder(sweep.path)  # It would start the next point otherwise.
     _shown_after(control.stop, paths[0])
     return 0
@@ -88,7 +89,8 @@ RUN_VERBS: dict[str, Callable[[Command], int]] = {
 
 def _shown_after(action: Callable[[RunFolder], None], path: str) -> list[RunFolder]:
     """One damaged point of a sweep does not keep the others from being shown, or stopped."""
-    folders, problems = runs_in(path), list[str]()
+    folders = runs_in(path)
+    problems: list[str] = []
     for folder in folders:
         if len(folders) > 1:
             print(f"\n=== {folder.path.name} ===")
@@ -113,13 +115,16 @@ def _one_run(path: str, verb: str) -> RunFolder:
 
 def _arguments(command: Command, verb: str, **options: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
     """An option whose default is a bool takes true or false, and any other takes text."""
-    output_dir, command = (None, command) if command.paths else command.take("output_dir")
+    paths = command.paths
+    if not paths:
+        output_dir, command = command.take("output_dir")
+        paths = (output_dir,) if output_dir else ()
     for text in command.overrides:
         name, value = text.partition("=")[0], text_of(text)
         is_switch = isinstance(options.get(name), bool)
         if name not in options or not value or (is_switch and value.lower() not in ("true", "false")):
             raise InputError(f"{name}: `{verb}` takes its settings from the run. Write: {usage(verb)}")
         options[name] = value.lower() == "true" if is_switch else value
-    if not (command.paths or output_dir):
+    if not paths:
         raise InputError(f"`{verb}` needs a run's folder. Write: {usage(verb)}")
-    return command.paths or (str(output_dir),), options
+    return paths, options

@@ -33,20 +33,24 @@ def _print_scores(command: Command, records: TextIO) -> int:
     path, command = command.take("completions")
     if not path:
         raise InputError("score needs completions=FILE: JSON Lines with `id` and `completion`.")
-    run, completions = _with_known_syntax(command.compose()), _read_completions(path)
-    collection, scorer = run.load_examples(), run.build_scorer()
+    run = _with_known_syntax(command.compose())
+    completions = _read_completions(path)
+    collection = run.load_examples()
+    scorer = run.build_scorer()
     refuse(missing_columns(run.reward, collection.examples))
     examples = {example.id: example for example in collection.examples}
     dropped = {row.id: f"the row was dropped: {row.reason}" for row in collection.dropped}
     known = [(row_id, completion) for row_id, completion in completions if row_id in examples]
     rows = [examples[row_id] for row_id, _ in known]
     scores = scorer.score_batch(Samples(_played(run, scorer, [replies for _, replies in known], rows), rows, True))
-    results, knows_correct = iter(scores), scorer.judge or scorer.without_models().terms
+    results = iter(scores)
+    knows_correct = scorer.judge or scorer.without_models().terms
     for row_id, _ in completions:
         line: dict[str, Any] = {"id": row_id, "correct": None, "reward": None, "rewards": {}}
-        if row_id not in examples:
+        result = next(results) if row_id in examples else None
+        if result is None:
             line["error"] = dropped.get(row_id, "unknown id: the dataset has no such row")
-        elif (result := next(results)).problem:
+        elif result.problem:
             line["error"] = result.problem
         else:
             correct = bool(result.verdict.correct) if knows_correct else None

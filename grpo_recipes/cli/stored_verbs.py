@@ -19,12 +19,14 @@ from grpo_recipes.store.sweep import runs_in
 
 def resume(command: Command) -> int:
     output_dir, command = command.take("output_dir")
-    if len(paths := [*command.paths, *filter(None, [output_dir])]) != 1:
+    paths = [*command.paths, output_dir] if output_dir else list(command.paths)
+    if len(paths) != 1:
         raise InputError("`resume` needs one run's folder. Write: resume RUN [SETTING=VALUE ...]")
     folder = runs_in(paths[0])[0]
     if folder.path != Path(paths[0]).expanduser().absolute():
         raise InputError(f"{paths[0]} is a sweep. Repeat its command, or name one point, such as {folder.path}.")
-    if groups := _group_choices(command):
+    groups = _group_choices(command)
+    if groups:
         raise InputError(f"{groups[0]}: a run brings its own groups. Set single settings, or start a new run.")
     settings = stored_run(folder, command.config_dir).to_settings()
     kept = [text for text in settings["origin"]["overrides"] if _key(text) not in map(_key, command.overrides)]
@@ -50,7 +52,9 @@ def evaluate(command: Command) -> int:
         from grpo_recipes.launch.served import evaluate_endpoint
 
         # The default of model.id, and a run's own, are no names that a server knows.
-        named = command.take("model.id")[0] or (run.model.id if not stored and _names_a_model(command, run) else None)
+        named = command.take("model.id")[0] or None
+        if not (named or stored) and _names_a_model(command, run):
+            named = run.model.id
         return exit_status(evaluate_endpoint(run, stored, named))
     from grpo_recipes.launch.execute import launch
 
@@ -58,9 +62,9 @@ def evaluate(command: Command) -> int:
 
 
 def _names_a_model(command: Command, run: Run) -> bool:
-    return bool(command.take("model")[0]) or "model.id" in keys_in_own_files(
-        command.overrides, command.config_dir, run.origin.config_name
-    )
+    if command.take("model")[0]:
+        return True
+    return "model.id" in keys_in_own_files(command.overrides, command.config_dir, run.origin.config_name)
 
 
 def _result_of(folder: RunFolder, command: Command, ignore_groups: bool = False) -> Run:
@@ -70,15 +74,18 @@ def _result_of(folder: RunFolder, command: Command, ignore_groups: bool = False)
         return replace(command, overrides=[override]).compose().to_settings()
 
     groups = _group_choices(command)
-    if (others := [text for text in groups if _key(text) not in ("backend", "tools")]) and not ignore_groups:
+    others = [text for text in groups if _key(text) not in ("backend", "tools")]
+    if others and not ignore_groups:
         raise InputError(
             f"{others[0]}: a run brings its own groups. To choose others, use eval model.id={folder.path}."
         )
     settings = stored_run(folder, command.config_dir).to_settings()
     # A remote run is evaluated here, unless the command asks for a job.
-    if (backend := command.take("backend")[0]) or folder.read_job():
+    backend, _ = command.take("backend")
+    if backend or folder.read_job():
         settings["backend"] = composed(f"backend={backend or 'local'}")["backend"]
-    if tools := command.take("tools")[0]:
+    tools, _ = command.take("tools")
+    if tools:
         settings["tools"]["use"] = composed(f"tools={tools}")["tools"]["use"]
     for text in command.overrides:
         if _key(text) == "eval.dataset":

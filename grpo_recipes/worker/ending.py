@@ -34,7 +34,8 @@ def exit_afterwards(record_failure: Callable[[str], None]) -> Iterator[None]:
 def _reason(error: Exception) -> str:
     if isinstance(error, InputError | ServiceError):
         return str(error)
-    if reason := full_disk_reason(error):
+    reason = full_disk_reason(error)
+    if reason:
         return reason
     reason = f"{type(error).__name__}: {first_line(error)}"
     if "out of memory" in reason.lower():

@@ -36,12 +36,14 @@ def _for_baseline(run: Run, state: RunState, baseline: StoredModel) -> Run:
     if not run.eval.baseline:
         return run
     own = run.model_copy(update={"model": run.model.model_copy(update={"chat_template": None})})
-    theirs, ours = (
-        PromptRenderer(ModelSource(**model).load_tokenizer(settings), settings, "").traits.syntax or "hermes"
-        for model, settings in ((baseline, own), (state["model"], run))
-    )
+    theirs = _syntax_of(baseline, own)
+    ours = _syntax_of(state["model"], run)
     if family_of(theirs).translate == family_of(ours).translate:
         return own
     style = run.prompt.model_copy(update={"tool_style": "auto", "tools_text": None})
     unsettled = with_syntax(own.model_copy(update={"prompt": style}), "auto")
     return settle_style(unsettled, ModelSource(**baseline).load_tokenizer(own))
+
+
+def _syntax_of(model: StoredModel, run: Run) -> str:
+    return PromptRenderer(ModelSource(**model).load_tokenizer(run), run, "").traits.syntax or "hermes"

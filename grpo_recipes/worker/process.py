@@ -50,7 +50,8 @@ def work(run: Run, on_saved: Callable[[], None] = lambda: None) -> None:
     # The libraries' objects live for good, and collecting among them would take a quarter of the start-up.
     gc.freeze()
     gc.enable()
-    state, status = run.folder.read_state(), Status(run.folder)
+    state = run.folder.read_state()
+    status = Status(run.folder)
     status.on_saved = on_saved
     ranks.barrier()
     status.update(
@@ -71,11 +72,13 @@ def work(run: Run, on_saved: Callable[[], None] = lambda: None) -> None:
         # The rewards' models are loaded by now, and the setting is not about them.
         if asks_for_hub_kernels(run):
             allow_hub_kernels()
+        task = train if state["task"] == "train" else evaluate
         try:
-            stopped_by = (train if state["task"] == "train" else evaluate)(run, state, status, evaluator)
+            stopped_by = task(run, state, status, evaluator)
         except Interrupted as interruption:
             stopped_by = f"interrupted by {interruption}"
-        if usage := sum(ranks.gather(evaluator.scorer.usage()), Counter(state.get("reward_usage", {}))):
+        usage = sum(ranks.gather(evaluator.scorer.usage()), Counter(state.get("reward_usage", {})))
+        if usage:
             status.update(reward_usage=dict(usage))
         peak = max(ranks.gather(_peak_memory_bytes()))
         status.update(

@@ -25,7 +25,8 @@ class Node:
     """
 
     def __init__(self, inputs: Path, job: dict[str, Any]) -> None:
-        self.inputs, self.job = inputs, job
+        self.inputs = inputs
+        self.job = job
         self.folder = RunFolder(Path(job.get("run_folder") or inputs.parent / "run"))
 
     def enter(self) -> None:
@@ -94,7 +95,8 @@ def _install(run: Run, sent: RunFolder, state: RunState) -> None:
     folder.set_result_aside()
     for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
         for part in ("base", "adapter"):
-            if model and (weights := sent.path.parent / "model" / role / part).is_dir():
+            weights = sent.path.parent / "model" / role / part
+            if model and weights.is_dir():
                 model[part] = str(weights)
     write_json(folder.state, state)
     write_text(folder.config, sent.config.read_text(encoding="utf-8"))

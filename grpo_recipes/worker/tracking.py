@@ -61,10 +61,15 @@ def tracking(run: Run, status: Status) -> Iterator[None]:
 def _start(run: Run, status: Status) -> Any:
     choice = choose_mode(run)
     status.warn(choice.warning)
-    for attempt in {"online": ("online", "offline"), "offline": ("offline",)}.get(choice.mode, ()):
-        with _only_a_warning(status, "; it logs offline instead" if attempt == "online" else ""):
-            tracked = _init(run, attempt)
-            status.update(wandb_url=tracked.url if attempt == "online" else None)
+    if choice.mode == "online":
+        with _only_a_warning(status, "; it logs offline instead"):
+            tracked = _init(run, "online")
+            status.update(wandb_url=tracked.url)
+            return tracked
+    if choice.mode != "disabled":
+        with _only_a_warning(status):
+            tracked = _init(run, "offline")
+            status.update(wandb_url=None)
             return tracked
     return None
 
@@ -96,8 +101,9 @@ def _init(run: Run, mode: str) -> Any:
     )
     # W&B's own step may not go back, and ours does when a run resumes from a checkpoint.
     tracked.define_metric("*", step_metric="step")
-    if "sft" in run.method.stages:
-        tracked.define_metric("sft/*", step_metric="sft/step")
+    for log in run.folder.step_logs:
+        if not log.is_main and log.stage in run.method.stages:
+            tracked.define_metric(f"{log.prefix}*", step_metric=f"{log.prefix}step")
     return tracked
 
 

@@ -28,12 +28,16 @@ from grpo_recipes.training.stage import Stage, build_stages
 
 def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> str | None:
     """Returns the reason if a stage stopped the run."""
-    folder, stages = run.folder, build_stages(run)
-    source, outcomes, reason = ModelSource(**state["model"]), dict[str, Outcome](), None
+    folder = run.folder
+    stages = build_stages(run)
+    source = ModelSource(**state["model"])
+    outcomes: dict[str, Outcome] = {}
+    reason = None
     start = "start" if status.writes and is_continued(source) else "untrained"
     _record_training_rows(folder, source)
     for name, stage in stages.items():
-        log, is_last = folder.step_log(name), len(outcomes) == len(stages) - 1
+        log = folder.step_log(name)
+        is_last = len(outcomes) == len(stages) - 1
         context = StageContext(run, state, status, evaluator, source, log, folder.path / ".model.partial")
         result = folder.stage_result(name)
         if not is_last and all(ranks.gather(checkpoints.is_whole(result))):
@@ -47,9 +51,11 @@ def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> st
                 reason, seconds = _train_stage(name, stage, context)
                 if not any(ranks.gather(context.output.exists())):
                     return reason
-                # All nodes' checkpoints may be synced to one place, so the other nodes keep their copies elsewhere.
-                result = result if ranks.shares_disk_with_rank_0() else folder.path / ".stages" / name
-                result = folder.model if is_last or reason else result
+                if not ranks.shares_disk_with_rank_0():
+                    # All nodes' checkpoints may be synced to one place, so the other nodes keep their copies elsewhere.
+                    result = folder.path / ".stages" / name
+                if is_last or reason:
+                    result = folder.model
                 outcomes[name] = _conclude_stage(context, result, seconds)
             if result == folder.model:
                 break
@@ -60,7 +66,8 @@ def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> st
         status.on_saved()
         status.update(finished_stages=list(outcomes))
     if evaluator.rows and status.writes:
-        best, last = best_stage(evaluator, outcomes), list(outcomes)[-1]
+        best = best_stage(evaluator, outcomes)
+        last = list(outcomes)[-1]
         if best != last:
             _go_back_to(folder, best, last, outcomes[last])
         before = read_lines(folder.baseline)
@@ -125,7 +132,7 @@ def _conclude_stage(context: StageContext, result: Path, seconds: float) -> Outc
     if not context.answerer:
         forget_trainers()
     trained = _source_in(result, context.source)
-    phase = "evaluating after " + ("training" if is_final else f"the stage {context.log.stage}")
+    phase = "evaluating after training" if is_final else f"evaluating after the stage {context.log.stage}"
     answers = context.answer(phase, trained) if context.evaluator.rows else []
     outcome = Outcome(answers, seconds, context.best_step)
     if not is_final and ranks.rank() == 0:

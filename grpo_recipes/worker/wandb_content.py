@@ -33,8 +33,10 @@ def config_of(run: Run) -> dict[str, Any]:
 
 def name_of(run: Run, folder_name: str) -> str:
     """A sweep names a point after its values, and those may be prompts."""
-    if run.wandb.name or not run.origin.sweep:
-        return run.wandb.name or folder_name
+    if run.wandb.name:
+        return run.wandb.name
+    if not run.origin.sweep:
+        return folder_name
     sent = flatten(config_of(run))
     withheld = [
         path.rpartition(".")[2] for path, value in flatten(run.to_settings()).items() if sent.get(path) != value
@@ -76,8 +78,7 @@ def tables_of(run: Run) -> dict[str, Table]:
     tables = {}
     parts = evaluation.get("parts")
     if parts:
-        rows = [[part["by"], redact_for_others(part["name"]), part["n"], *_correct(part)] for part in parts]
-        tables["parts"] = Table(["by", "name", "rows", "before", "after"], rows)
+        tables["parts"] = Table(["by", "name", "rows", "before", "after"], [_part_row(part) for part in parts])
     samples = read_lines(run.folder.samples)
     if samples:
         tables["completions"] = _completions(samples, "reward" if "mean_reward" in evaluation["after"] else "correct")
@@ -121,8 +122,10 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:4]
 
 
-def _correct(part: dict[str, Any]) -> list[float | None]:
-    return [part[side] and part[side].get("correct", part[side].get("mean_reward")) for side in ("before", "after")]
+def _part_row(part: dict[str, Any]) -> list[object]:
+    sides = (part["before"], part["after"])
+    scores = [side.get("correct", side.get("mean_reward")) if side else None for side in sides]
+    return [part["by"], redact_for_others(part["name"]), part["n"], *scores]
 
 
 def _completions(samples: list[dict[str, Any]], outcome: str) -> Table:
