@@ -2,6 +2,7 @@
 
 from grpo_recipes.chat.families import family_of
 from grpo_recipes.chat.prompts import PromptRenderer, tools_text
+from grpo_recipes.config.schema import Syntax
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.evaluation.saved_model import answer_with
@@ -45,5 +46,5 @@ def _for_baseline(run: Run, state: RunState, baseline: StoredModel) -> Run:
     return settle_style(unsettled, ModelSource(**baseline).load_tokenizer(own))
 
 
-def _syntax_of(model: StoredModel, run: Run) -> str:
+def _syntax_of(model: StoredModel, run: Run) -> Syntax:
     return PromptRenderer(ModelSource(**model).load_tokenizer(run), run, "").traits.syntax or "hermes"
