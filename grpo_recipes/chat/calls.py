@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from grpo_recipes.chat.families import family_of
-from grpo_recipes.chat.replies import JSON_ATTEMPTS, STRICT_JSON, after_thinking
-from grpo_recipes.chat.translation import CLOSE, OPEN, Tools
-from grpo_recipes.config.schema import Syntax
+from grpo_recipes.chat.families import Syntax, family_of
+from grpo_recipes.chat.replies import STRICT_JSON, after_thinking
+from grpo_recipes.chat.translation import CLOSE, JSON_ATTEMPTS, OPEN, Tools
 from grpo_recipes.core.messages import JsonObject
 
 MAX_DEPTH = 64

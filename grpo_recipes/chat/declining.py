@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 
-_CALL_MARKS = re.compile(
-    r"</?tool_call|<\|?tool_call|\[TOOL_CALLS\]|<\|python_tag\|>|<function[=_]|<start_function_call>|<invoke |"
-    r"to=functions\.|<tool_use|<｜tool"
-)
+from grpo_recipes.chat.families import marked_syntax
+
+# Beside the families' own marks: broken ones, and those of models that we have no family for.
+_OTHER_MARKS = re.compile(r"</?tool_call|<\|tool_call|<\|python_tag\|>|<function_|<invoke |<tool_use|<｜tool")
 _NAME = r"([\w.-]{1,200}+)"
 # Each finds a name where a call would have its tool's.
 _CALLED = (
@@ -21,7 +21,9 @@ _STUTTER = re.compile(r"(\D)\1++|(\d)\2{15,}+")
 
 
 def tries_a_call(text: str, tools: Collection[str]) -> bool:
-    if _CALL_MARKS.search(text) or (text.startswith(("{", "[")) and '"name"' in text):
+    if _OTHER_MARKS.search(text) or marked_syntax(text):
+        return True
+    if text.startswith(("{", "[")) and '"name"' in text:
         return True
     names = (name for pattern in _CALLED for name in pattern.findall(text))
     return text.strip("`. ") in tools or any(name in tools or name.partition(".")[2] in tools for name in names)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from grpo_recipes.chat.families import write_calls
-from grpo_recipes.config.schema import Syntax
+from grpo_recipes.chat.families import Syntax, write_calls
 from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 
 

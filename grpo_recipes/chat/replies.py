@@ -4,18 +4,13 @@ import json
 import re
 from typing import Any
 
+from grpo_recipes.chat.families import FAMILIES
 from grpo_recipes.chat.markdown import fenced_blocks
+from grpo_recipes.chat.translation import JSON_ATTEMPTS
 from grpo_recipes.core.example import Example
 
-# Each failed attempt may scan the whole text, so a fixed number of them keeps the search linear.
-JSON_ATTEMPTS = 8
-# How the block of thinking opens and closes: in most families, Mistral, Gemma and gpt-oss.
-THINKING = {
-    "<think>": "</think>",
-    "[THINK]": "[/THINK]",
-    "<|channel>thought": "<channel|>",
-    "<|channel|>analysis<|message|>": "<|end|>",
-}
+# How a block of thinking opens and closes, in any family.
+THINKING = dict(family.thinking for family in FAMILIES.values())
 # What gpt-oss writes before its next message, and before its answer.
 _FINAL_CHANNEL = re.compile(r"\A(?:<\|start\|>assistant)?(?:<\|channel\|>final<\|message\|>)?")
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from grpo_recipes.chat.families import FAMILIES, write_calls
+from grpo_recipes.chat.families import FAMILIES, Syntax, write_calls
 from grpo_recipes.chat.forms import as_functions, calling, with_call_ids
-from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 
 # A template is a program, and meets what it does not expect with any of these.

@@ -14,10 +14,8 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message, ToolSchema
 from grpo_recipes.run.run import Run
 
-# Ollama's own prompts and parsers, for the families whose calls are not JSON.
-_BUILT_IN = {"qwen3_coder": "qwen3-coder", "glm47": "glm-4.7", "gemma4": "gemma4", "functiongemma": "functiongemma"}
-# Ollama has these think unless each request forbids it. For a model that was trained without, this parser has no
-# thinking, and the prompt comes from our template.
+# Ollama has these renderers think unless each request forbids it. For a model that was trained without, this parser
+# has no thinking, and the prompt comes from our template.
 _PARSER_WITHOUT_THINKING = {"qwen3.5": "qwen3-coder", "glm-4.7": "glm-ocr"}
 _TOOLS: list[ToolSchema] = [PROBE_TOOL, PROBE_TOOL | {"name": "second_tool"}]
 # Ollama's own JSON has no spaces, so these write it as Python does.
@@ -63,7 +61,7 @@ def modelfile(file_name: str, run: Run, renderer: PromptRenderer, model_type: st
 
 
 def _prompt_and_parser(renderer: PromptRenderer, model_type: str, thinks: bool) -> list[str]:
-    built_in = _BUILT_IN.get(renderer.syntax)
+    built_in = renderer.family.ollama_renderer
     if built_in and model_type.startswith("qwen3_5"):
         built_in = "qwen3.5"
     if built_in == "gemma4" and not thinks:
@@ -161,10 +159,11 @@ def _frames(renderer: PromptRenderer) -> tuple[_Frames, _Frames]:
 
 
 def _json_calls(renderer: PromptRenderer) -> str:
-    family, (opening, closing) = renderer.family, renderer.family.around_calls
+    family = renderer.family
+    opening, closing = family.around_calls
     if not family.is_portable:
         raise LookupError("Ollama's general parser reads only JSON")
-    before, between, after = _around(family.write("N-MARK", {}), ['"N-MARK"', "{}"])
+    before, between, after = family.around_json()
     call = before + "{{ json .Function.Name }}" + between + _ARGUMENTS + after
     separator = "{{ if $i }}" + _text(family.between_calls) + "{{ end }}"
     each = "{{ range $i, $call := .ToolCalls }}" + separator + call + "{{ end }}"

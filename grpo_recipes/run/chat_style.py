@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from grpo_recipes.chat.families import family_of
+from grpo_recipes.chat.families import Syntax, family_of
 from grpo_recipes.chat.prompts import PromptRenderer
-from grpo_recipes.config.schema import Syntax
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.run.run import Run
 

@@ -7,22 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from grpo_recipes.chat.calls import parse_reply
 from grpo_recipes.chat.declining import tries_a_call
-from grpo_recipes.config.schema import Syntax
+from grpo_recipes.chat.families import marked_syntax
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.data.parsing.values import BadRow, WrittenArguments, as_call, parsed, parsed_list
 
 Found = tuple[str, list[object]]
 
 _GLAIVE_CALL = re.compile(r'\s*\{"name": "([^"]+)", "arguments": \'(.*)\'\}\s*', re.DOTALL)
-_SYNTAXES: dict[Syntax, re.Pattern[str]] = {
-    "qwen3_coder": re.compile(r"<tool_call>\s*<function="),
-    "glm47": re.compile(r"<tool_call>[\w.-]+\s*(<arg_key>|</tool_call>)"),
-    "mistral": re.compile(r"\[TOOL_CALLS\]"),
-    "gpt_oss": re.compile(r"to=functions\."),
-    "gemma4": re.compile(r"<\|tool_call>"),
-    "functiongemma": re.compile(r"<start_function_call>"),
-    "llama": re.compile(r"<function=|<\|python_tag\|>\s*\{"),
-}
 _MARK = r"<[|｜][^<>\s]{1,40}[|｜]>|</?(?i:tool_?calls?|function_?calls?)>|```\w{0,12}"
 _WRAPPERS = re.compile(_MARK)
 _BODY = re.compile(rf"(?:^|{_MARK})[ \t]*+(?=[\[{{]|[\w.-]++\()", re.MULTILINE)
@@ -65,7 +56,7 @@ def _glaive(reply: str) -> Found | None:
 
 
 def _marked(reply: str, tools: Sequence[ToolSchema]) -> Found | None:
-    syntax = next((name for name, mark in _SYNTAXES.items() if mark.search(reply)), None)
+    syntax = marked_syntax(reply)
     if not syntax or parse_reply(reply).delivered:
         return None
     # Each call that could be read is now a list in tags, and each other one a broken tag.
