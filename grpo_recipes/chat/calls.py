@@ -47,15 +47,18 @@ class Reply:
 
 
 def parse_reply(completion: str, syntax: Syntax = "tagged", tools: Tools = ()) -> Reply:
-    return _parse_reply(completion, syntax, json.dumps(tools if family_of(syntax).needs_types else ()))
+    needed = tools if family_of(syntax).needs_types else ()
+    return _parse_reply(completion, syntax, json.dumps(needed))
 
 
 @functools.lru_cache(maxsize=4)  # Each reward term and the judge ask about the same completion in turn.
 def _parse_reply(completion: str, syntax: Syntax, tools: str) -> Reply:
-    if (answer := after_thinking(completion)) is None:
+    answer = after_thinking(completion)
+    if answer is None:
         return Reply(completion.strip(), still_thinking=True)
     text, delivered = family_of(syntax).translate(answer.strip(), json.loads(tools))
-    if bare := _whole_json_calls(text):
+    bare = _whole_json_calls(text)
+    if bare:
         return Reply(text, tuple(bare), clean=True)
     tagged, clean = _tagged_calls(text)
     if tagged:
@@ -112,27 +115,41 @@ def _whole_json_calls(text: str) -> list[Call] | None:
 def _tagged_calls(text: str) -> tuple[list[Call], bool]:
     """Lets the JSON decide where a block ends, so a string may hold the tags. After a bad block, the tags decide."""
     calls: list[Call] = []
-    position, clean = 0, True
-    while (opening := text.find(OPEN, position)) >= 0:
+    position = 0
+    clean = True
+    opening = text.find(OPEN)
+    while opening >= 0:
         block, end = _json_calls(text, opening + len(OPEN))
         if not block or not text.startswith(CLOSE, end):
-            for piece in text[opening:].split(OPEN):
-                body, closed, _ = piece.partition(CLOSE)
-                calls += (_whole_json_calls(body) or []) if closed else []
-            return calls, False
+            return calls + _calls_between_tags(text[opening:]), False
         calls += block
         clean = clean and not text[position:opening].strip()
         position = end + len(CLOSE)
+        opening = text.find(OPEN, position)
     return calls, clean and position == len(text)
+
+
+def _calls_between_tags(text: str) -> list[Call]:
+    calls: list[Call] = []
+    for piece in text.split(OPEN):
+        body, closed, _ = piece.partition(CLOSE)
+        if closed:
+            calls += _whole_json_calls(body) or []
+    return calls
 
 
 def _loose_calls(text: str) -> list[Call]:
     """Untagged calls among other text, as in a code fence or a block that is never closed."""
     calls: list[Call] = []
     position = failures = 0
-    while failures < JSON_ATTEMPTS and (start := _CALL_START.search(text, position)):
+    while failures < JSON_ATTEMPTS:
+        start = _CALL_START.search(text, position)
+        if not start:
+            break
         found, end = _json_calls(text, start.start())
-        calls += found or []
-        failures += not found
+        if found:
+            calls += found
+        else:
+            failures += 1
         position = max(end, start.end())
     return calls

@@ -32,5 +32,7 @@ def tries_a_call(text: str, tools: Collection[str]) -> bool:
 def is_prose(text: str) -> bool:
     """A number is. Markup alone, stray brackets and a loop of one word are not. The meaning is not judged."""
     words = _WORD.findall(re.sub(r"<[^<>\s]{1,40}>|```\w{0,20}|\bnull\b", " ", text))
-    varied = len(set(words)) >= min(len(words) / 3, 8) and not all(map(_STUTTER.fullmatch, words))
-    return varied and not (0 <= text.find("}") < text.find("{") or (text.startswith("{") and text.endswith("}")))
+    is_varied = len(set(words)) >= min(len(words) / 3, 8) and not all(map(_STUTTER.fullmatch, words))
+    closes_first = 0 <= text.find("}") < text.find("{")
+    is_object = text.startswith("{") and text.endswith("}")
+    return is_varied and not closes_first and not is_object

@@ -21,7 +21,8 @@ def as_plain_text(messages: Sequence[Message], syntax: Syntax, respelled: bool =
     plain: list[Message] = []
     for previous, message in zip([None, *messages], messages, strict=False):
         role, text = message["role"], message["content"]
-        if calls := calls_in(message):
+        calls = calls_in(message)
+        if calls:
             plain.append({"role": role, "content": f"{text}\n{write_calls(calls, syntax, respelled)}".lstrip()})
         elif role != "tool":
             plain.append(message)
@@ -34,12 +35,16 @@ def as_plain_text(messages: Sequence[Message], syntax: Syntax, respelled: bool =
 
 def with_call_ids(messages: Sequence[Message]) -> list[Any]:
     """As a client sends them: each result names its call. Mistral's templates want ids of nine characters."""
-    linked, waiting, count = list[Any](), list[Any](), 0
+    linked: list[Any] = []
+    waiting: list[Any] = []
+    count = 0
     for message in messages:
-        if calls := calling(calls_in(message))["tool_calls"]:
-            made = [{"id": f"call{count + number:05d}", **call} for number, call in enumerate(calls)]
+        calls = calling(calls_in(message))["tool_calls"]
+        if calls:
+            made = [{"id": f"call{number:05d}", **call} for number, call in enumerate(calls, start=count)]
             linked.append({**message, "tool_calls": made})
-            waiting, count = list(made), count + len(made)
+            waiting = list(made)
+            count += len(made)
         elif message["role"] == "tool" and waiting:
             call = waiting.pop(0) if len(waiting) > 1 else waiting[0]
             linked.append({"name": call["function"]["name"], **message, "tool_call_id": call["id"]})

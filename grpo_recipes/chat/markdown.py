@@ -39,10 +39,17 @@ def fenced_blocks(text: str, language: str, wanted: Test = str.strip, in_languag
 def _on_lines_of_their_own(line: str) -> str:
     """Models also write fences in the middle of a line, which Markdown does not allow."""
     if _ON_ONE_LINE.search(line):
-        return _ON_ONE_LINE.sub(lambda found: f"\n```{found[1]}\n{found[2]}" + ("\n```\n" if found[3] else ""), line)
-    if (fence := _AT_THE_END.search(line)) and not _MARKERS.fullmatch(line, 0, fence.start()):
+        return _ON_ONE_LINE.sub(_as_block, line)
+    fence = _AT_THE_END.search(line)
+    if fence and not _MARKERS.fullmatch(line, 0, fence.start()):
         return f"{line[: fence.start()]}\n{fence[0]}"
     return _BEFORE_PROSE.sub("\\1\n", line)
+
+
+def _as_block(found: re.Match[str]) -> str:
+    language, code, closing = found.groups()
+    block = f"\n```{language}\n{code}"
+    return f"{block}\n```\n" if closing else block
 
 
 @functools.cache

@@ -42,11 +42,16 @@ _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 def tools_text(settings: Settings, examples: Sequence[Example]) -> str:
     """One text for the whole dataset, so that it gives away nothing of a row's answer."""
+    if settings.prompt.tools_text:
+        return settings.prompt.tools_text
+    return _TOOLS + _rule(settings, examples) + _EXAMPLE + write_calls([_EXAMPLE_CALL], settings.reward.call_syntax)
+
+
+def _rule(settings: Settings, examples: Sequence[Example]) -> str:
+    if settings.tools.use:
+        return _EPISODE
     one_call = all(isinstance(row.answer, list) and len(row.answer) == 1 for row in examples if row.tools)
-    one_call = one_call and not settings.augment.decline
-    rule = _EPISODE if settings.tools.use else _ONE_CALL if one_call else _ANY_CALLS
-    example = _EXAMPLE + write_calls([_EXAMPLE_CALL], settings.reward.call_syntax)
-    return settings.prompt.tools_text or _TOOLS + rule + example
+    return _ONE_CALL if one_call and not settings.augment.decline else _ANY_CALLS
 
 
 class PromptRenderer:
@@ -55,7 +60,8 @@ class PromptRenderer:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", settings: Settings, tools_text: str) -> None:
         self._tokenizer = tokenizer
         self.tools_text = tools_text
-        self.syntax, self.family = settings.reward.call_syntax, family_of(settings.reward.call_syntax)
+        self.syntax = settings.reward.call_syntax
+        self.family = family_of(self.syntax)
         self.brief = settings.prompt.tool_style == "brief"
         # transformers passes no function to a template, so the date goes into its text.
         self.template = _TODAY.sub(
@@ -106,12 +112,19 @@ class PromptRenderer:
         In place of results there may be one message of the user's.
         """
         if not self.writes_calls and results[0]["role"] == "tool":
-            calls = [PROBE_CALL | {"name": result.get("name") or PROBE_CALL["name"]} for result in results]
-            # Only Gemma looks up a result's own call, and Llama refuses more than one.
-            made = calling(calls if self.family.after_calls else calls[:1])
-            text = self._apply(self._for_template([{"role": "user", "content": "?"}, made, *results]))
-            tokens = self._tokenizer.encode(text.partition("A-MARK")[2], add_special_tokens=False)
-            return tokens[next((place + 1 for place, token in enumerate(tokens) if token in stop_ids), 0) :]
+            return self._results_by_template(results, stop_ids)
+        return self._results_as_text(results, stop_ids)
+
+    def _results_by_template(self, results: Sequence[Message], stop_ids: Sequence[int]) -> list[int]:
+        calls = [PROBE_CALL | {"name": result.get("name") or PROBE_CALL["name"]} for result in results]
+        # Only Gemma looks up a result's own call, and Llama refuses more than one.
+        made = calling(calls if self.family.after_calls else calls[:1])
+        text = self._apply(self._for_template([{"role": "user", "content": "?"}, made, *results]))
+        tokens = self._tokenizer.encode(text.partition("A-MARK")[2], add_special_tokens=False)
+        end_of_call = next((place + 1 for place, token in enumerate(tokens) if token in stop_ids), 0)
+        return tokens[end_of_call:]
+
+    def _results_as_text(self, results: Sequence[Message], stop_ids: Sequence[int]) -> list[int]:
         turns: list[Message] = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "A-MARK"}]
         turns += [Message(role=result["role"], content="T-MARK") for result in results]
         frame = self._apply(as_plain_text(turns, self.syntax)).partition("A-MARK")[2].split("T-MARK")
@@ -131,14 +144,19 @@ class PromptRenderer:
             return {self._as_text(key): self._as_text(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._as_text(item) for item in value]
-        for token in self.control_tokens if isinstance(value, str) and not self._initials.isdisjoint(value) else ():
-            value = value.replace(token, token[0] + JOINER + token[1:])
+        if isinstance(value, str) and not self._initials.isdisjoint(value):
+            for token in self.control_tokens:
+                value = value.replace(token, as_plain_token(token))
         return value
 
     def _apply(self, messages: list[Message], tools: list[Any] | None = None) -> str:
         return self._tokenizer.apply_chat_template(
             messages, tools, chat_template=self.template, tokenize=False, add_generation_prompt=True, **self.variables
         )
+
+
+def as_plain_token(token: str) -> str:
+    return token[0] + JOINER + token[1:]
 
 
 def with_observation(example: Example, observation: str | None) -> Example:

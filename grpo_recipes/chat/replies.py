@@ -31,7 +31,8 @@ def gold(example: Example, *keys: str) -> dict[str, Any] | None:
 def after_thinking(completion: str) -> str | None:
     """None while the model is still thinking. Indentation is kept, since code needs it."""
     start = completion.lstrip()
-    if opening := next(filter(start.startswith, THINKING), None):
+    opening = next(filter(start.startswith, THINKING), None)
+    if opening:
         _, closed, completion = completion.partition(THINKING[opening])
         if not closed:
             return None
@@ -48,15 +49,18 @@ def find_json(completion: str) -> str | None:
     found = _first_choice(text)
     if not (found and found.startswith("{")):
         return found
-    _, is_there, rest = text.rpartition(found)  # A block in a list or a quotation has lost its indentation.
+    _, is_there, rest = text.rpartition(found)
+    if not is_there:  # A block in a list or a quotation has lost its indentation.
+        return found
     keys = json.loads(found).keys()
-    later = [rest[start:end] for start, end in json_objects(rest) if is_there]
+    later = [rest[start:end] for start, end in json_objects(rest)]
     return next((other for other in reversed(later) if keys & json.loads(other).keys()), found)
 
 
 def _first_choice(text: str) -> str | None:
     """The whole reply, its last fenced block, or the first object or list among other text."""
-    if _value_end(whole := text.strip(), 0) == len(whole):
+    whole = text.strip()
+    if _value_end(whole, 0) == len(whole):
         return whole
     text = (fenced_blocks(text, "json[c5]?") or [text])[-1].strip()
     if _value_end(text, 0) == len(text):
@@ -64,7 +68,8 @@ def _first_choice(text: str) -> str | None:
     # Only the first of each is tried, and the longer wins: prose has its [1], and a broken value its sound pieces.
     found = []
     for start in sorted(position for position in (text.find("{"), text.find("[")) if position >= 0):
-        if end := _value_end(text, start):
+        end = _value_end(text, start)
+        if end:
             found.append(text[start:end])
         elif text[start] == "{" or text[start + 1 :].lstrip().startswith(("{", '"')):
             break
@@ -73,11 +78,15 @@ def _first_choice(text: str) -> str | None:
 
 def json_objects(text: str) -> list[tuple[int, int]]:
     """Where the first few outermost objects begin and end."""
-    spans, position = [], 0
+    spans = []
+    position = 0
     for _ in range(JSON_ATTEMPTS):
-        if (start := text.find("{", position)) < 0:
+        start = text.find("{", position)
+        if start < 0:
             break
-        spans += [(start, end)] if (end := _value_end(text, start)) else []
+        end = _value_end(text, start)
+        if end:
+            spans.append((start, end))
         position = end or start + 1
     return spans
 

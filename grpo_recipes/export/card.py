@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from grpo_recipes.chat.families import family_of
-from grpo_recipes.evaluation import wording
+from grpo_recipes.evaluation import figures, harm, wording
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.files import read_json
 from grpo_recipes.system.secrets import redact_for_others
@@ -30,28 +30,37 @@ _TRAINER_FACTS = (
 
 
 def model_card(record: Record, name: str, is_adapter: bool, gguf_file: str | None) -> str:
-    base, evaluation = _hub_base(record), record.evaluation
-    library, loader = ("peft", "AutoPeftModelForCausalLM") if is_adapter else ("transformers", "AutoModelForCausalLM")
-    methods = [name for name, lines in (("sft", record.sft_metrics), ("grpo", record.metrics)) if lines]
-    metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": [*methods, "trl", "grpo-recipes"]}
-    metadata |= {"library_name": "gguf"} if gguf_file else {}
-    metadata |= {"base_model": base} if base else {}
-    harm = [wording.conclusion(evaluation)] if evaluation and wording.tone(evaluation) == "worse" else []
-    parts = [
-        f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---",
-        f"# {name}",
-        *harm,
+    library = "peft" if is_adapter else "transformers"
+    metadata = _metadata(record, "gguf" if gguf_file else library)
+    parts = [f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---", f"# {name}"]
+    if record.evaluation and harm.tone(record.evaluation) == "worse":
+        parts.append(wording.conclusion(record.evaluation))
+    parts += [
         f"Trained {_training(record)}by grpo-recipes. The licences of the base model and of the data apply to it.",
         "## Evaluation",
         *_evaluation(record),
         "## Use",
         "The chat template renders `tools=` as training did. The generation settings are those of the evaluation.",
-        *([] if gguf_file else [_fenced(_USE.format(library=library, loader=loader), "python")]),
-        *_serving(record, name, is_adapter, gguf_file),
-        "## Training",
-        _fenced(yaml.safe_dump(_facts(record), sort_keys=False).strip(), "yaml"),
     ]
+    if not gguf_file:
+        loader = "AutoPeftModelForCausalLM" if is_adapter else "AutoModelForCausalLM"
+        parts.append(_fenced(_USE.format(library=library, loader=loader), "python"))
+    parts += _serving(record, name, is_adapter, gguf_file)
+    parts += ["## Training", _fenced(yaml.safe_dump(_facts(record), sort_keys=False).strip(), "yaml")]
     return redact_for_others("\n\n".join(parts)) + "\n"
+
+
+def _metadata(record: Record, library: str) -> dict[str, object]:
+    methods = [stage for stage, steps in record.steps.items() if steps]
+    metadata: dict[str, object] = {
+        "library_name": library,
+        "pipeline_tag": "text-generation",
+        "tags": [*methods, "trl", "grpo-recipes"],
+    }
+    base = _hub_base(record)
+    if base:
+        metadata["base_model"] = base
+    return metadata
 
 
 def _hub_base(record: Record) -> str | None:
@@ -67,7 +76,8 @@ def _hub_dataset(record: Record) -> str | None:
 
 
 def _facts(record: Record) -> dict[str, object]:
-    run, lora = record.run, record.run.strategy.lora
+    run = record.run
+    lora = run.strategy.lora
     facts: dict[str, object] = {
         "base_model": _hub_base(record) or "a local model",
         "base_revision": record.state["model"]["revision"],
@@ -79,9 +89,9 @@ def _facts(record: Record) -> dict[str, object]:
         "call_syntax": run.reward.call_syntax,
         "seed": run.seed,
     }
-    if record.sft_metrics:
+    if record.steps["sft"]:
         facts["sft"] = {name: run.sft[name] for name in _TRAINER_FACTS if name in run.sft}
-    if record.metrics:
+    if record.steps["grpo"]:
         facts["grpo"] = {
             "prompts_per_step": run.batch.prompts_per_step,
             **{name: run.trainer[name] for name in _TRAINER_FACTS if name in run.trainer},
@@ -92,22 +102,13 @@ def _facts(record: Record) -> dict[str, object]:
 
 
 def _serving(record: Record, name: str, is_adapter: bool, gguf_file: str | None) -> list[str]:
-    run, family = record.run, family_of(record.run.reward.call_syntax)
-    vllm = ["vllm", "serve", ".", "--served-model-name", name]
-    if is_adapter:
-        model, lora = record.state["model"], record.model / "adapter_config.json"
-        rank = read_json(lora, lambda config: next((size for size in _LORA_RANKS if size >= config["r"]), config["r"]))
-        vllm = ["vllm", "serve", _hub_base(record) or "BASE_MODEL"]
-        vllm += ["--revision", model["revision"]] if model["revision"] else []
-        vllm += ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{name}=."]
-        vllm += ["--chat-template", "chat_template.jinja", "--generation-config", "."]
-    vllm += ["--enable-auto-tool-choice", "--tool-call-parser", family.vllm_parser]
-    vllm += ["--reasoning-parser", family.vllm_reasoning_parser] if run.model.thinking else []
-    file, context = gguf_file or f"{name}-F32.gguf", max(run.prompt.max_tokens + run.max_completion_tokens, 4096)
+    run = record.run
+    file = gguf_file or f"{name}-F32.gguf"
+    context = max(run.prompt.max_tokens + run.max_completion_tokens, 4096)
     llama = ["llama-server", "--model", file, "--alias", name, "--jinja", "--temp", "0", "--ctx-size", str(context)]
     llama += ["--reasoning", "on" if run.model.thinking else "off"]
     commands = {
-        "vLLM": shlex.join(vllm),
+        "vLLM": shlex.join(_vllm_command(record, name, is_adapter)),
         "llama.cpp": shlex.join(llama),
         "Ollama": f"ollama create {name.lower()} --file Modelfile",
     }
@@ -119,18 +120,42 @@ def _serving(record: Record, name: str, is_adapter: bool, gguf_file: str | None)
     ]
 
 
+def _vllm_command(record: Record, name: str, is_adapter: bool) -> list[str]:
+    family = family_of(record.run.reward.call_syntax)
+    served = _base_and_adapter(record, name) if is_adapter else [".", "--served-model-name", name]
+    command = ["vllm", "serve", *served, "--enable-auto-tool-choice", "--tool-call-parser", family.vllm_parser]
+    if record.run.model.thinking:
+        command += ["--reasoning-parser", family.vllm_reasoning_parser]
+    return command
+
+
+def _base_and_adapter(record: Record, name: str) -> list[str]:
+    rank = read_json(record.model / "adapter_config.json", lambda config: _reserved_rank(config["r"]))
+    revision = record.state["model"]["revision"]
+    words = [_hub_base(record) or "BASE_MODEL"]
+    if revision:
+        words += ["--revision", revision]
+    words += ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{name}=."]
+    return [*words, "--chat-template", "chat_template.jinja", "--generation-config", "."]
+
+
+def _reserved_rank(rank: int) -> int:
+    return next((size for size in _LORA_RANKS if size >= rank), rank)
+
+
 def _training(record: Record) -> str:
-    steps = {"SFT": record.sft_metrics, "GRPO": record.metrics}
-    return "and ".join(f"with {name} for {len(lines)} steps " for name, lines in steps.items() if lines)
+    counts = {wording.stage_name(stage): len(steps) for stage, steps in record.steps.items() if steps}
+    return "and ".join(f"with {stage} for {count} steps " for stage, count in counts.items())
 
 
 def _evaluation(record: Record) -> list[str]:
-    if not (evaluation := record.evaluation):
+    evaluation = record.evaluation
+    if not evaluation:
         return ["It was not evaluated."]
     sides = {"Before": evaluation["before"], "After": evaluation["after"]}
-    rows = [f"| {name} | {wording.accuracy(side)} |" for name, side in sides.items() if side]
+    rows = [f"| {name} | {figures.accuracy(side)} |" for name, side in sides.items() if side]
     table = "\n".join(
-        [f"| Training | Held-out {wording.measure(evaluation['after'])}, with its 95% interval |", "|---|---|", *rows]
+        [f"| Training | Held-out {figures.measure(evaluation['after'])}, with its 95% interval |", "|---|---|", *rows]
     )
     return [wording.conclusion(evaluation), table, *wording.stage_findings(evaluation), *wording.notes(evaluation)]
 

@@ -93,7 +93,8 @@ def _add_shape(writer: gguf.GGUFWriter, config: Any) -> None:
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any, size: int, stops: Sequence[int]) -> None:
-    described, added = json.loads(tokenizer.backend_tokenizer.to_str()), tokenizer.added_tokens_decoder
+    described = json.loads(tokenizer.backend_tokenizer.to_str())
+    added = tokenizer.added_tokens_decoder
     texts = {number: text for text, number in tokenizer.get_vocab().items()}
 
     def kind(number: int) -> gguf.TokenType:
@@ -107,9 +108,8 @@ def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: Any, size: int, stops: Se
     writer.add_token_list([texts.get(number, f"[PAD{number}]") for number in range(size)])
     writer.add_token_types([kind(number) for number in range(size)])
     writer.add_token_merges([" ".join(pair) for pair in described["model"]["merges"]])
-    for add, token in zip(
-        (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), stops, strict=False
-    ):
+    add_stops = (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id)
+    for add, token in zip(add_stops, stops, strict=False):
         add(token)
     writer.add_bos_token_id(stops[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id)
     # llama.cpp takes a start token off the rendered prompt only if it adds one itself.
@@ -123,7 +123,8 @@ def _splitter(described: dict[str, Any]) -> str | None:
             return "bytes and words" if part["use_regex"] else "bytes"
         return "each digit" if part.get("individual_digits") else part.get("pattern", {}).get("Regex")
 
-    model, splitting = described["model"], described["pre_tokenizer"] or {}
+    model = described["model"]
+    splitting = described["pre_tokenizer"] or {}
     if model["type"] != "BPE" or (described["normalizer"] or {"type": "NFC"})["type"] != "NFC":
         return None
     steps: Any = tuple(map(step, splitting.get("pretokenizers", [splitting])))

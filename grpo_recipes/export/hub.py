@@ -16,7 +16,7 @@ _MODEL_FILE = re.compile(r"(adapter_)?config\.json|model\.safetensors(\.index\.j
 def push_to_hub(folder: Path, name: str, private: bool, with_fingerprints: bool = False) -> str:
     """The fingerprints would let any reader confirm a guessed training request."""
     staying = [] if with_fingerprints else [FINGERPRINTS]
-    upload = " --exclude ".join(["hf upload", *staying])
+    upload = "hf upload" if with_fingerprints else f"hf upload --exclude {FINGERPRINTS}"
     kept = f"The model is in {folder}, and `{upload}` can send it from there."
     try:
         api = HfApi()
@@ -29,7 +29,8 @@ def push_to_hub(folder: Path, name: str, private: bool, with_fingerprints: bool 
                 f"Hub, name another, or add private=false. {kept}"
             )
         names = [file.rfilename for file in repository.siblings or ()]
-        if stale := [file for file in names if _MODEL_FILE.fullmatch(file) and not (folder / file).exists()]:
+        stale = [file for file in names if _MODEL_FILE.fullmatch(file) and not (folder / file).exists()]
+        if stale:
             raise InputError(
                 f"push={name}: the repository holds {stale[0]} of another model, which would be loaded with this one, "
                 f"so nothing was uploaded. Delete that model on the Hub, or name another repository. {kept}"

@@ -35,25 +35,19 @@ class GgufMaker:
                 f"quantize={kind} needs llama.cpp's llama-quantize on the PATH. Install llama.cpp, or choose from "
                 f"{', '.join(WRITTEN_TYPES)}."
             )
-        if not converter and (reason := obstacle(config, tokenizer)) and not (converter := shutil.which(_CONVERTER)):
-            raise InputError(
-                f"format=gguf: this model needs llama.cpp's own converter, because {reason}. Add converter=FOLDER, "
-                "with a checkout of llama.cpp."
-            )
-        script = Path(converter).expanduser() if converter else None
-        script = script / _CONVERTER if script and script.is_dir() else script
-        if script and not script.is_file():
-            raise InputError(f"converter={converter}: there is no {script}. Name a checkout of llama.cpp.")
-        return cls(kind, script, quantizer)
+        converter = converter or _converter_if_needed(config, tokenizer)
+        return cls(kind, _script_in(converter) if converter else None, quantizer)
 
     def write(
         self, file: Path, model: Any, tokenizer: Any, stops: Sequence[int], save_folder: Callable[[Path], None]
     ) -> None:
         """`save_folder` writes the model as transformers keeps it."""
         with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
-            first, kind = (Path(scratch, file.name), "f32") if self.quantizer else (file, self.kind)
+            first = Path(scratch, file.name) if self.quantizer else file
+            kind = "f32" if self.quantizer else self.kind
             if self.converter:
-                save_folder(folder := Path(scratch, file.stem))
+                folder = Path(scratch, file.stem)
+                save_folder(folder)
                 _run([sys.executable, self.converter, folder, "--outfile", first, "--outtype", kind], first)
             else:
                 write_gguf(first, file.stem, model, tokenizer, stops, kind)
@@ -61,8 +55,30 @@ class GgufMaker:
                 _run([self.quantizer, first, file, self.kind.upper()], file)
 
 
+def _converter_if_needed(config: Any, tokenizer: Any) -> str | None:
+    reason = obstacle(config, tokenizer)
+    if not reason:
+        return None
+    converter = shutil.which(_CONVERTER)
+    if not converter:
+        raise InputError(
+            f"format=gguf: this model needs llama.cpp's own converter, because {reason}. Add converter=FOLDER, "
+            "with a checkout of llama.cpp."
+        )
+    return converter
+
+
+def _script_in(converter: str) -> Path:
+    script = Path(converter).expanduser()
+    if script.is_dir():
+        script /= _CONVERTER
+    if not script.is_file():
+        raise InputError(f"converter={converter}: there is no {script}. Name a checkout of llama.cpp.")
+    return script
+
+
 def _run(command: list[str | Path], result: Path) -> None:
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if done.returncode or not result.exists():
-        program = Path(command[command[0] == sys.executable]).name
+        program = Path(command[1] if command[0] == sys.executable else command[0]).name
         raise InputError(f"{program} failed, so nothing was written. Its last lines:", *done.stdout.splitlines()[-5:])

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.evaluation import wording
+from grpo_recipes.evaluation import harm, wording
 from grpo_recipes.export.card import model_card
 from grpo_recipes.export.hub import push_to_hub
 from grpo_recipes.export.ollama import modelfile
@@ -70,7 +70,7 @@ def export_model(folder: RunFolder, target: Path, options: Options) -> str:
     lines = [f"Exported to {target}", "Its README.md has the commands that serve it."]
     if options.push:
         lines[0] += f" and {push_to_hub(target, options.push, options.private, options.fingerprints)}"
-    if record.evaluation and wording.tone(record.evaluation) == "worse":
+    if record.evaluation and harm.tone(record.evaluation) == "worse":
         lines.insert(0, wording.conclusion(record.evaluation))
     return "\n".join(lines)
 
@@ -92,7 +92,9 @@ class _Export:
 
         from grpo_recipes.engine.loading import stop_tokens
 
-        self.record, self.run, self.options = record, record.run, options
+        self.record = record
+        self.run = record.run
+        self.options = options
         self.source = source = find_model(str(record.model), None)
         self.config = source.load_config(self.run.trusts_remote_code)
         self.tokenizer = tokenizer = source.load_tokenizer(self.run)
@@ -108,7 +110,9 @@ class _Export:
         check_template(tokenizer, record.folder.read_split("test") + record.folder.read_split("train"))
 
     def write(self, target: Path) -> None:
-        name, options, gguf_file = re.sub(r"[^\w.-]", "_", target.name).lstrip("_.-") or "model", self.options, None
+        name = re.sub(r"[^\w.-]", "_", target.name).lstrip("_.-") or "model"
+        options = self.options
+        gguf_file = None
         if options.format == "gguf":
             gguf_file = self._write_gguf(target, name)
         else:
@@ -119,9 +123,8 @@ class _Export:
             write_fingerprints(target, trained_on(self.source))
         card = target / "README.md"
         card.touch()  # It has the mode that this user's new files get.
-        card.write_text(
-            model_card(self.record, name, bool(self.source.adapter) and not options.merge, gguf_file), "utf-8"
-        )
+        is_adapter = bool(self.source.adapter) and not options.merge
+        card.write_text(model_card(self.record, name, is_adapter, gguf_file), "utf-8")
         for file in filter(Path.is_file, target.rglob("*")):
             shutil.copymode(card, file)  # safetensors lets only the owner read, and a server may be another user.
 
@@ -145,7 +148,8 @@ class _Export:
 
         kind = (self.options.quantize or _GGUF_TYPES[self.options.dtype or "float32"]).lower()
         maker = GgufMaker.choose(kind, self.options.converter, self.config, self.tokenizer)
-        file, model = target / f"{name}-{kind.upper()}.gguf", self._full_model()
+        file = target / f"{name}-{kind.upper()}.gguf"
+        model = self._full_model()
         maker.write(file, model, self.tokenizer, self.stops, lambda folder: self._write_folder(folder, model))
         text = modelfile(file.name, self.run, self.renderer, self.config.model_type, self.stop_texts)
         write_text(target / "Modelfile", text)

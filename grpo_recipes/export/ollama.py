@@ -67,10 +67,8 @@ def _prompt_and_parser(renderer: PromptRenderer, model_type: str, thinks: bool) 
     if built_in == "gemma4" and not thinks:
         # The larger models' prompts end with an empty block of thinking.
         prompt = renderer.render(Example("", [Message(role="user", content="U-MARK")]))
-        return [
-            f"RENDERER {'gemma4-large' if prompt.endswith('<channel|>') else 'gemma4'}",
-            "PARSER gemma4-no-thinking",
-        ]
+        size = "gemma4-large" if prompt.endswith("<channel|>") else "gemma4"
+        return [f"RENDERER {size}", "PARSER gemma4-no-thinking"]
     parser = None if thinks else _PARSER_WITHOUT_THINKING.get(built_in or "")
     if built_in and not parser:
         return [f"RENDERER {built_in}", f"PARSER {built_in}"]
@@ -95,7 +93,7 @@ def _template(renderer: PromptRenderer, calls: str, thinks: bool) -> str:
         f'{{{{ if eq $last "{last}" }}}}{_text(frames[last, "reply"])}{{{{ end }}}}' for last in ("user", "tool")
     )
     # From this, Ollama learns the tags that it takes off a reply.
-    thinking = "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}" * thinks
+    thinking = "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}" if thinks else ""
     message = before_message + thinking + "{{ .Content }}" + calls + "{{ $last = .Role }}"
     each = '{{ $last := "" }}{{ range $place, $_ := .Messages }}{{ if ne .Role "system" }}'
     return _LIST + head % tuple(heads) + _LAST_REQUEST + each + message + "{{ end }}{{ end }}" + before_reply
@@ -111,8 +109,10 @@ def _before_message(frames: _Frames) -> str:
 
 def _head(renderer: PromptRenderer, with_system: bool, with_tools: bool) -> str:
     """All that precedes the first request."""
-    messages = [*[Message(role="system", content="S-MARK")] * with_system, Message(role="user", content="U-MARK")]
-    head = renderer.render(Example("", messages, _TOOLS * with_tools)).partition("U-MARK")[0]
+    messages = [Message(role="user", content="U-MARK")]
+    if with_system:
+        messages.insert(0, Message(role="system", content="S-MARK"))
+    head = renderer.render(Example("", messages, _TOOLS if with_tools else [])).partition("U-MARK")[0]
 
     def piece(text: str) -> str:
         return "{{ $.System }}".join(map(_text, text.split("S-MARK")))
@@ -143,7 +143,8 @@ def _frames(renderer: PromptRenderer) -> tuple[_Frames, _Frames]:
         ]
         return _around(renderer.render(Example("", messages)), marks)[1:]
 
-    chat, episode = between("user", "assistant", "user"), between("user", "call", "tool", "tool")
+    chat = between("user", "assistant", "user")
+    episode = between("user", "call", "tool", "tool")
     frames = {
         ("user", "assistant"): chat[0],
         ("assistant", "user"): chat[1],

@@ -4,7 +4,7 @@ import copy
 from typing import cast
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.evaluation import wording
+from grpo_recipes.evaluation import harm, wording
 from grpo_recipes.evaluation.results import scored_samples, summarise
 from grpo_recipes.reports.record import Record
 from grpo_recipes.run.reward_terms import measures_reward
@@ -17,7 +17,8 @@ def choose_model(record: Record, stage: str | None) -> Record:
     """The record as if the run had ended with that stage. A worse model is given only where its stage is named."""
     if record.state["task"] != "train":
         raise InputError(f"{record.folder.path} is an evaluation, and holds no model. Name a training run's folder.")
-    names, name = list(record.run.method.stages), stage or record.kept_stage
+    names = list(record.run.method.stages)
+    name = stage or record.kept_stage
     if name not in names:
         raise InputError(f"stage={name}: the stages of this run are {', '.join(names)}.")
     choices = " or ".join(f"stage={each}" for each in names if record.model_after(each).is_dir() or _is_remote(record))
@@ -26,14 +27,14 @@ def choose_model(record: Record, stage: str | None) -> Record:
         step = "Run `fetch` first" if record.folder.has_remote_model() else "Finish its training first"
         other = f", or export another with {choices}" if choices and not _is_remote(record) else ""
         raise InputError(f"{record.folder.path} holds no model{which}. {step}{other}.")
-    if not stage and record.evaluation and wording.is_worse(record.evaluation):
+    if not stage and record.evaluation and harm.is_worse(record.evaluation):
         raise InputError(f"{wording.conclusion(record.evaluation)} So name the model that you want, with {choices}.")
     if not stage and _is_undecided(record):
         raise InputError(f"The run ended before it chose a stage. Resume it, or name the model with {choices}.")
-    chosen, trained = copy.copy(record), names[: names.index(name) + 1]
+    trained = names[: names.index(name) + 1]
+    chosen = copy.copy(record)
     chosen.model = record.model_after(name)
-    chosen.metrics = record.metrics if "grpo" in trained else []
-    chosen.sft_metrics = record.sft_metrics if "sft" in trained else []
+    chosen.steps = {each: steps if each in trained else [] for each, steps in record.steps.items()}
     if name != record.kept_stage:
         chosen.evaluation = _evaluation_after(record, name)
     return chosen
@@ -49,13 +50,14 @@ def _is_remote(record: Record) -> bool:
 
 
 def _evaluation_after(record: Record, name: str) -> Evaluation | None:
-    whole, evaluation = record.evaluation, _from_answers(record, name)
+    whole = record.evaluation
+    evaluation = _from_answers(record, name)
     stages = whole.get("stages", []) if whole else []
     place = next((place for place, stage in enumerate(stages) if stage["name"] == name), None)
     if not (whole and place):
         return evaluation
     if not evaluation:
-        # Earlier releases kept no answers of a last stage that lost, so there is no gain over the start.
+        # The stage kept no answers, so there is no gain over the start.
         evaluation = Evaluation(n=whole["n"], before=whole["before"], after=cast(Accuracy, stages[place]), gain=None)
     evaluation["stages"] = stages[: place + 1]
     evaluation["best_step"] = stages[place].get("best_step")

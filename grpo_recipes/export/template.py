@@ -9,7 +9,7 @@ from typing import Any
 
 from grpo_recipes.chat.family import Family
 from grpo_recipes.chat.forms import as_functions, with_call_ids
-from grpo_recipes.chat.prompts import JOINER, PromptRenderer
+from grpo_recipes.chat.prompts import JOINER, PromptRenderer, as_plain_token
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import RenderedExample
 
@@ -32,7 +32,7 @@ def serving_template(renderer: PromptRenderer) -> str:
             "tools_text": renderer.tools_text,
             "brief": renderer.brief,
             "shows_system": renderer.traits.shows_system,
-            "as_text": [[token, token[0] + JOINER + token[1:]] for token in renderer.control_tokens],
+            "as_text": [[token, as_plain_token(token)] for token in renderer.control_tokens],
         }
     lines = [f"{{%- set {name} = {_literal(value)} -%}}" for name, value in variables.items()]
     lines += [(Path(__file__).parent / f"{part}.jinja").read_text(encoding="utf-8") for part in parts]
@@ -64,7 +64,8 @@ def _literal(value: object) -> str:
 
 def check_template(tokenizer: Any, rows: list[RenderedExample]) -> None:
     for row in rows[:_CHECKED_ROWS]:
-        messages, tools = with_call_ids(row.example.messages), as_functions(row.example.tools)
+        messages = with_call_ids(row.example.messages)
+        tools = as_functions(row.example.tools)
         rendered = tokenizer.apply_chat_template(messages, tools or None, tokenize=False, add_generation_prompt=True)
         # A model's own template leaves control tokens in people's text as they are, and so may a stored prompt.
         if row.prompt.replace(JOINER, "") != rendered.replace(JOINER, ""):

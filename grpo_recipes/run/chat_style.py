@@ -11,8 +11,11 @@ from grpo_recipes.run.run import Run
 
 def settle_style(run: Run, tokenizer: Any) -> Run:
     """The stored config then has no `auto` for these and holds the template's text, so that it needs nothing else."""
-    traits, settings = PromptRenderer(tokenizer, run, "").traits, run.to_settings()
-    syntax = (traits.syntax or "hermes") if run.reward.call_syntax == "auto" else run.reward.call_syntax
+    traits = PromptRenderer(tokenizer, run, "").traits
+    settings = run.to_settings()
+    syntax = run.reward.call_syntax
+    if syntax == "auto":
+        syntax = traits.syntax or "hermes"
     if run.prompt.tool_style == "auto":
         knows_tools = traits.shows_tools and traits.syntax == syntax and not run.prompt.tools_text
         settings["prompt"]["tool_style"] = "native" if knows_tools else "schema"
@@ -31,7 +34,8 @@ def with_syntax(run: Run, syntax: Syntax) -> Run:
 
 
 def check_style(run: Run, tokenizer: Any) -> Iterator[Finding]:
-    traits, syntax = PromptRenderer(tokenizer, run, "").traits, run.reward.call_syntax
+    traits = PromptRenderer(tokenizer, run, "").traits
+    syntax = run.reward.call_syntax
     if run.prompt.tool_style == "native" and not traits.shows_tools:
         yield Finding("prompt.tool_style=native: the chat template ignores tools. Use schema, or model.chat_template.")
     elif run.prompt.tool_style == "native" and run.prompt.tools_text:
