@@ -29,7 +29,8 @@ _PLAIN_HEADERS = ("host", "content-length")
 class HttpError(Exception):
     def __init__(self, response: httpx2.Response, message: str) -> None:
         super().__init__(f"HTTP {response.status_code}: {' '.join(visible(message).split()):.400}")
-        self.response, self.status, self.message = response, response.status_code, message
+        self.response, self.message = response, message
+        self.status = response.status_code
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,9 @@ class ChatClient:
         try:
             answer = self._exchange("/chat/completions", body)
         except HttpError as error:
-            for adaptation in ADAPTATIONS if error.status in (400, 422) else ():
+            if error.status not in (400, 422):
+                raise
+            for adaptation in ADAPTATIONS:
                 more = adaptations | {adaptation}
                 if adaptation.answers(error.message) and self._body(request, more) != body:
                     return self._complete(request, more)
@@ -185,7 +188,8 @@ def _unreadable(answer: object) -> BadReply:
 
 
 def _reply_in(answer: Any, own_names: dict[str, str]) -> ChatReply:
-    choice, usage = answer["choices"][0], answer.get("usage") or {}
+    choice = answer["choices"][0]
+    usage = answer.get("usage") or {}
     reason = str(choice.get("finish_reason") or "").lower()
     # Gemini has a reason of its own for a call that the model got wrong.
     if reason not in (*_ENDED, *_CUT, *_WITHHELD) and "malformed" not in reason:

@@ -16,7 +16,8 @@ SCRATCH_BYTES = 16 << 20
 
 
 def command(python: list[str], filter_descriptor: int) -> list[str]:
-    if not (program := shutil.which("bwrap")):
+    program = shutil.which("bwrap")
+    if not program:
         raise OSError("bwrap is not on the PATH")
     confinement = ["--unshare-all", "--unshare-user", "--uid", "65534", "--gid", "65534", "--hostname", "sandbox"]
     confinement += ["--cap-drop", "ALL", "--die-with-parent", "--seccomp", str(filter_descriptor)]

@@ -37,7 +37,8 @@ class Outcome:
 
 class Runner:
     def __init__(self, settings: Sandbox) -> None:
-        self._settings, self.kind = settings, working_kind(settings.kind)
+        self._settings = settings
+        self.kind = working_kind(settings.kind)
 
     def run(self, code: str, stdin: str = "") -> Outcome:
         return _run(self.kind, self._settings, code, stdin)
@@ -46,9 +47,11 @@ class Runner:
 @functools.cache
 def working_kind(wanted: str) -> str:
     reasons = []
-    for kind in ("bubblewrap", "wasm") if wanted == "auto" else (wanted,):
+    kinds = ["bubblewrap", "wasm"] if wanted == "auto" else [wanted]
+    for kind in kinds:
         try:
-            if (outcome := _run(kind, Sandbox(), "print(input())", "works")).output == "works\n":
+            outcome = _run(kind, Sandbox(), "print(input())", "works")
+            if outcome.output == "works\n":
                 return kind
             reasons.append(f"{kind}: {outcome.errors.strip()}")
         except SandboxError as error:
@@ -66,7 +69,9 @@ def _run(kind: str, settings: Sandbox, code: str, stdin: str) -> Outcome:
     job = json.dumps({"code": code, "limits": limits}).encode()
     python = [os.path.realpath(sys.executable), "-S", "-s", "-P", "-X", "utf8", "-c", _guest_source()]
     with ExitStack() as stack:
-        command, descriptors, folder = python, list[int](), "/"
+        command = python
+        descriptors: list[int] = []
+        folder = "/"
         try:
             if kind == "bubblewrap":
                 descriptors.append(stack.enter_context(bubblewrap.system_call_filter()))
@@ -92,8 +97,10 @@ def _guest_source() -> str:
 
 def _communicate(process: subprocess.Popen[bytes], stdin: bytes, settings: Sandbox) -> Outcome:
     assert process.stdin and process.stdout and process.stderr
-    output, errors, unsent = bytearray(), bytearray(), memoryview(stdin)
-    deadline, ready = time.monotonic() + _START_SECONDS, False
+    output, errors = bytearray(), bytearray()
+    unsent = memoryview(stdin)
+    deadline = time.monotonic() + _START_SECONDS
+    ready = False
     limit: Literal["time", "output"] | None = None
     os.set_blocking(process.stdin.fileno(), False)
     with selectors.DefaultSelector() as selector:
@@ -108,21 +115,26 @@ def _communicate(process: subprocess.Popen[bytes], stdin: bytes, settings: Sandb
                         if not unsent:
                             selector.unregister(key.fd)
                             process.stdin.close()
-                    elif part := os.read(key.fd, 1 << 16):
-                        key.data.extend(part)
                     else:
-                        selector.unregister(key.fd)
-                if not ready and (ready := output.startswith(guest.READY)):
+                        part = os.read(key.fd, 1 << 16)
+                        key.data.extend(part)
+                        if not part:
+                            selector.unregister(key.fd)
+                if not ready and output.startswith(guest.READY):
+                    ready = True
                     deadline = time.monotonic() + _WALL_SECONDS_PER_CPU_SECOND * settings.seconds
-                too_much = len(output) + len(errors) > settings.output_kb << 10
-                limit = "output" if too_much else "time" if time.monotonic() > deadline else None
+                if len(output) + len(errors) > settings.output_kb << 10:
+                    limit = "output"
+                elif time.monotonic() > deadline:
+                    limit = "time"
             process.wait(0 if limit else max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             limit = limit or "time"
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-    status, stderr = process.wait(), errors.decode(errors="replace")
+    status = process.wait()
+    stderr = errors.decode(errors="replace")
     if not ready:
         raise SandboxError(f"The sandbox did not start: {(stderr.strip() or f'status {status}').splitlines()[-1]}")
     text = output[len(guest.READY) : settings.output_kb << 10].decode(errors="replace")

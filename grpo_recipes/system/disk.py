@@ -33,9 +33,10 @@ def full_disk_message(cause: str) -> str:
 def full_disk_reason(error: BaseException | None, place: object = None) -> str | None:
     """`place` is named where the error names no file."""
     while error:
-        if cause := next((cause for sign, cause in _CAUSES.items() if sign in str(error)), None):
-            place = getattr(error, "filename2", None) or getattr(error, "filename", None) or place
-            return full_disk_message(f"{place}: {cause}" if place else cause)
+        for sign, cause in _CAUSES.items():
+            if sign in str(error):
+                place = getattr(error, "filename2", None) or getattr(error, "filename", None) or place
+                return full_disk_message(f"{place}: {cause}" if place else cause)
         error = error.__cause__ or error.__context__
     return None
 
@@ -44,7 +45,10 @@ def full_disk_reason(error: BaseException | None, place: object = None) -> str |
 def reporting_full_disk(place: object = None) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:
-        if isinstance(error, InputError) or not (reason := full_disk_reason(error, place)):
+        reason = full_disk_reason(error, place)
+        if not reason:
             raise
         raise InputError(reason) from error

@@ -31,6 +31,7 @@ def _of_gpu(device: int) -> Callable[[], float]:
 
 def _of_cpu() -> Callable[[], float]:
     # A name with a second colon is a part of a package, and is counted in it.
-    if not (files := [file for file in RAPL.glob("intel-rapl:*/energy_uj") if file.parent.name.count(":") == 1]):
+    files = [file for file in RAPL.glob("intel-rapl:*/energy_uj") if file.parent.name.count(":") == 1]
+    if not files:
         raise FileNotFoundError(RAPL)
     return lambda: sum(int(file.read_text()) for file in files) / 1e6

@@ -42,7 +42,8 @@ def temporary_environment(**variables: str | None) -> Iterator[None]:
 
 def _set_environment(wanted: Mapping[str, str | None]) -> None:
     for name in os.environ.keys() | wanted.keys():
-        if (value := wanted.get(name)) is None:
+        value = wanted.get(name)
+        if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value

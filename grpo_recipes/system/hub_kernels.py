@@ -18,8 +18,10 @@ class _LoaderWithoutKernels(importlib.machinery.SourceFileLoader):
     """bitsandbytes falls back on its own code where the package `kernels` cannot be imported."""
 
     def exec_module(self, module: ModuleType) -> None:
-        kernels, logger = sys.modules.get("kernels"), logging.getLogger(_BITSANDBYTES_CPU)
-        sys.modules["kernels"], logger.disabled = None, True  # type: ignore[assignment]
+        kernels = sys.modules.get("kernels")
+        sys.modules["kernels"] = None  # type: ignore[assignment]
+        logger = logging.getLogger(_BITSANDBYTES_CPU)
+        logger.disabled = True
         try:
             super().exec_module(module)
         finally:

@@ -74,7 +74,8 @@ def find_personal(text: str) -> list[Found]:
 
 
 def replace_personal(text: str, replacement: Callable[[Found], str]) -> str:
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for found in find_personal(text):
         pieces += [text[position : found.start], replacement(found)]
         position = found.end

@@ -1,7 +1,7 @@
 """Tells a service's transient errors from permanent ones, and repeats a call after the former."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -62,6 +62,17 @@ class RetryPolicy:
             reraise=True,
         )
         return retrying(replay_first)
+
+
+def retry(attempt: Callable[[], T], pauses: Sequence[float], should_retry: Callable[[BaseException], bool]) -> T:
+    """Tries again after each of the pauses, which are in seconds, and then raises the last error."""
+    retrying = tenacity.Retrying(
+        stop=tenacity.stop_after_attempt(len(pauses) + 1),
+        retry=tenacity.retry_if_exception(should_retry),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, pauses)),
+        reraise=True,
+    )
+    return retrying(attempt)
 
 
 def _status_of(error: BaseException) -> int | None:

@@ -27,7 +27,8 @@ class RewardsDown(Interrupted):
 
 
 def require_most_scored(problems: Sequence[str | None]) -> None:
-    if 2 * len(found := list(filter(None, problems))) > len(problems):
+    found = [problem for problem in problems if problem]
+    if 2 * len(found) > len(problems):
         raise RewardsDown(found, len(problems))
 
 
@@ -77,5 +78,6 @@ def interruption() -> str | None:
 
 
 def raise_if_interrupted() -> None:
-    if name := interruption():
+    name = interruption()
+    if name:
         raise Interrupted(name)

@@ -18,7 +18,8 @@ from grpo_recipes.core.episode import EnvironmentLost
 from grpo_recipes.system.loops import event_loop
 
 MOST_STUCK = 256
-_SECONDS_TO_END, _TIME_OUTS_IN_A_ROW = 1.0, 3
+_SECONDS_TO_END = 1.0
+_TIME_OUTS_IN_A_ROW = 3
 # The threads of calls that were told to end, and that wait where Python cannot reach them.
 _stuck: set[threading.Thread] = set()
 
@@ -39,7 +40,8 @@ class Caller:
     """
 
     def __init__(self, seconds: float, shares_loop: bool = False) -> None:
-        self._seconds, self._shares_loop, self.has_timed_out = seconds, shares_loop, False
+        self._seconds, self._shares_loop = seconds, shares_loop
+        self.has_timed_out = False
         self._thread: _CallThread | None = None
 
     def __call__(self, work: Callable[[], Any]) -> Any:
@@ -58,12 +60,14 @@ class Caller:
             raise
 
     def stop(self) -> None:
-        if thread := self._thread:
+        thread = self._thread
+        if thread:
             self._thread = None
             thread.jobs.put(None)
 
     def _in(self, thread: "_CallThread", work: Callable[[], Any], seconds: float) -> Any:
-        job, children = Future[Any](), thread.children()
+        job: Future[Any] = Future()
+        children = thread.children()
         thread.jobs.put((work, job))
         if wait([job], seconds).done:
             return job.result()
@@ -144,13 +148,15 @@ class Gate:
     """Lets only so many in at a time. Once several in a row have timed out, those who are waiting fail at once."""
 
     def __init__(self, places: int) -> None:
-        self._places, self._time_outs = threading.Semaphore(places), list[tuple[float, str]]()
+        self._places = threading.Semaphore(places)
+        self._time_outs: list[tuple[float, str]] = []
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         arrived = time.monotonic()
         with self._places:
-            if len(recent := [text for when, text in self._time_outs if when > arrived]) >= _TIME_OUTS_IN_A_ROW:
+            recent = [text for when, text in self._time_outs if when > arrived]
+            if len(recent) >= _TIME_OUTS_IN_A_ROW:
                 raise EnvironmentLost(recent[-1])
             try:
                 yield

@@ -27,7 +27,8 @@ class Bfcl:
 
     def _call_tool(self, name: str, arguments: dict[str, Any]) -> str:
         """As in BFCL, a tool runs even before the model has been shown it."""
-        if (result := self._simulator.call(name, arguments)).startswith(FAILED):
+        result = self._simulator.call(name, arguments)
+        if result.startswith(FAILED):
             raise RuntimeError(result.removeprefix(FAILED))
         return result
 

@@ -6,7 +6,8 @@ import operator
 import re
 from collections.abc import Callable
 
-_LONGEST, _MOST_BITS = 500, 4096
+_LONGEST = 500
+_MOST_BITS = 4096
 _CONSTANTS = {"pi": math.pi, "e": math.e}
 _FUNCTIONS: dict[str, Callable[..., object]] = {
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "floor", "ceil")},
@@ -65,6 +66,7 @@ def _value(node: ast.expr) -> float:
             raise ValueError(f"only numbers, + - * / // % ** and {', '.join(_FUNCTIONS)} are known")
     if isinstance(result, bool) or not isinstance(result, int | float):
         raise ValueError("only real numbers are known")
-    if result.bit_length() > _MOST_BITS if isinstance(result, int) else not math.isfinite(result):
+    fits = result.bit_length() <= _MOST_BITS if isinstance(result, int) else math.isfinite(result)
+    if not fits:
         raise ValueError("the result is too large")
     return result

@@ -37,7 +37,8 @@ class Dialogue:
 
     def respond_to_text(self, text: str, was_cut: bool = False) -> list[Message]:
         rules, tools = self.settings.reward, self.session.tools
-        reply, names = parse_reply(text, rules.call_syntax, tools), {tool["name"] for tool in tools}
+        reply = parse_reply(text, rules.call_syntax, tools)
+        names = {tool["name"] for tool in tools}
         # An answer may itself be JSON with a `name`.
         calls = [call for call in reply.calls if reply.tagged or call.name in names]
         wants_tool = bool(calls) or ("<tool_call" in reply.text and not reply.still_thinking)
@@ -47,7 +48,8 @@ class Dialogue:
 
     def respond(self, text: str, calls: Sequence[Call] | None, is_malformed: bool, was_cut: bool) -> list[Message]:
         """The messages that the model reads next, which the caller adds if they fit. With none, the episode is over."""
-        limits, self._replies = self.settings.tools, self._replies + 1
+        limits = self.settings.tools
+        self._replies += 1
         self.messages.append({"role": "assistant", "content": text})
         self.answer = text if calls is None and not is_malformed else ""
         following: list[Message] = []
@@ -60,8 +62,11 @@ class Dialogue:
         else:
             if is_malformed:
                 self.session.refuse(MALFORMED)
-            if turn := self.session.next_user_turn():
-                following, self.answer, self._replies = [turn], "", 0
+            turn = self.session.next_user_turn()
+            if turn:
+                following = [turn]
+                self.answer = ""
+                self._replies = 0
             else:
                 self.ending = "malformed_call" if is_malformed else "answered"
         if self.session.problem:
@@ -104,8 +109,9 @@ class ScriptedModel:
         for reply in replies:
             if not dialogue.ending:
                 dialogue.add(dialogue.respond_to_text(reply))
-        if problem := (episode := dialogue.episode()).outcome.problem:
-            raise InputError(f"{problem}. That was for the example {example.id}.")
+        episode = dialogue.episode()
+        if episode.outcome.problem:
+            raise InputError(f"{episode.outcome.problem}. That was for the example {example.id}.")
         return episode
 
 

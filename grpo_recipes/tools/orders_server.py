@@ -22,7 +22,8 @@ def _episode(context: Context) -> object:
 
 
 def _change(context: Context, order: int, **changes: object) -> str:
-    if (found := _shops[_episode(context)].get(str(order))) is None:
+    found = _shops[_episode(context)].get(str(order))
+    if found is None:
         raise ToolError(f"there is no order {order}")
     found.update(changes)
     return "ok"

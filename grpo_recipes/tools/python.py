@@ -44,7 +44,8 @@ class PythonTools(Provider):
             return
         for method, function in inspect.getmembers(self.kind, inspect.isfunction):
             if method == "__call__" or not (method.startswith("_") or method in _RESERVED):
-                self.methods[name := key if method == "__call__" else method] = method
+                name = key if method == "__call__" else method
+                self.methods[name] = method
                 self.signatures[name] = read_signature(name, function, {"self"}, self.where, self.reads_columns)
         if not (self.methods or self.takes_any_call):
             raise InputError(f"{self.where}: {settings.target} has no public method for the model to call.")
@@ -78,16 +79,19 @@ class PythonTools(Provider):
 class _Instance(Environment):
     def __init__(self, tools: PythonTools, example: Example, seed: str) -> None:
         self._tools, self._example, self._seed = tools, example, seed
-        self._caller, self._is_sound = Caller(tools.settings.timeout_seconds, tools.reads_columns), False
+        self._caller = Caller(tools.settings.timeout_seconds, tools.reads_columns)
+        self._is_sound = False
         with suppress(IndexError):
             self.instance, self._caller = tools.idle.pop()
 
     def reset(self) -> str | None:
         """From copies of the settings and of the example."""
-        tools, example = self._tools, deepcopy(self._example)
+        tools = self._tools
+        example = deepcopy(self._example)
         if tools.kind and self.instance is None:
             self.instance = self._caller(deepcopy(tools.target))
-        if not (reset := getattr(self.instance, "reset", None)):
+        reset = getattr(self.instance, "reset", None)
+        if not reset:
             return None
         if tools.reads_columns:
             row = {"prompt": example.messages} | example.columns
@@ -100,10 +104,11 @@ class _Instance(Environment):
         return observation if isinstance(observation, str) else _text_of_parts(observation)
 
     def call(self, name: str, arguments: JsonObject) -> str:
-        tools, arguments = self._tools, deepcopy(arguments)
-        if signature := tools.signatures.get(name):
+        tools = self._tools
+        arguments = deepcopy(arguments)
+        if name in tools.signatures:
             function = getattr(self.instance, tools.methods[name]) if tools.kind else tools.target
-            given = signature.checked(arguments)
+            given = tools.signatures[name].checked(arguments)
             result = self._caller(lambda: function(**given))
         else:
             result = self._caller(lambda: self.instance._call_tool(name, arguments))
@@ -117,9 +122,11 @@ class _Instance(Environment):
         return self._caller(lambda: snapshot(self.instance, is_judged))
 
     def reward(self) -> float | None:
-        if (value := self._caller(self.instance.get_reward)) is None or math.isnan(value := float(value)):
+        value = self._caller(self.instance.get_reward)
+        if value is None:
             return None
-        return value
+        reward = float(value)
+        return None if math.isnan(reward) else reward
 
     def close(self) -> None:
         if hasattr(self.instance, "close"):
@@ -142,7 +149,8 @@ def _class_of(target: Callable[..., Any]) -> type | None:
     if inspect.isclass(target):
         return target
     with suppress(NameError, TypeError):
-        if inspect.isclass(made := typing.get_type_hints(target).get("return")) and hasattr(made, "reset"):
+        made = typing.get_type_hints(target).get("return")
+        if inspect.isclass(made) and hasattr(made, "reset"):
             return made
     return None
 

@@ -29,8 +29,10 @@ class ToolSession:
     """Once it has a `problem`, the environment is lost, and the episode must end."""
 
     def __init__(self, toolbox: Toolbox, example: Example, max_output_chars: int, seed: str = "") -> None:
-        self._example, self._limit, self._seed = example, max_output_chars, f"{example.id}:{seed}"
-        self._providers, (self._named, self._other) = toolbox.providers_for(example), toolbox.runners(example)
+        self._example, self._limit = example, max_output_chars
+        self._seed = f"{example.id}:{seed}"
+        self._providers = toolbox.providers_for(example)
+        self._named, self._other = toolbox.runners(example)
         self._opened: dict[Provider, Environment] = {}
         self._initial_state: Any = None
         self._user_turn = 0
@@ -56,8 +58,9 @@ class ToolSession:
 
     def call(self, name: str, arguments: JsonObject) -> str:
         listed = [tool["name"] for tool in self.tools]
-        provider = (self._named[name] if name in listed else None) if name in self._named else self._other
-        if not provider:
+        provider = self._named.get(name, self._other)
+        is_not_shown_yet = name in self._named and name not in listed
+        if not provider or is_not_shown_yet:
             return self.refuse(f"there is no such tool. The tools are: {', '.join(listed)}")
         environment = self._environment(provider)
         with _PROGRAMS.entered() if "sandbox" in provider.settings.options else nullcontext():
@@ -76,12 +79,14 @@ class ToolSession:
         """What the row has the user say after a reply in words."""
         if self._user_turn == len(self._example.user_turns):
             return None
-        turn, self._user_turn = self._example.user_turns[self._user_turn], self._user_turn + 1
+        turn = self._example.user_turns[self._user_turn]
+        self._user_turn += 1
         self.tools += turn.get("tools", [])
         return user_message(turn)
 
     def finish(self) -> Outcome:
-        state, rewards = self._state(), list[float | None]()
+        state = self._state()
+        rewards: list[float | None] = []
         for provider, environment in self._opened.items():
             if provider.has_reward and not self.problem:
                 with self._needed(provider, "the reward"):
@@ -90,9 +95,8 @@ class ToolSession:
         known = [reward for reward in rewards if reward is not None]
         instances = (each.instance for provider, each in self._opened.items() if provider.is_environment)
         instance = next((instance for instance in instances if instance is not None), None)
-        outcome = Outcome(
-            self.observation, self._initial_state, state, sum(known) if known else None, self.problem, instance
-        )
+        total = sum(known) if known else None
+        outcome = Outcome(self.observation, self._initial_state, state, total, self.problem, instance)
         for environment in self._opened.values():
             weakref.finalize(outcome, environment.release)
         return outcome
@@ -102,8 +106,10 @@ class ToolSession:
             environment.close()
 
     def _result(self, provider: Provider, call: Callable[[], str]) -> tuple[str, bool]:
+        if self.problem:
+            return "", False
         try:
-            return "" if self.problem else call(), False
+            return call(), False
         except SandboxError:
             raise  # The model would be blamed for it otherwise.
         except EnvironmentLost as error:
@@ -116,7 +122,8 @@ class ToolSession:
         if provider not in self._opened:
             environment = self._opened[provider] = provider.open(self._example, self._seed)
             with self._needed(provider, "reset"):
-                if observation := environment.reset():
+                observation = environment.reset()
+                if observation:
                     self.observation = _as_text((self.observation or "") + observation)
         return self._opened[provider]
 
@@ -142,7 +149,9 @@ class ToolSession:
 
     def _bounded(self, text: str) -> str:
         text = _as_text(text)
-        return (text if len(text) <= self._limit else text[: max(self._limit - len(_CUT), 0)] + _CUT)[: self._limit]
+        if len(text) > self._limit:
+            text = text[: max(self._limit - len(_CUT), 0)] + _CUT
+        return text[: self._limit]
 
 
 def _as_text(text: str) -> str:

@@ -35,7 +35,8 @@ def read_signature(
     name: str, function: Callable[..., object], hidden: Collection[str], where: str, in_sections: bool = False
 ) -> Signature:
     """With `in_sections`, the docstring's `Args:` describe the parameters, as they do in TRL."""
-    if not (docstring := inspect.getdoc(function)):
+    docstring = inspect.getdoc(function)
+    if not docstring:
         raise InputError(f"{where}: {name} needs a docstring, which is how the model learns what it does.")
     description, described = _sections(docstring) if in_sections else (docstring, {})
     arguments = _arguments(function, hidden, where)
@@ -66,13 +67,11 @@ def _arguments(function: Callable[..., object], hidden: Collection[str], where: 
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in hidden]
     try:
         hints = typing.get_type_hints(function, include_extras=True)
-        if untyped := [
-            p.name for p in parameters if p.name not in hints or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]:
-            raise TypeError(f"{untyped[0]} needs to be a plain parameter with a type annotation")
-        fields: dict[str, Any] = {
-            p.name: (hints[p.name], ... if p.default is p.empty else p.default) for p in parameters
-        }
+        fields: dict[str, Any] = {}
+        for each in parameters:
+            if each.name not in hints or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                raise TypeError(f"{each.name} needs to be a plain parameter with a type annotation")
+            fields[each.name] = hints[each.name], ... if each.default is each.empty else each.default
         model = create_model("Arguments", __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
         model.model_json_schema()
     except (NameError, TypeError, PydanticUserError) as error:

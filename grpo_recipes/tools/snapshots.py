@@ -1,6 +1,7 @@
 """An object's state as JSON, for rewards and reports."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
@@ -8,7 +9,8 @@ from pydantic import BaseModel
 
 from grpo_recipes.system.secrets import is_secret_name
 
-_MOST_VALUES, _DEEPEST = 5000, 32
+_MOST_VALUES = 5000
+_DEEPEST = 32
 TOO_LARGE = "<too large to record>"
 
 
@@ -45,7 +47,7 @@ def _plain(value: Any, budget: Iterator[int] | None, depth: int, objects_as_text
     if isinstance(value, list | tuple | Set):
         items = [_plain(item, budget, depth + 1, objects_as_text) for item in value]
         return sorted(items, key=str) if isinstance(value, Set) else items
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and value - value == 0):
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     # The text of an unknown object may hold a key, or an address that differs from one run to the next.
     is_value = type(value).__module__ in ("builtins", "datetime", "decimal", "fractions", "uuid", "numpy")

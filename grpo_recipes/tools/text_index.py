@@ -13,13 +13,16 @@ from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.files.text import find_encoding, open_text
 
 _SETTING = "tools.use.web_search.documents"
-_PROSE, _TABLES = (".txt", ".md", ".rst"), (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".gz")
-_PASSAGE_CHARACTERS, _MOST_WORDS = 600, 32
+_PROSE = (".txt", ".md", ".rst")
+_TABLES = (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".gz")
+_PASSAGE_CHARACTERS = 600
+_MOST_WORDS = 32
 
 
 class TextIndex:
     def __init__(self, path: Path) -> None:
-        self._database, self._lock = sqlite3.connect(":memory:", check_same_thread=False), threading.Lock()
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._database.execute("CREATE VIRTUAL TABLE passages USING fts5(title, text, tokenize='porter unicode61')")
         rows = ((title, passage) for title, text in _documents(path) for passage in _passages(text))
         if self._database.executemany("INSERT INTO passages VALUES (?, ?)", rows).rowcount <= 0:
@@ -35,7 +38,8 @@ class TextIndex:
 
 @functools.cache
 def open_index(name: str) -> TextIndex:
-    if not (path := Path(name).expanduser()).exists():
+    path = Path(name).expanduser()
+    if not path.exists():
         raise InputError(f"{_SETTING}={name}: no such file or folder. The working folder is {Path.cwd()}.")
     try:
         return TextIndex(path)
@@ -52,7 +56,8 @@ def _documents(path: Path) -> Iterator[tuple[str, str]]:
                 yield file.stem, text.read()
         elif file.suffix.lower() in _TABLES:
             for row in Source(str(file), ("title", "text", "content"), setting=_SETTING).rows():
-                if not isinstance(content := row.values.get("text", row.values.get("content")), str):
+                content = row.values.get("text", row.values.get("content"))
+                if not isinstance(content, str):
                     raise InputError(f"{_SETTING}: {row.place}: {row.error or 'needs a `text`'}.")
                 yield str(row.values.get("title") or file.stem), content
 
@@ -66,4 +71,5 @@ def _passages(text: str) -> Iterator[str]:
                 yield passage
                 passage = ""
             passage = f"{passage} {piece}".lstrip()
-    yield from filter(None, [passage])
+    if passage:
+        yield passage

@@ -64,14 +64,18 @@ class Toolbox:
     def runners(self, example: Example) -> tuple[dict[str, Provider], Provider | None]:
         """Who runs each of the row's tools, and who takes the calls of any other name."""
         providers = self.providers_for(example)
-        named, other = by_name(providers), next((provider for provider in providers if provider.takes_any_call), None)
-        if not other and (unknown := [tool["name"] for tool in _all_tools(example) if tool["name"] not in named]):
+        named = by_name(providers)
+        for provider in providers:
+            if provider.takes_any_call:
+                return named, provider
+        unknown = [tool["name"] for tool in _all_tools(example) if tool["name"] not in named]
+        if unknown:
             raise InputError(
                 f"tools: the example {example.id} brings tools of its own, and nothing under tools.use runs "
                 f"{unknown[0]}. {suggestion(unknown[0], named)} To compare calls with gold ones and not run them, use "
                 "tools=none."
             )
-        return named, other
+        return named, None
 
     def equip(self, example: Example) -> Example:
         """The example with the tools that the model is shown. Those that it names only get their descriptions."""
@@ -92,14 +96,17 @@ def by_name(providers: Sequence[Provider]) -> dict[str, Provider]:
     found: dict[str, Provider] = {}
     for provider in providers:
         for name in provider.schemas:
-            if (first := found.setdefault(name, provider)) is not provider:
-                choice = ", or give each row a column `environment`" * (first.is_environment & provider.is_environment)
+            first = found.setdefault(name, provider)
+            if first is not provider:
+                rows_can_choose = first.is_environment and provider.is_environment
+                choice = ", or give each row a column `environment`" if rows_can_choose else ""
                 raise InputError(f"tools.use: two tools are called {name}. Rename one{choice}.")
     return found
 
 
 def _provider(key: str, settings: Tool) -> Provider:
-    target = locate(settings.target, where := f"tools.use.{key}")
+    where = f"tools.use.{key}"
+    target = locate(settings.target, where)
     if not (inspect.isclass(target) and issubclass(target, Provider)):
         return PythonTools(key, settings)
     provider = bind(settings, where)()

@@ -10,7 +10,8 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.paths import LocalPath
 from grpo_recipes.tools.text_index import open_index
 
-_LARGEST_REPLY, _SECONDS = 4 << 20, 20
+_LARGEST_REPLY = 4 << 20
+_SECONDS = 20
 
 
 class WebSearch:
@@ -22,7 +23,9 @@ class WebSearch:
             )
         if url and urlsplit(url).scheme not in ("http", "https"):
             raise InputError(f"tools.use.web_search.url={url}: it must begin with http:// or https://.")
-        self._index, self._url, self._results = open_index(documents) if documents else None, url or "", results
+        self._index = open_index(documents) if documents else None
+        self._url = url or ""
+        self._results = results
 
     def __call__(self, query: str) -> str:
         """Search for facts, and get the passages that match best."""

@@ -24,8 +24,10 @@ from grpo_recipes.system.time_limit import TimedOut
 from grpo_recipes.tools.mcp.address import EPISODE_KEY, Address
 from grpo_recipes.tools.mcp.program import Program
 
-_SECONDS_TO_CLOSE, _SECONDS_TO_RESPOND = 10, 2
-_MOST_PAGES, _LOG_CHARS = 10_000, 600
+_SECONDS_TO_CLOSE = 10
+_SECONDS_TO_RESPOND = 2
+_MOST_PAGES = 10_000
+_LOG_CHARS = 600
 _NOT_THE_TOOLS_FAULT = (401, 403, 408, 429, *range(500, 600))
 
 
@@ -42,7 +44,7 @@ class Rejected(Disconnected):
 
 
 @dataclass(frozen=True)
-class Result:
+class CallResult:
     """`blocks` has the text of each part of the content."""
 
     blocks: list[str]
@@ -59,9 +61,14 @@ class Result:
 
 class Connection:
     def __init__(self, address: Address, mode: str, seconds: float) -> None:
-        self._address, self._loop, self._lock = address, event_loop("mcp"), threading.Lock()
-        self._open_requests, self._is_retired, self.has_session = 0, False, address.is_local
-        self._client, self._ended = Future[Client](), Future[Disconnected]()
+        self.has_session = address.is_local
+        self._address = address
+        self._loop = event_loop("mcp")
+        self._lock = threading.Lock()
+        self._open_requests = 0
+        self._is_retired = False
+        self._client: Future[Client] = Future()
+        self._ended: Future[Disconnected] = Future()
         self._scope: anyio.CancelScope | None = None
         self._program = Program(address, self._end_flood)
         # What we have ended the connection for. The SDK tells a waiting call only that it is closed.
@@ -79,7 +86,9 @@ class Connection:
 
     def list_tools(self, seconds: float) -> list[Any]:
         async def every_page(client: Client) -> list[Any]:
-            tools, cursor, size = [], None, 0
+            tools = []
+            cursor = None
+            size = 0
             for _ in range(_MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
                 tools += page.tools
@@ -93,7 +102,7 @@ class Connection:
 
         return self._request(every_page, seconds)
 
-    def call(self, name: str, arguments: JsonObject, episode: str, seconds: float) -> Result:
+    def call(self, name: str, arguments: JsonObject, episode: str, seconds: float) -> CallResult:
         meta: Any = {EPISODE_KEY: episode}
         try:
             # At its own time limit the SDK tells the server to cancel. Ours is for a server that no longer reads.
@@ -104,10 +113,10 @@ class Connection:
             if error.code == PARSE_ERROR:  # The reply was garbled on its way.
                 raise Disconnected(self._address.redact(first_line(error))) from None
             self._require_session(error, seconds)
-            return Result([self._address.redact(str(error))], True)
+            return CallResult([self._address.redact(str(error))], True)
         structured = json.loads(self._address.redact(json.dumps(result.structured_content)))
         blocks = [self._address.redact(_text_of(block)) for block in result.content]
-        return Result(blocks, bool(result.is_error), structured)
+        return CallResult(blocks, bool(result.is_error), structured)
 
     def _require_session(self, error: MCPError, seconds: float) -> None:
         """Servers word a lost session in many ways, often with HTTP 400. If it is lost, they refuse any request."""
@@ -198,7 +207,8 @@ class Connection:
         self.has_session |= "mcp-session-id" in response.headers
         # A GET stream lasts as long as the session, and no call waits for it. The SDK opens it again.
         limit_size(response, self._end_flood if response.request.method == "POST" else lambda: None)
-        status, is_json = response.status_code, "json" in response.headers.get("content-type", "")
+        status = response.status_code
+        is_json = "json" in response.headers.get("content-type", "")
         if response.request.method == "POST" and (status in _NOT_THE_TOOLS_FAULT or (status >= 404 and not is_json)):
             self._fault = ConnectionError(f"HTTP {status} {response.reason_phrase}")
             raise self._fault
@@ -209,7 +219,8 @@ class Connection:
             error = error.exceptions[0]
         # The log is redacted before it is shortened, so that no secret is cut in two.
         log = self._address.redact(self._program.log.decode(errors="replace"))
-        text, lines = self._address.redact(first_line(error)), log[-_LOG_CHARS:].strip().splitlines()
+        lines = log[-_LOG_CHARS:].strip().splitlines()
+        text = self._address.redact(first_line(error))
         if lines:
             text += f"; it last printed: {' | '.join(map(str.strip, lines[-3:]))}"
         if isinstance(error, SessionNotFoundError):

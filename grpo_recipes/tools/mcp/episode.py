@@ -10,10 +10,10 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.system.time_limit import TimedOut
 from grpo_recipes.tools.mcp.address import Address
-from grpo_recipes.tools.mcp.connection import Connection, Disconnected, Result, SessionLost
+from grpo_recipes.tools.mcp.connection import CallResult, Connection, Disconnected, SessionLost
 from grpo_recipes.tools.provider import Environment
 
-_Call = tuple[str, JsonObject, Result]
+_Call = tuple[str, JsonObject, CallResult]
 
 
 class Server(Protocol):
@@ -37,9 +37,11 @@ class McpEpisode(Environment):
     """A write is repeated only after the reset tool has run, and the state tool has shown that the write is undone."""
 
     def __init__(self, server: Server, example: Example) -> None:
-        self._server, self._example, self._seconds = server, example, server.settings.timeout_seconds
+        self._server, self._example = server, example
+        self._seconds = server.settings.timeout_seconds
         self._connection: Connection | None = None
-        self._is_own, self._id = False, ""
+        self._is_own = False
+        self._id = ""
         self._last_fault = "the connection ended"
         # What a new session must repeat: the reset and the first reading of the state, and then the writes.
         self._opening: list[_Call] = []
@@ -88,7 +90,7 @@ class McpEpisode(Environment):
         value = result.structured["result"] if is_wrapped else result.structured
         return _parsed(value) if isinstance(value, str) else value
 
-    def _result(self, name: str, arguments: JsonObject, record: list[_Call] | None = None) -> Result:
+    def _result(self, name: str, arguments: JsonObject, record: list[_Call] | None = None) -> CallResult:
         # Half of a surrogate pair cannot be sent, and would break the connection.
         json.dumps(arguments, ensure_ascii=False).encode()
         result = self._with_recovery(name, arguments)
@@ -96,7 +98,7 @@ class McpEpisode(Environment):
             record.append((name, arguments, result))
         return result
 
-    def _with_recovery(self, name: str, arguments: JsonObject) -> Result:
+    def _with_recovery(self, name: str, arguments: JsonObject) -> CallResult:
         """Once after a death and once after a hang, in a session that no other episode's call can spoil."""
         has_died = has_hung = False
         while True:
@@ -111,7 +113,8 @@ class McpEpisode(Environment):
                 self._drop()
                 if has_died:
                     raise EnvironmentLost(f"the server was lost twice in a call of {name} ({error})") from None
-                has_died, self._last_fault = True, str(error)
+                has_died = True
+                self._last_fault = str(error)
                 may_have_run = was_sent and not isinstance(error, SessionLost)
             except TimedOut:
                 if self._is_slow_itself(name, has_hung):
@@ -124,7 +127,8 @@ class McpEpisode(Environment):
                     raise EnvironmentLost(f"the server stopped responding twice in a call of {name}") from None
                 if self._can_change_session or not self._responds():
                     self._drop()
-                has_hung, self._last_fault, may_have_run = True, "it stopped responding", True
+                has_hung = may_have_run = True
+                self._last_fault = "it stopped responding"
             if may_have_run and self._is_write(name) and not self._server.can_restore:
                 raise self._not_repeated(name)
 
@@ -148,7 +152,8 @@ class McpEpisode(Environment):
         if not self._can_change_session:
             raise self._not_repeated(self._writes[-1][0])
         connection, self._is_own = self._server.connection(private)
-        self._connection, self._id = connection, uuid.uuid4().hex
+        self._connection = connection
+        self._id = uuid.uuid4().hex
         for name, arguments, result in (*self._opening, *self._writes):
             try:
                 is_same = connection.call(name, arguments, self._id, self._seconds) == result
@@ -171,7 +176,7 @@ class McpEpisode(Environment):
         self._connection = None
 
 
-def _unless_failed(result: Result) -> Result:
+def _unless_failed(result: CallResult) -> CallResult:
     if result.failed:
         raise RuntimeError(result.text or "the tool failed")
     return result

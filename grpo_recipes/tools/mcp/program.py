@@ -15,7 +15,8 @@ from mcp.types import JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
 from grpo_recipes.clients.size_limit import MAX_REPLY_BYTES
 from grpo_recipes.tools.mcp.address import Address
 
-_LOG_BYTES, _GRACE_SECONDS = 12_000, 2
+_LOG_BYTES = 12_000
+_GRACE_SECONDS = 2
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
@@ -55,7 +56,8 @@ class Program:
 
     async def _read(self, process: Process, received: Any, log_has_ended: anyio.Event) -> None:
         assert process.stdout
-        pending, since_response = bytearray(), 0
+        pending = bytearray()
+        since_response = 0
         with received, suppress(*_CLOSED):
             async for chunk in process.stdout:
                 since_response += len(chunk)

@@ -51,12 +51,14 @@ class McpServer(Provider):
         self.address = Address(command or [], url, variables or [], token_variable, header_variables or {})
         self._allow, self._is_shared, self._start_seconds = allow, shared_session, start_seconds
         self.own_tools = {"reset_tool": reset_tool, "state_tool": state_tool, "reward_tool": reward_tool}
-        self.reads_columns, self.has_state, self.has_reward = map(bool, self.own_tools.values())
-        self.has_reset = self.reads_columns
+        self.has_reset = self.reads_columns = bool(reset_tool)
+        self.has_state = bool(state_tool)
+        self.has_reward = bool(reward_tool)
         # Whether an episode's writes can be undone, and seen to be undone.
         self.can_restore = self.has_reset and self.has_state
         # Only the protocol's versions with a handshake have sessions, so those are tried first.
-        self._mode, self._has_sessions = "legacy", True
+        self._mode = "legacy"
+        self._has_sessions = True
         self._shared: Connection | None = None
         self._sharing, self._starting = Gate(1), Gate(share_of_cores())
 
@@ -84,18 +86,16 @@ class McpServer(Provider):
     @functools.cached_property
     def schemas(self) -> dict[str, ToolSchema]:
         offered = self.listed.keys() if self._allow is None else set(self._allow)
-        if not (names := [name for name in self.listed if name in offered and name not in self.own_tools.values()]):
+        names = [name for name in self.listed if name in offered and name not in self.own_tools.values()]
+        if not names:
             raise InputError(f"{self.where}: no tool is left for the model. Check the server and {self.where}.allow.")
-        return {
-            name: {
-                "name": name,
-                "description": self.address.redact(" ".join((self.listed[name].description or "").split())),
-                "parameters": without_titles(
-                    json.loads(self.address.redact(json.dumps(self.listed[name].input_schema)))
-                ),
-            }
-            for name in names
-        }
+        return {name: self._schema(name) for name in names}
+
+    def _schema(self, name: str) -> ToolSchema:
+        tool = self.listed[name]
+        description = self.address.redact(" ".join((tool.description or "").split()))
+        parameters = json.loads(self.address.redact(json.dumps(tool.input_schema)))
+        return {"name": name, "description": description, "parameters": without_titles(parameters)}
 
     def is_read_only(self, name: str) -> bool:
         return bool(getattr(self.listed[name].annotations, "read_only_hint", False))
@@ -129,10 +129,10 @@ class McpServer(Provider):
             )
 
     def findings(self, runs_here: bool) -> Iterator[Finding]:
-        address, changes = self.address, bool(self._writing_tools)
-        if changes and not (self._has_sessions or self._is_shared):
+        address = self.address
+        if self._writing_tools and not (self._has_sessions or self._is_shared):
             yield warning(f"{self.where}: the server keeps no sessions, so episodes may see each other's changes.")
-        if changes and self._is_shared and not any(self.own_tools.values()):
+        if self._writing_tools and self._is_shared and not any(self.own_tools.values()):
             yield warning(f"{self.where}.shared_session=true: some tools may change what other episodes see.")
         if runs_here:
             return
