@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from grpo_recipes.backends.job import Job, Record
+from grpo_recipes.backends.job import Job, JobRecord
 from grpo_recipes.config.targets import bind, locate
 from grpo_recipes.core.errors import InputError, missing_extra
 from grpo_recipes.core.finding import Finding
@@ -52,7 +52,7 @@ class Backend(ABC):
     def follow(self, run: "Run") -> None:  # noqa: B027
         """Shows the progress of a job that has started, until it ends."""
 
-    def job(self, record: Record) -> Job:
+    def job(self, record: JobRecord) -> Job:
         """The job that `start` recorded, perhaps in another process."""
         raise InputError(f"run.json names the job {record['name']}, and config.yaml a backend that has no jobs.")
 
@@ -74,7 +74,8 @@ class _Blocking(Backend):
 
 
 def backend_of(run: "Run") -> Backend:
-    if missing := sorted(getattr(locate(run.backend.target, "backend"), "__abstractmethods__", ())):
+    missing = sorted(getattr(locate(run.backend.target, "backend"), "__abstractmethods__", ()))
+    if missing:
         raise InputError(f"backend._target_={run.backend.target} lacks {', '.join(missing)}. See docs/extending.md.")
     built = bind(run.backend, "backend")()
     return built if isinstance(built, Backend) else _Blocking(built)

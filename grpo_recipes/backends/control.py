@@ -121,7 +121,9 @@ def tracker_of(folder: RunFolder) -> Tracker:
 
 
 def terminate_holder(path: Path) -> None:
-    if owner := holder(path):
-        if owner.host != socket.gethostname():
-            raise InputError(f"{path} is being trained on {owner.host}. Run `stop` there.")
-        os.kill(owner.pid, signal.SIGTERM)
+    owner = holder(path)
+    if not owner:
+        return
+    if owner.host != socket.gethostname():
+        raise InputError(f"{path} is being trained on {owner.host}. Run `stop` there.")
+    os.kill(owner.pid, signal.SIGTERM)

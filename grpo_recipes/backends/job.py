@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 from grpo_recipes.core.errors import InputError
 
 # What a backend keeps in run.json to find its job again.
-Record = dict[str, Any]
+JobRecord = dict[str, Any]
 # The phase in which a job may be recorded and not exist yet.
 SUBMITTING = "submitting the job"
 

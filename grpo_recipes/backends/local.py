@@ -55,7 +55,8 @@ class Local:
             raise InputError(f"backend.processes={processes}: this machine has {gpus} GPUs. Set it to {gpus} or less.")
         disk_gb = room_for(run.folder.path, run.folder.checkpoints, run.folder.model) / GB
         if not gpus:
-            memory_gb, cores = _host_memory() / processes / GB, usable_cores() / processes
+            memory_gb = _host_memory() / processes / GB
+            cores = usable_cores() / processes
             return Hardware(processes, 1, None, memory_gb, disk_gb, cores=cores, cpu_has_bfloat16=cpu_has_bfloat16())
         gpu = torch.cuda.get_device_properties(0)
         return Hardware(processes, 1, gpu.name, gpu.total_memory / GB, disk_gb, compute_capability=gpu.major)
@@ -111,8 +112,8 @@ class Local:
 
 def _is_given_gpus(torch_has_cuda: bool) -> bool:
     """Whatever torch makes of them. A torch without CUDA is taken as a choice, unless GPUs are named."""
-    if (named := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return bool(re.match(r"\d|GPU-|MIG-", named))
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return bool(re.match(r"\d|GPU-|MIG-", os.environ["CUDA_VISIBLE_DEVICES"]))
     return torch_has_cuda and any(_DEVICES.glob("nvidia[0-9]*"))
 
 

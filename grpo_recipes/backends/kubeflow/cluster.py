@@ -2,13 +2,12 @@
 
 import json
 import os
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
+from grpo_recipes.system.retries import retry
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient
@@ -43,11 +42,7 @@ class Cluster:
 
 def call(method: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
     """The client's own retries cover neither a write nor a reply that breaks off."""
-    for pause in PAUSES:
-        with suppress(ServiceError):
-            return call_once(method, *arguments, **options)
-        time.sleep(pause)
-    return call_once(method, *arguments, **options)
+    return retry(lambda: call_once(method, *arguments, **options), PAUSES, lambda e: isinstance(e, ServiceError))
 
 
 def call_once(method: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
@@ -79,7 +74,8 @@ def _connect(context: str | None) -> tuple["ApiClient", str | None, str]:
     import yaml
     from kubernetes import client, config
 
-    file, settings = os.environ.get("KUBECONFIG") or "~/.kube/config", client.Configuration()
+    file = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    settings = client.Configuration()
     settings.retries = 0
     has_file = any(Path(name).expanduser().is_file() for name in file.split(os.pathsep))
     try:

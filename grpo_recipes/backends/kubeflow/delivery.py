@@ -4,7 +4,7 @@ import base64
 import shutil
 from pathlib import Path
 
-from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.job import JobRecord
 from grpo_recipes.backends.kubeflow.manifest import PVC, UNPACKED
 from grpo_recipes.backends.kubeflow.settings import KubeflowSettings
 from grpo_recipes.backends.remote.archives import pack
@@ -31,13 +31,16 @@ def inputs_path(settings: KubeflowSettings, remote_folder: str, token: str) -> s
 
 
 def storage_uri(settings: KubeflowSettings, submission: Submission) -> str | None:
-    return settings.storage and f"{settings.storage.rstrip('/')}/{submission.remote_folder}/{submission.token}"
+    if not settings.storage:
+        return None
+    return f"{settings.storage.rstrip('/')}/{submission.remote_folder}/{submission.token}"
 
 
 def deliver(settings: KubeflowSettings, submission: Submission) -> str | None:
     """Returns the archive for the ConfigMap in base64, if one is needed."""
-    storage, run_folder = storage_uri(settings, submission), f"{PVC}/{pvc_folder(submission.remote_folder)}/run"
-    job: Record = {"run_folder": run_folder, "storage": storage, "storage_endpoint": settings.storage_endpoint}
+    storage = storage_uri(settings, submission)
+    run_folder = f"{PVC}/{pvc_folder(submission.remote_folder)}/run"
+    job: JobRecord = {"run_folder": run_folder, "storage": storage, "storage_endpoint": settings.storage_endpoint}
     job |= {"pods_folder": pods_folder(run_folder, submission.token), "grace_seconds": settings.grace_seconds}
     payload = submission.payload(_NODE, job, ["boto3"] if storage else [])
     if settings.mount:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from grpo_recipes.backends.job import Job, JobState, Record
+from grpo_recipes.backends.job import Job, JobRecord, JobState
 from grpo_recipes.backends.kubeflow.cluster import Cluster, call, call_unless
 from grpo_recipes.backends.kubeflow.delivery import pods_folder
 from grpo_recipes.backends.kubeflow.manifest import QUEUE_LABEL, Manifest
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class TrainJob(Job):
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: JobRecord) -> None:
         self._record, self._name = record, record["name"]
         self._cluster = Cluster(record["context"], record["namespace"])
         self._kept_logs = pods_folder(record["folder"], record["token"])
@@ -38,7 +38,8 @@ class TrainJob(Job):
         if job and not job["spec"].get("suspend"):
             trouble = next(_troubles(pods), None) or (None if is_running else self._last_warning())
             return JobState("active", trouble or "waiting for the workers")
-        if queue := _queue(job):
+        queue = _queue(job)
+        if queue:
             return JobState("active", f"waiting in the queue {queue}")
         if is_running:
             return JobState("active", "stopping")
@@ -48,20 +49,23 @@ class TrainJob(Job):
         return self._logs.new_lines(self._pods())
 
     def stop(self) -> None:
-        custom, job = self._cluster.custom, (*self._cluster.train_jobs, self._name)
+        custom = self._cluster.custom
+        job = (*self._cluster.train_jobs, self._name)
         if _queue(self._job()):
             call_unless(404, custom.delete_namespaced_custom_object, *job)  # Kueue would resume a suspended job.
         else:
             call_unless(404, custom.patch_namespaced_custom_object, *job, {"spec": {"suspend": True}})
 
     def download_results(self, folder: Path) -> None:
-        if remote := self._on_pvc():
+        remote = self._on_pvc()
+        if remote:
             remote.copy_results(folder)
         elif self._record["storage"]:
             self._download("output", folder)
 
     def download_model(self, folder: Path) -> None:
-        if remote := self._on_pvc():
+        remote = self._on_pvc()
+        if remote:
             shared_disk.copy_model(remote, folder)
         elif self._record["storage"]:
             self._download("model", folder)
@@ -99,12 +103,13 @@ class TrainJob(Job):
 
     def _last_warning(self) -> str | None:
         """Only an event says why a pod cannot be created, or a volume cannot be mounted."""
-        selector, core = "type=Warning,reason!=FailedScheduling", self._cluster.core
+        core = self._cluster.core
+        selector = "type=Warning,reason!=FailedScheduling"
         listed = call_unless(403, core.list_namespaced_event, self._cluster.namespace, field_selector=selector)
         events = listed.items if listed else ()
         ours = [event for event in events if (event.involved_object.name or "").startswith(self._name)]
         last = max(ours, key=lambda event: event.metadata.creation_timestamp, default=None)
-        return last and f"{last.reason}: {last.message}"
+        return f"{last.reason}: {last.message}" if last else None
 
 
 def _queue(job: Manifest | None) -> str | None:

@@ -39,13 +39,16 @@ class PodLogs:
         return [line for file in gone for line in _lines(file.read_bytes()) if line not in self._seen_in_copies]
 
     def _from_pods(self, pods: list["V1Pod"]) -> list[str]:
-        lines, read, now = [], dict(self._read), time.time()
+        lines = []
+        read = dict(self._read)
+        now = time.time()
         for pod in pods:
             then, seen = read.get(pod.metadata.name, (0.0, set()))
             since = max(int(now - then), 0) + _OVERLAP_SECONDS if seen else None
             has_restarted = any(entry.restart_count for entry in pod.status.container_statuses or ())
             earlier = self._log(pod, since, previous=True) if has_restarted else []
-            if log := earlier + self._log(pod, since, previous=False):
+            log = earlier + self._log(pod, since, previous=False)
+            if log:
                 lines += [line for line in dict.fromkeys(log) if line not in seen]
                 read[pod.metadata.name] = now, set(log)
         # Only now, or a failure half-way would lose the lines before it.

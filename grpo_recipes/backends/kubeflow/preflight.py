@@ -13,7 +13,7 @@ from grpo_recipes.run.run import Run
 
 
 def check_cluster(cluster: Cluster, settings: KubeflowSettings, run: Run, disk_bytes: float) -> None:
-    served, nodes = call_unless(404, cluster.custom.get_api_resources, *TRAINER_API), run.backend.nodes
+    served = call_unless(404, cluster.custom.get_api_resources, *TRAINER_API)
     if not served or all(resource.name != "trainjobs" for resource in served.resources):
         raise InputError(
             "The cluster has no TrainJob CRD. Have Kubeflow Trainer 2.1 or later installed, or set backend.context."
@@ -23,9 +23,9 @@ def check_cluster(cluster: Cluster, settings: KubeflowSettings, run: Run, disk_b
         _runtime(cluster, settings, run),
         _service_account(cluster, settings),
         _queue(cluster, settings),
-        _pvc(cluster, settings, nodes, disk_bytes),
+        _pvc(cluster, settings, run.backend.nodes, disk_bytes),
         _secrets(cluster, settings),
-        _quota(cluster, settings, nodes),
+        _quota(cluster, settings, run.backend.nodes),
     ):
         try:
             problems.extend(check)
@@ -48,7 +48,9 @@ def _runtime(cluster: Cluster, settings: KubeflowSettings, run: Run) -> Iterator
             f"backend.runtime={settings.runtime}: no such {settings.runtime_kind} (there are: {names}). "
             "Name one of them, set backend.runtime_kind, or have Kubeflow's runtimes installed."
         )
-    elif not (container := _trainer_container(runtimes[settings.runtime])):
+        return
+    container = _trainer_container(runtimes[settings.runtime])
+    if not container:
         names = ", ".join(name for name, spec in runtimes.items() if _trainer_container(spec)) or "none"
         yield (
             f"backend.runtime={settings.runtime} is not made for torchrun. Name a runtime with mlPolicy.torch "
@@ -63,7 +65,9 @@ def _runtime(cluster: Cluster, settings: KubeflowSettings, run: Run) -> Iterator
 
 def _trainer_container(runtime: Manifest) -> Manifest | None:
     """The webhook also accepts a runtime for MPI, or an unlabelled one, where our command would not reach `node`."""
-    for job in runtime["template"]["spec"]["replicatedJobs"] if "torch" in runtime.get("mlPolicy", {}) else ():
+    if "torch" not in runtime.get("mlPolicy", {}):
+        return None
+    for job in runtime["template"]["spec"]["replicatedJobs"]:
         step = job["template"].get("metadata", {}).get("labels", {}).get("trainer.kubeflow.org/trainjob-ancestor-step")
         if (job["name"], step) == ("node", "trainer"):
             containers = job["template"]["spec"]["template"]["spec"]["containers"]
@@ -78,7 +82,8 @@ def _service_account(cluster: Cluster, settings: KubeflowSettings) -> Iterator[s
 
 
 def _queue(cluster: Cluster, settings: KubeflowSettings) -> Iterator[str]:
-    get, queue = cluster.custom.get_namespaced_custom_object, (cluster.namespace, "localqueues", settings.queue)
+    get = cluster.custom.get_namespaced_custom_object
+    queue = (cluster.namespace, "localqueues", settings.queue)
     found = (call_unless(404, get, "kueue.x-k8s.io", version, *queue) for version in ("v1beta2", "v1beta1"))
     if settings.queue and not any(found):
         yield (
@@ -96,9 +101,12 @@ def _pvc(cluster: Cluster, settings: KubeflowSettings, nodes: int, disk_bytes: f
             f"backend.claim={settings.claim}: the namespace {cluster.namespace} has no such PersistentVolumeClaim. "
             "Create one with ReadWriteMany access, or set backend.claim or backend.namespace."
         )
-    elif (nodes > 1 or settings.mount) and "ReadWriteMany" not in pvc.spec.access_modes:
+        return
+    if (nodes > 1 or settings.mount) and "ReadWriteMany" not in pvc.spec.access_modes:
         yield f"backend.claim={settings.claim}: several pods will mount it. Use a PVC with ReadWriteMany access."
-    elif parse_quantity(size := pvc.spec.resources.requests["storage"]) < disk_bytes:
+        return
+    size = pvc.spec.resources.requests["storage"]
+    if parse_quantity(size) < disk_bytes:
         yield (
             f"backend.claim={settings.claim} holds {size}, and the checkpoints and the model need about "
             f"{disk_bytes / GB:.0f} GB. Enlarge it, lower trainer.save_total_limit, or add check.ignore=[disk]."

@@ -1,14 +1,13 @@
 """Ray's client for its Jobs API, with a time limit on each request and errors that name the fix."""
 
-import functools
 import logging
 import os
-import time
 from pathlib import Path
 from typing import Any
 
 from grpo_recipes.core.errors import InputError, ServiceError, first_line, missing_extra, refuse
 from grpo_recipes.system.host import temporary_environment
+from grpo_recipes.system.retries import retry
 
 PAUSES = (1.0, 2.0, 4.0)
 # It takes the place of the address that a job's record has.
@@ -52,29 +51,33 @@ def node_resources(address: str) -> list[dict[str, float]] | None:
 
 def request(address: str, method: str, endpoint: str, **options: Any) -> Any:
     """All of the API's requests can be repeated, since a job is created under a name of ours."""
+    token = _token()
+    return retry(
+        lambda: _request_once(address, method, endpoint, token, options), PAUSES, lambda e: isinstance(e, ServiceError)
+    )
+
+
+def _request_once(address: str, method: str, endpoint: str, token: str | None, options: dict[str, Any]) -> Any:
     import requests
 
-    token = _token()
+    url = address.rstrip("/") + endpoint
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    send = functools.partial(requests.request, method, address.rstrip("/") + endpoint, headers=headers, **options)
-    for pause in (*PAUSES, None):
-        try:
-            reply = send(timeout=_TIMEOUT_SECONDS)
-        except requests.exceptions.SSLError as error:
-            if "WRONG_VERSION_NUMBER" in str(error):
-                raise InputError(f"{address} does not use TLS. Write the address with http://.") from error
-            raise InputError(
-                f"The certificate of {address} is not trusted ({first_line(error)}). "
-                "Name the file of its authority in REQUESTS_CA_BUNDLE."
-            ) from error
-        except requests.RequestException as error:
-            trouble = type(error).__name__
-        else:
-            # Ray refuses a second job of the same name with status 500.
-            if (reply.status_code < 500 and reply.status_code != 429) or EXISTS in reply.text:
-                return _accepted(reply, address, endpoint, bool(token))
-            trouble = f"status {reply.status_code}: {_last_line(reply.text)}"
-        time.sleep(pause or 0)
+    try:
+        reply = requests.request(method, url, headers=headers, timeout=_TIMEOUT_SECONDS, **options)
+    except requests.exceptions.SSLError as error:
+        if "WRONG_VERSION_NUMBER" in str(error):
+            raise InputError(f"{address} does not use TLS. Write the address with http://.") from error
+        raise InputError(
+            f"The certificate of {address} is not trusted ({first_line(error)}). "
+            "Name the file of its authority in REQUESTS_CA_BUNDLE."
+        ) from error
+    except requests.RequestException as error:
+        trouble = type(error).__name__
+    else:
+        # Ray refuses a second job of the same name with status 500.
+        if (reply.status_code < 500 and reply.status_code != 429) or EXISTS in reply.text:
+            return _accepted(reply, address, endpoint, bool(token))
+        trouble = f"status {reply.status_code}: {_last_line(reply.text)}"
     raise ServiceError(f"Ray at {address} did not answer ({trouble}). Check the address and any port forwarding.")
 
 
@@ -98,13 +101,17 @@ def _token() -> str | None:
     """From the places where Ray's own programs look, in their order."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
         return None
-    if not (token := os.environ.get("RAY_AUTH_TOKEN", "")):
+    token = os.environ.get("RAY_AUTH_TOKEN", "")
+    if not token:
         named = os.environ.get("RAY_AUTH_TOKEN_PATH")
         try:
             token = Path(named or "~/.ray/auth_token").expanduser().read_text(encoding="utf-8", errors="replace")
         except OSError as error:
-            refuse([f"RAY_AUTH_TOKEN_PATH={named} cannot be read ({error.strerror}). Correct it."] if named else [])
-    if not ((token := token.strip()).isascii() and token.isprintable()):
+            if named:
+                problem = f"RAY_AUTH_TOKEN_PATH={named} cannot be read ({error.strerror}). Correct it."
+                raise InputError(problem) from error
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
         raise InputError("Ray's token has a line break or other odd signs. Set RAY_AUTH_TOKEN to the token alone.")
     return token or None
 

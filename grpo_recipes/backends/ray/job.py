@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.backends.job import Job, JobState, Record
+from grpo_recipes.backends.job import Job, JobRecord, JobState
 from grpo_recipes.backends.ray import cluster
 from grpo_recipes.backends.remote import bucket, shared_disk
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
@@ -19,8 +19,9 @@ _LOG_BYTES_PER_SECOND = 200_000
 
 
 class RayJob(Job):
-    def __init__(self, record: Record) -> None:
-        self._record, self._name, self._lines_read = record, record["name"], 0
+    def __init__(self, record: JobRecord) -> None:
+        self._record, self._name = record, record["name"]
+        self._lines_read = 0
         self._is_in_bucket = record["storage"].startswith("s3://")
         self._place = record["storage"] + record["place"]
         self._next_reading = 0.0
@@ -63,24 +64,28 @@ class RayJob(Job):
     def download_results(self, folder: Path) -> None:
         if self._is_in_bucket:
             bucket.download(f"{self._place}/output", self._record["storage_endpoint"], folder)
-        elif remote := self._shared_folder():
+            return
+        remote = self._shared_folder()
+        if remote:
             remote.copy_results(folder)
             remote.copy_offline_runs(folder)
 
     def download_model(self, folder: Path) -> None:
         if self._is_in_bucket:
             bucket.download(f"{self._place}/model", self._record["storage_endpoint"], folder)
-        elif remote := self._shared_folder():
-            shared_disk.copy_model(remote, folder)
-        else:
+            return
+        remote = self._shared_folder()
+        if not remote:
             raise InputError(
                 f"The weights are in {Path(self._place).with_name('run')}/model on the cluster, which this machine "
                 "does not see. Copy them from there, or use `fetch weights=false`. With backend.storage=s3://BUCKET, "
                 "a run sends its weights to S3."
             )
+        shared_disk.copy_model(remote, folder)
 
     def download_stage(self, stage: str, folder: Path) -> None:
-        home, remote = self._place.rpartition("/")[0], self._shared_folder()
+        home = self._place.rpartition("/")[0]
+        remote = self._shared_folder()
         if self._is_in_bucket:
             bucket.download(f"{home}/checkpoints/{stage}/result", self._record["storage_endpoint"], folder)
         elif remote:

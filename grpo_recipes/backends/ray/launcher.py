@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.job import JobRecord
 from grpo_recipes.backends.ray import cluster
 from grpo_recipes.backends.ray.job import RayJob
 from grpo_recipes.backends.ray.settings import RaySettings
@@ -48,7 +48,8 @@ class Ray(RaySettings):
             )
         cluster.connect(self.address)
         nodes = cluster.node_resources(self.address)
-        if nodes is not None and (lack := shortage(nodes, self.bundle, run.backend.nodes)):
+        lack = None if nodes is None else shortage(nodes, self.bundle, run.backend.nodes)
+        if lack:
             if not self.scale_up_minutes:
                 raise InputError(f"{lack[0].upper()}{lack[1:]}. Lower backend.nodes, backend.gpus or backend.cpus.")
             wait = f"It fails unless the cluster grows within backend.scale_up_minutes={self.scale_up_minutes:g}."
@@ -59,9 +60,10 @@ class Ray(RaySettings):
                 next(s3.names(s3.connect(self.storage_endpoint), self._in_storage(run_slug(run))), None)
 
     def submit(self, submission: Submission) -> None:
-        client, place = cluster.connect(self.address), f"{submission.remote_folder}/{submission.name}"
+        client = cluster.connect(self.address)
+        place = f"{submission.remote_folder}/{submission.name}"
         archive = _zipped(self._lay_out(submission, place), submission.scratch / "payload.zip")
-        mount = self.mount and str(Path(self.mount).expanduser().absolute())
+        mount = str(Path(self.mount).expanduser().absolute()) if self.mount else None
         where = f"the Ray job {submission.name}\n  {self.address.rstrip('/')}/#/jobs/{submission.name}"
         record = {"service": "ray", "address": self.address, "place": place, "mount": mount}
         record |= {"storage": self._in_storage(""), "storage_endpoint": self.storage_endpoint}
@@ -73,12 +75,12 @@ class Ray(RaySettings):
             if cluster.EXISTS not in str(error):
                 raise
 
-    def job(self, record: Record) -> RayJob:
+    def job(self, record: JobRecord) -> RayJob:
         return RayJob(record)
 
     def _lay_out(self, submission: Submission, place: str) -> Path:
         """Returns what goes through Ray. The large parts take another way if there is one."""
-        options: Record = {"python_fix": _PYTHON_FIX}
+        options: JobRecord = {"python_fix": _PYTHON_FIX}
         if self.uses_bucket:
             options |= {"storage": self._in_storage(place), "storage_endpoint": self.storage_endpoint}
             options |= {"checkpoints": self._in_storage(f"{submission.remote_folder}/checkpoints")}
@@ -94,11 +96,11 @@ class Ray(RaySettings):
         return payload
 
     def _request(self, name: str, archive: str) -> dict[str, Any]:
-        patience = {"RAY_JOB_STOP_WAIT_TIME_S": str(self.grace_seconds + _CLEANING_SECONDS)}
+        variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(self.grace_seconds + _CLEANING_SECONDS)}
         return {
             "submission_id": name,
             "entrypoint": "exec python code/run_ray.py",
-            "runtime_env": {"working_dir": archive, "env_vars": patience},
+            "runtime_env": {"working_dir": archive, "env_vars": variables},
         }
 
     def _plan(self, hardware: Hardware, token: str, place: str) -> dict[str, Any]:

@@ -34,8 +34,9 @@ class NodeWithOwnDisk(BucketNode):
         files = self._files() if ranks.leads_node() else {}
         with aws_errors():
             client = self._client()
-            for name in (name for name, changed in files.items() if changed != self._stored.get(name)):
-                client.upload_file(str(self.folder.checkpoints / name), bucket, f"{prefix}/{name}")
+            for name, changed in files.items():
+                if changed != self._stored.get(name):
+                    client.upload_file(str(self.folder.checkpoints / name), bucket, f"{prefix}/{name}")
             ranks.barrier()
             for name in self._stored.keys() - files.keys():
                 client.delete_object(Bucket=bucket, Key=f"{prefix}/{name}")
@@ -44,12 +45,10 @@ class NodeWithOwnDisk(BucketNode):
 
     def deliver(self) -> None:
         with aws_errors():
-            self.folder.copy_offline_runs(offline := self.folder.path.with_name("offline"))
+            offline = self.folder.path.with_name("offline")
+            self.folder.copy_offline_runs(offline)
             s3.upload(self._client(), offline, f"{self.job['storage']}/output")
             super().deliver()
-
-    def _client(self) -> Any:
-        return s3.connect(self.job["storage_endpoint"])
 
     def _files(self) -> dict[str, int]:
         root = self.folder.checkpoints

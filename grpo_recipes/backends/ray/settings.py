@@ -42,7 +42,9 @@ class RaySettings(RemoteBackend):
         return Hardware(run.backend.processes or self.gpus or 1, run.backend.nodes, "GPU" if self.gpus else None)
 
     def _storage_problems(self) -> Iterator[str]:
-        if not (self.storage or "").startswith("/") and not (self.uses_bucket and (self.storage or "")[5:].strip("/")):
+        storage = self.storage or ""
+        names_bucket = self.uses_bucket and storage.removeprefix("s3://").strip("/")
+        if not (storage.startswith("/") or names_bucket):
             yield (
                 "backend.storage must say where the checkpoints go. Set it to the whole path of a folder that all "
                 "nodes share, or to s3://BUCKET/PREFIX."

@@ -30,7 +30,8 @@ def unpack(archive: Path, folder: Path) -> None:
         with tarfile.open(archive, "r|*") as entries:
             for entry in entries:
                 target = inside(folder, entry.name)
-                if entry.isfile() and (content := entries.extractfile(entry)):
+                content = entries.extractfile(entry) if entry.isfile() else None
+                if content:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with target.open("wb") as file:
                         shutil.copyfileobj(content, file)

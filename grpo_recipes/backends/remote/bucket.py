@@ -1,6 +1,7 @@
 """S3 between a job and a launching machine that see no disk in common: large inputs one way, results the other."""
 
 from pathlib import Path
+from typing import Any
 
 from grpo_recipes.backends.remote.aws import aws_errors
 from grpo_recipes.store import s3
@@ -29,13 +30,19 @@ class BucketNode(Node):
     """The option `storage` is this job's place in the bucket. Without one, this is the default node."""
 
     def receive(self) -> None:
-        if storage := self.job["storage"]:
-            s3.download(s3.connect(self.job["storage_endpoint"]), f"{storage}/input", self.inputs)
+        storage = self.job["storage"]
+        if storage:
+            s3.download(self._client(), f"{storage}/input", self.inputs)
 
     def deliver(self) -> None:
         super().deliver()
-        if storage := self.job["storage"]:
-            client, (bucket, prefix) = s3.connect(self.job["storage_endpoint"]), s3.split_uri(storage)
+        storage = self.job["storage"]
+        if storage:
+            client = self._client()
+            bucket, prefix = s3.split_uri(storage)
             s3.upload(client, self.folder.model, f"{storage}/model")
             for name, file in self.folder.result_files().items():
                 client.upload_file(str(file), bucket, f"{prefix}/output/{name}")
+
+    def _client(self) -> Any:
+        return s3.connect(self.job["storage_endpoint"])

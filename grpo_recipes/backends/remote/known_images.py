@@ -19,7 +19,8 @@ _TRAINING_HUB = r"(^|/)odh-th\d*-"
 def image_problems(image: str, needs: Needs) -> Iterator[str]:
     """An image whose name says nothing is checked in the job's first seconds."""
     for pattern in _TORCH_IN_NAME:
-        if found := re.search(pattern, image):
+        found = re.search(pattern, image)
+        if found:
             yield from (f"The image {image} {problem}" for problem in torch_problems(".".join(found.groups()), needs))
 
 

@@ -16,7 +16,7 @@ from typing import Annotated
 from pydantic import Field
 
 from grpo_recipes.backends.base import Backend
-from grpo_recipes.backends.job import SUBMITTING, Job, Record
+from grpo_recipes.backends.job import SUBMITTING, Job, JobRecord
 from grpo_recipes.backends.remote.submission import Submission, node_command, run_slug
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError, refuse
@@ -49,7 +49,7 @@ class RemoteBackend(Backend):
         """Sends the payload, calls `submission.record`, creates the job, and returns without waiting for it."""
 
     @abstractmethod
-    def job(self, record: Record) -> Job: ...
+    def job(self, record: JobRecord) -> Job: ...
 
     def describe(self, run: Run) -> str:
         return shlex.join(node_command(self.hardware(run), "PAYLOAD"))
@@ -67,7 +67,8 @@ class RemoteBackend(Backend):
         self.check_plain_secrets(run)
 
     def start(self, run: Run) -> None:
-        folder, token = run.folder, secrets.token_hex(3)
+        folder = run.folder
+        token = secrets.token_hex(3)
         remote_folder = folder.read_state()["remote_folder"] or f"{run_slug(run)}-{token}"
         try:
             # `stop` sends SIGTERM while there is no job yet, and that ends the upload as Ctrl-C does.

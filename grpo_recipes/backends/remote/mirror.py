@@ -35,12 +35,15 @@ class Mirror:
         return bool(self._failure) or self._reported.get("status") in ("finished", "stopped")
 
     def read_log(self, lines: Iterable[str]) -> None:
-        plain, any_line = [], False
+        plain = []
+        any_line = False
         for line in lines:
             any_line = True
-            if event := events.parse(line, self._job["token"]):
+            event = events.parse(line, self._job["token"])
+            if event:
                 self._apply(*event)
-            if text := readable(line, event):
+            text = readable(line, event)
+            if text:
                 plain.append(text)
         self._lines += plain
         if any_line:
@@ -51,8 +54,11 @@ class Mirror:
 
     def read_results(self, downloaded: Path) -> None:
         remote = RunFolder(downloaded)
+        if not remote.state.exists():
+            return
+        state = read_json(remote.state)
         # A shared volume may still hold the state of an earlier attempt.
-        if not remote.state.exists() or (state := read_json(remote.state))["job"]["token"] != self._job["token"]:
+        if state["job"]["token"] != self._job["token"]:
             return
         self._reported |= state
         for source, target in zip(remote.results, self._folder.results, strict=True):
@@ -91,28 +97,38 @@ class Mirror:
         return "failed", job.detail
 
     def _apply(self, kind: str, content: dict[str, Any]) -> None:
-        if log := next((log for log in self._steps if kind == f"{log.prefix}step"), None):
+        log = next((log for log in self._steps if kind == f"{log.prefix}step"), None)
+        if log:
             self._steps[log][content["step"]] = content
         elif kind == "failure":
             self._failure = self._failure or content["reason"]
         elif kind == "state":
-            self._reported |= content
-            if content.get("status") == "running":
-                self._failure = None  # The service has restarted the job.
-            for log, steps in self._steps.items():
-                # A stage's counts come whole, and only at its start is the newest checkpoint the one that it resumed.
-                counts = (content.get(log.stage) if log.prefix else content) or {}
-                resumed = counts.get("resumed_from_step")
-                if resumed is not None and counts.get("checkpoint", resumed) == resumed:
-                    self._steps[log] = {step: line for step, line in steps.items() if step <= resumed}
-        elif kind == "file" and (target := self._folder.path / content["name"]) in self._folder.results:
-            parts = self._parts[content["name"]]
-            if content["part"] == 0:
-                parts.clear()
-            parts[content["part"]] = content["text"]
-            if len(parts) == content["parts"]:
-                write_text(target, events.join_file(parts))
-                self._steps |= {log: _by_step(log) for log in self._steps if log.metrics == target}
+            self._apply_state(content)
+        elif kind == "file":
+            self._apply_file_part(content)
+
+    def _apply_state(self, content: dict[str, Any]) -> None:
+        self._reported |= content
+        if content.get("status") == "running":
+            self._failure = None  # The service has restarted the job.
+        for log, steps in self._steps.items():
+            # A stage's counts come whole, and only at its start is the newest checkpoint the one that it resumed.
+            counts = (content.get(log.stage) if log.prefix else content) or {}
+            resumed = counts.get("resumed_from_step")
+            if resumed is not None and counts.get("checkpoint", resumed) == resumed:
+                self._steps[log] = {step: line for step, line in steps.items() if step <= resumed}
+
+    def _apply_file_part(self, content: dict[str, Any]) -> None:
+        target = self._folder.path / content["name"]
+        if target not in self._folder.results:
+            return
+        parts = self._parts[content["name"]]
+        if content["part"] == 0:
+            parts.clear()
+        parts[content["part"]] = content["text"]
+        if len(parts) == content["parts"]:
+            write_text(target, events.join_file(parts))
+            self._steps |= {log: _by_step(log) for log in self._steps if log.metrics == target}
 
     def _write_metrics(self) -> None:
         for log, steps in self._steps.items():

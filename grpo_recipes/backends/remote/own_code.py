@@ -37,10 +37,12 @@ class OwnCode:
         if name in self._seen:
             return
         self._seen.add(name)
-        if not (spec := importlib.util.find_spec(name)):
+        spec = importlib.util.find_spec(name)
+        if not spec:
             return  # An optional import that this machine does without too.
         locations = [Path(path) for path in spec.submodule_search_locations or filter(None, [spec.origin])]
-        if pins := _pins_from_an_index(name, locations):
+        pins = _pins_from_an_index(name, locations)
+        if pins:
             self.requirements += pins
             return
         for location in locations:
@@ -55,8 +57,12 @@ class OwnCode:
         if not path.exists():
             raise InputError(f"backend.files: {text} is no file or folder. The working folder is {Path.cwd()}.")
         whole = path.resolve()
-        name = whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else Path("outside", *whole.parts[1:])
-        name = path if _stays_inside(path) else name
+        if _stays_inside(path):
+            name = path
+        elif whole.is_relative_to(Path.cwd()):
+            name = whole.relative_to(Path.cwd())
+        else:
+            name = Path("outside", *whole.parts[1:])
         self.files |= {str(name / file.relative_to(path)): file.resolve() for file in _visible_files(path)}
         return str(name)
 
@@ -94,15 +100,17 @@ class OwnCode:
 
     def _add_command(self, words: list[str]) -> list[str]:
         """A Python of this machine becomes the job's, and another installed program must be in the job's image."""
-        program, sent = Path(words[0]), []
+        program = Path(words[0])
         if re.fullmatch(r"python[\d.]*", program.name):
             words = ["python", *words[1:]]
         elif program.is_absolute() and shutil.which(program.name) == words[0]:
             words = [program.name, *words[1:]]
+        sent = []
         for previous, word in zip(["", *words], words, strict=False):
             if previous == "-m":
                 self.add_module(word)
-            if script := find_script(word):
+            script = find_script(word)
+            if script:
                 with replaced(sys, "path", [str(script.parent), *sys.path]):
                     self.files[script.name] = script
                     self._follow(script, script.parent)

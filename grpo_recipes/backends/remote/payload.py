@@ -51,7 +51,8 @@ def lay_out_payload(
     write_text(root / "code/requirements.txt", text)
     write_json(root / "code/job.json", {**job, "image_needs": image_needs(run, requirements)})
 
-    sent, state = RunFolder(root / "train"), run.folder.read_state()
+    sent = RunFolder(root / "train")
+    state = run.folder.read_state()
     for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
         if model:
             _send_model(ModelSource(**model), root / "model" / role)
@@ -86,7 +87,8 @@ def _send_data(folder: RunFolder, sent: RunFolder | None, own: OwnCode) -> None:
     for name in ("train", "validation", "test"):
         rows = folder.read_split(name)
         for row in rows:
-            if (file := answer_file(row.example)) and Path(file).is_file():
+            file = answer_file(row.example)
+            if file and Path(file).is_file():
                 row.example.answer["file"] = move(file)
         if sent:
             sent.write_split(name, rows)

@@ -23,11 +23,15 @@ def job_requirements(run: Run, more: Iterable[str]) -> str:
     names = [_name(text) for text in importlib.metadata.requires("grpo-recipes") or () if "extra ==" not in text]
     names = [name for name in names if name != "openai" or judge_keys(run.reward)]
     names += ["huggingface-hub", "tokenizers", "safetensors"]
-    names += ["deepspeed"] if run.strategy.deepspeed else []
+    if run.strategy.deepspeed:
+        names.append("deepspeed")
     # A training container seldom has user namespaces, which bubblewrap needs.
-    names += wasm.PACKAGES if run.runs_code and run.sandbox.kind in ("auto", "wasm") else []
-    names += ["bitsandbytes"] if run.needs_bitsandbytes else []
-    names += ["nvidia-ml-py"] if run.tools.use else []
+    if run.runs_code and run.sandbox.kind in ("auto", "wasm"):
+        names += wasm.PACKAGES
+    if run.needs_bitsandbytes:
+        names.append("bitsandbytes")
+    if run.tools.use:
+        names.append("nvidia-ml-py")
     names += [name for provider in Toolbox(run.tools).providers for name in provider.requirements]
     more = [*engine_of(run).requirements, *more]
     # A later line for the same package wins, so that a person can replace a pin.

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.job import JobRecord
 from grpo_recipes.store.folder import RunFolder
 
 
@@ -15,7 +15,7 @@ def copy_payload(payload: Path, target: Path) -> None:
         shutil.copytree(payload / "model", target / "model", copy_function=_link_or_copy)
 
 
-def folder_of(job: Record, path: Path) -> RunFolder | None:
+def folder_of(job: JobRecord, path: Path) -> RunFolder | None:
     """The workers' run folder, unless it is out of sight or holds another attempt at the same run."""
     remote = RunFolder(path)
     return remote if remote.state.exists() and remote.read_job().get("token") == job["token"] else None

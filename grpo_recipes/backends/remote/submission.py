@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.job import JobRecord
 from grpo_recipes.backends.remote.payload import lay_out_payload
 from grpo_recipes.backends.remote.tracking import job_variables
 from grpo_recipes.core.hardware import Hardware
@@ -14,7 +14,7 @@ from grpo_recipes.run.run import Run
 
 _FREE_PORT = "127.0.0.1:0"
 # One node may take much longer to install than another.
-_PATIENCE = "timeout=3600"
+_RENDEZVOUS_TIMEOUT = "timeout=3600"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Submission:
     def command(self, payload: str | Path, rendezvous: str | None = _FREE_PORT) -> list[str]:
         return node_command(self.hardware, payload, rendezvous)
 
-    def record(self, job: Record) -> None:
+    def record(self, job: JobRecord) -> None:
         """Call it before the job is created, so that a lost reply or a kill cannot leave a job that nobody knows of."""
         job = {"name": self.name, "where": f"the job {self.name}", **job, "token": self.token}
         self.run.folder.update_state(job=job, remote_folder=self.remote_folder)
@@ -68,8 +68,12 @@ def node_command(hardware: Hardware, payload: str | Path, rendezvous: str | None
     With None, whoever runs the command sets PET_NODE_RANK, PET_MASTER_ADDR and PET_MASTER_PORT.
     """
     torchrun: dict[str, object] = {"NNODES": hardware.nodes, "NPROC_PER_NODE": hardware.processes}
-    torchrun |= {"RDZV_BACKEND": "c10d", "RDZV_ENDPOINT": rendezvous} if rendezvous else {"RDZV_CONF": _PATIENCE}
-    torchrun |= {"LOCAL_ADDR": "127.0.0.1"} if hardware.nodes == 1 else {}
+    if rendezvous:
+        torchrun |= {"RDZV_BACKEND": "c10d", "RDZV_ENDPOINT": rendezvous}
+    else:
+        torchrun["RDZV_CONF"] = _RENDEZVOUS_TIMEOUT
+    if hardware.nodes == 1:
+        torchrun["LOCAL_ADDR"] = "127.0.0.1"
     scripts = ["bash", f"{payload}/code/start.sh", "bash", f"{payload}/code/pod.sh"]
     return ["env", *(f"PET_{name}={value}" for name, value in torchrun.items()), *scripts]
 

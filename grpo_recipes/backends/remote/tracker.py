@@ -15,7 +15,7 @@ from grpo_recipes.reports.progress import Progress
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.store.folder import RunFolder
 
-_PATIENCE_SECONDS = 600
+_LONGEST_OUTAGE_SECONDS = 600
 _LATE_LOG_POLLS = 2
 
 
@@ -25,7 +25,8 @@ class Tracker:
     def __init__(self, folder: RunFolder, job: Job, poll_seconds: float) -> None:
         self._folder, self.job, self.poll_seconds = folder, job, poll_seconds
         self._mirror = Mirror(folder)
-        self._last_contact, self._late_polls = time.monotonic(), _LATE_LOG_POLLS
+        self._last_contact = time.monotonic()
+        self._late_polls = _LATE_LOG_POLLS
 
     def sync(self) -> bool:
         """Returns whether the job is still active."""
@@ -43,13 +44,15 @@ class Tracker:
         try:
             active = self.sync()
         except ServiceError as error:
-            if time.monotonic() - self._last_contact > _PATIENCE_SECONDS:
+            if time.monotonic() - self._last_contact > _LONGEST_OUTAGE_SECONDS:
                 raise ServiceError(f"{error} The job is not affected. {self._commands()}") from error
             return True
         self._last_contact = time.monotonic()
+        if active:
+            return True
         # A job's last lines can reach the log after the job has ended.
-        self._late_polls -= not active
-        return active or not (self._mirror.heard_the_end or self._late_polls < 0)
+        self._late_polls -= 1
+        return not self._mirror.heard_the_end and self._late_polls >= 0
 
     def wait(self, on_poll: Callable[[], None]) -> None:
         while self.poll():
@@ -79,7 +82,8 @@ class Tracker:
             if not any(partial.iterdir()):
                 what = f"no model of the stage {stage}" if stage else "no model"
                 raise InputError(f"{self._folder.path}: the job has left {what}. Repeat its command to resume it.")
-            if (adapter := partial / "adapter_config.json").exists():
+            adapter = partial / "adapter_config.json"
+            if adapter.exists():
                 base = self._folder.read_state()["model"]["base"]
                 write_json(adapter, read_json(adapter) | {"base_model_name_or_path": base})
             target.parent.mkdir(parents=True, exist_ok=True)

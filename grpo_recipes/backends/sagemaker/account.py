@@ -83,7 +83,8 @@ def _find_role(session: Any, role: str | None) -> str:
 def _check_bucket(boto: Any, bucket: str, account: str) -> None:
     from botocore.exceptions import ClientError
 
-    s3, region = client(boto, "s3"), boto.region_name
+    s3 = client(boto, "s3")
+    region = boto.region_name
     is_default = bucket == f"sagemaker-{region}-{account}"
     try:
         # Anyone can guess the default name, so a bucket of that name must be the account's own.

@@ -20,9 +20,11 @@ def masked_name(name: str) -> str:
 
 def main() -> int:
     for name, value in list(os.environ.items()):
-        if masked := re.fullmatch(r"GRPO_RECIPES_(\w+)_SECRET", name):
+        masked = re.fullmatch(r"GRPO_RECIPES_(\w+)_SECRET", name)
+        if masked:
             os.environ[masked[1]] = value
-    if status := subprocess.call([sys.executable, f"{_SDK}/scripts/install_requirements.py", "requirements.txt"]):
+    status = subprocess.call([sys.executable, f"{_SDK}/scripts/install_requirements.py", "requirements.txt"])
+    if status:
         reason = "pip could not install the requirements, and the log says why. Check backend.requirements."
         Path("/opt/ml/output/failure").write_text(reason, encoding="utf-8")
         return status

@@ -41,7 +41,8 @@ def job_image(image: str | None, on_gpu: bool, region: str, account: str) -> str
 
 def mirror_name(image: str) -> tuple[str, str]:
     """The repository and the tag of an image's copy."""
-    if not (parts := _REFERENCE.fullmatch(image)):
+    parts = _REFERENCE.fullmatch(image)
+    if not parts:
         raise InputError(f"backend.image={image}: not an image's name. Write REGISTRY/NAME:TAG.")
     path = "/".join(re.sub(r"[^a-z0-9]+", "-", step).strip("-") for step in parts["name"].lower().split("/"))
     return f"grpo-recipes/{path}", f"sha256-{parts['digest']}" if parts["digest"] else parts["tag"] or "latest"
@@ -94,7 +95,8 @@ def mirror(image: str | None, region: str | None) -> tuple[str, bool]:
             raise InputError(f"backend.image={image}: cannot be read ({_last_line(source.stderr)}). Check its name.")
         if crane("digest", copy).stdout == source.stdout:
             return copy, False
-        if (copied := crane("copy", image, copy)).returncode:
+        copied = crane("copy", image, copy)
+        if copied.returncode:
             raise ServiceError(f"crane could not copy the image ({_last_line(copied.stderr)}). Repeat the command.")
     return copy, True
 

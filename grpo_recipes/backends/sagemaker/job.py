@@ -3,9 +3,8 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from grpo_recipes.backends.job import JobState
+from grpo_recipes.backends.job import JobRecord, JobState
 from grpo_recipes.backends.remote.archives import unpack
 from grpo_recipes.backends.remote.aws import aws_errors, client, error_code, open_session
 from grpo_recipes.core.errors import InputError
@@ -15,9 +14,10 @@ LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 
 
 class TrainingJob:
-    def __init__(self, record: dict[str, Any]) -> None:
+    def __init__(self, record: JobRecord) -> None:
         self._name, self._output = record["name"], record["output"]
-        self._account, session = record["account"], open_session(record["region"])
+        self._account = record["account"]
+        session = open_session(record["region"])
         with aws_errors():
             self._jobs, self._logs, self._s3 = (client(session, name) for name in ("sagemaker", "logs", "s3"))
             self._identity = client(session, "sts")
@@ -31,7 +31,8 @@ class TrainingJob:
                 # SageMaker has no code of its own for this.
                 if error_code(error) not in ("ValidationException", "ResourceNotFound"):
                     raise
-                if (account := self._identity.get_caller_identity()["Account"]) != self._account:
+                account = self._identity.get_caller_identity()["Account"]
+                if account != self._account:
                     raise InputError(
                         f"The job is in the AWS account {self._account}, and you are in {account}. Set AWS_PROFILE."
                     ) from None
@@ -48,7 +49,8 @@ class TrainingJob:
         return JobState("active", (message or secondary).rstrip("."))
 
     def new_lines(self) -> Iterator[str]:
-        events, positions = [], dict(self._positions)
+        events = []
+        positions = dict(self._positions)
         with aws_errors():
             for stream in self._streams():
                 while True:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
 
-from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.job import JobRecord
 from grpo_recipes.backends.remote.aws import aws_errors, require_sdk
 from grpo_recipes.backends.remote.submission import Submission, run_slug
 from grpo_recipes.backends.sagemaker.account import Account, offline_account, open_account
@@ -43,13 +43,17 @@ class SageMaker(SageMakerSettings):
             raise _Captured
 
         with _quiet_sdk(), aws_errors(), tempfile.TemporaryDirectory() as scratch, suppress(_Captured):
-            region, hardware = self.region or boto3.Session().region_name, self.hardware(run)
-            has_weights = Path(run.model.id).expanduser().is_dir()
-            for name in ("code/job.py", "code/requirements.txt", "train/run.json", *["model/weights"] * has_weights):
+            region = self.region or boto3.Session().region_name
+            hardware = self.hardware(run)
+            placeholders = ["code/job.py", "code/requirements.txt", "train/run.json"]
+            if Path(run.model.id).expanduser().is_dir():
+                placeholders.append("model/weights")
+            for name in placeholders:
                 Path(scratch, name).parent.mkdir(exist_ok=True)
                 Path(scratch, name).touch()
             account = offline_account(self, bool(hardware.gpu), region or _STAND_IN_REGION)
-            environment, name = self.job_environment(reveal=False), f"{run_slug(run)}-<id>"
+            environment = self.job_environment(reveal=False)
+            name = f"{run_slug(run)}-<id>"
             submission = Submission(run, hardware, environment, "<id>", name, Path(scratch))
             create_job(self, account, submission, Path(scratch), before_sending=capture)
         text = json.dumps(requests[0], indent=2)
@@ -68,7 +72,7 @@ class SageMaker(SageMakerSettings):
         region = self._account.region
         options = {"run_folder": RUN_FOLDER, "region": region, "secrets": self.secrets}
         payload = submission.payload(_NODE, options, ["boto3"] if self.secrets else [])
-        records: list[Record] = []
+        records: list[JobRecord] = []
 
         def record(request: Request) -> None:
             name = request["TrainingJobName"]
@@ -87,10 +91,10 @@ class SageMaker(SageMakerSettings):
             if not records or not self._exists(records[0], error):
                 raise
 
-    def job(self, record: Record) -> TrainingJob:
+    def job(self, record: JobRecord) -> TrainingJob:
         return TrainingJob(record)
 
-    def _exists(self, record: Record, error: Exception) -> bool:
+    def _exists(self, record: JobRecord, error: Exception) -> bool:
         try:
             return self.job(record).state().stage != "missing"
         except InputError:

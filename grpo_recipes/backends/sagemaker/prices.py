@@ -17,7 +17,8 @@ PRICED_TYPES = [name for name, price in _DOLLARS_PER_HOUR.items() if price]
 
 
 def list_price(instance_type: str, spot: bool) -> Price | None:
-    if not (amount := _DOLLARS_PER_HOUR.get(instance_type)):
+    amount = _DOLLARS_PER_HOUR.get(instance_type)
+    if not amount:
         return None
     source = f"the approximate on-demand price of {instance_type} in us-west-2 in 2026"
     return Price(amount, source + ("; spot costs less" if spot else ""))

@@ -46,7 +46,8 @@ def create_job(
         params["AlgorithmSpecification"]["ContainerEntrypoint"][:0] = ["/bin/bash", f"{INPUTS}/code/start.sh"]
         before_sending(params)
 
-    session, key = account.session, f"{settings.prefix.strip('/')}/{submission.remote_folder}"
+    session = account.session
+    key = f"{settings.prefix.strip('/')}/{submission.remote_folder}"
     home = "/".join(filter(None, ["s3:/", session.default_bucket(), session.default_bucket_prefix, key]))
     seconds = round(settings.max_hours * 3600)
     waiting = {"max_wait_time_in_seconds": seconds + round(settings.spot_wait_hours * 3600)} if settings.spot else {}

@@ -64,10 +64,12 @@ class SageMakerSettings(RemoteBackend):
             if max(len(name), len(value)) > 512:
                 yield f"backend.env.{name[:40]}: SageMaker takes 512 characters. Send a file with backend.files."
         # SageMaker's own refusal would quote the value.
-        for name in (name for name in self.plain_secrets if len(os.environ.get(name, "")) > 512):
-            yield f"backend.plain_secrets: {name} is longer than SageMaker's 512 characters. Use backend.secrets."
-        for name in (name for name in self.secrets if name.startswith("PIP_")):
-            yield f"backend.secrets.{name} would be read only after pip has run. Name it in backend.plain_secrets."
+        for name in self.plain_secrets:
+            if len(os.environ.get(name, "")) > 512:
+                yield f"backend.plain_secrets: {name} is longer than SageMaker's 512 characters. Use backend.secrets."
+        for name in self.secrets:
+            if name.startswith("PIP_"):
+                yield f"backend.secrets.{name} would be read only after pip has run. Name it in backend.plain_secrets."
         for name, value in self.tags.items():
             if len(name) > 128 or len(value) > 256 or name.lower().startswith("aws:"):
                 yield f"backend.tags.{name[:40]}: AWS takes 128 characters, not `aws:`, for a key and 256 for a value."

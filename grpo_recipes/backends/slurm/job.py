@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from grpo_recipes.backends.job import Job, JobState, Record
+from grpo_recipes.backends.job import Job, JobRecord, JobState
 from grpo_recipes.backends.remote import shared_disk
 from grpo_recipes.backends.slurm.commands import slurm
 from grpo_recipes.backends.slurm.request import LOG
@@ -41,9 +41,10 @@ _CAUSES = (
 class BatchJob(Job):
     """It is found by its name, which is unique, and known even if sbatch's reply was lost."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: JobRecord) -> None:
         self._record, self._name = record, f"--name={record['name']}"
-        self._folder, self._bytes_read = Path(record["folder"]), 0
+        self._bytes_read = 0
+        self._folder = Path(record["folder"])
         if not self._folder.exists() and "local_folder" in record:
             self._folder = Path(record["local_folder"], *self._folder.parts[-3:])
         self._log, self._stop = self._folder / LOG, self._folder / "stop"
@@ -78,12 +79,15 @@ class BatchJob(Job):
         slurm("scancel", self._name, "--state=RUNNING", *running)
 
     def download_results(self, folder: Path) -> None:
-        if remote := shared_disk.folder_of(self._record, self._folder.with_name("run")):
+        remote = shared_disk.folder_of(self._record, self._folder.with_name("run"))
+        if remote:
             remote.copy_results(folder)
             remote.copy_offline_runs(folder)
 
     def download_model(self, folder: Path) -> None:
-        if not (remote := shared_disk.folder_of(self._record, path := self._folder.with_name("run"))):
+        path = self._folder.with_name("run")
+        remote = shared_disk.folder_of(self._record, path)
+        if not remote:
             raise InputError(f"The job wrote its weights to {path}/model, which is gone. Restore it from a copy.")
         shared_disk.copy_model(remote, folder)
 

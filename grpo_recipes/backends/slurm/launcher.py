@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from grpo_recipes.backends.job import Record
+from grpo_recipes.backends.job import JobRecord
 from grpo_recipes.backends.remote.shared_disk import copy_payload
 from grpo_recipes.backends.remote.submission import Submission, run_slug
 from grpo_recipes.backends.slurm import downloads, request
@@ -23,7 +23,8 @@ _PYTHON_FIX = "Launch from an environment that has it, or name another with back
 @dataclass(kw_only=True)
 class Slurm(SlurmSettings):
     def describe(self, run: Run) -> str:
-        hardware, name = self.hardware(run), f"{run_slug(run)}-<id>"
+        hardware = self.hardware(run)
+        name = f"{run_slug(run)}-<id>"
         folder = run.folder.path / JOBS / name / name
         command = " \\\n  ".join(map(shlex.quote, ["sbatch", *request.options(self, hardware, name, folder), "job.sh"]))
         return f"{command}\n\n# job.sh\n{request.script(self, hardware, '<id>', folder, self._python(folder))}"
@@ -56,7 +57,7 @@ class Slurm(SlurmSettings):
         number = reply.split()[-1].partition(";")[0]
         submission.record(record | {"id": number, "where": f"the Slurm job {number} ({name})\n  {folder}"})
 
-    def job(self, record: Record) -> BatchJob:
+    def job(self, record: JobRecord) -> BatchJob:
         return BatchJob(record)
 
     def _python(self, folder: Path) -> str:
@@ -72,7 +73,8 @@ class Slurm(SlurmSettings):
             return
         limits = dict(line.split() for line in slurm("sinfo", "--noheader", "--format=%P %l").splitlines())
         chosen = [name for name in limits if name.endswith("*")]
-        if named := self.partition or os.environ.get("SBATCH_PARTITION"):
+        named = self.partition or os.environ.get("SBATCH_PARTITION")
+        if named:
             chosen = [name for name in limits if name.rstrip("*") in named.split(",")]
         wanted = to_seconds(self.time) or 0
         if chosen and all((to_seconds(limits[name]) or wanted) < wanted for name in chosen):

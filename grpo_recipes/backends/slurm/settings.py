@@ -69,7 +69,9 @@ class SlurmSettings(RemoteBackend):
             return
         if self.time.isdigit() and int(self.time) >= _LOOKS_LIKE_SECONDS:
             yield f'backend.time={self.time} would be minutes. Write HOURS:MM:SS, with quotes in YAML: "4:00:00".'
-        elif not (seconds := to_seconds(self.time)):
+            return
+        seconds = to_seconds(self.time)
+        if not seconds:
             yield f"backend.time={self.time}: write MINUTES, HOURS:MM:SS or DAYS-HOURS, such as 4:00:00."
         elif seconds <= self.grace_seconds:
             yield (
@@ -86,18 +88,20 @@ class SlurmSettings(RemoteBackend):
         if self.offline and asks_for_hub_kernels(run):
             yield "trainer.model_init_kwargs.use_kernels needs the Hub. Set backend.offline=false, or leave it out."
         for name in self.sbatch:
+            option = name.replace("_", "-")
             if not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
                 yield f"backend.sbatch.{name}: write sbatch's long option without its dashes, as in sbatch.qos=high."
-            elif setting := _HAS_A_SETTING.get(name.replace("_", "-")):
-                yield f"backend.sbatch.{name} has a setting of its own. Use {setting}."
-            elif name.replace("_", "-") in _NEEDED_AS_IT_IS:
+            elif option in _HAS_A_SETTING:
+                yield f"backend.sbatch.{name} has a setting of its own. Use {_HAS_A_SETTING[option]}."
+            elif option in _NEEDED_AS_IT_IS:
                 yield f"backend.sbatch.{name} cannot be changed, since the job could not be followed. Leave it out."
         yield from self.secret_file_problems()
 
 
 def to_seconds(time: str) -> int | None:
     """None for what is no span of time, such as sinfo's `infinite`."""
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
+    match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)
+    if not match:
         return None
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)

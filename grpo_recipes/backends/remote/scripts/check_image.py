@@ -42,7 +42,8 @@ def torch_problems(version: str, needs: Needs) -> Iterator[str]:
 def _frozen_packages() -> dict[str, str]:
     frozen: dict[str, str] = {}
     for package in importlib.metadata.distributions():
-        if _FROZEN.fullmatch(name := (package.metadata["Name"] or "").lower().replace("_", "-")):
+        name = (package.metadata["Name"] or "").lower().replace("_", "-")
+        if _FROZEN.fullmatch(name):
             frozen.setdefault(name, package.version)
     return frozen
 
@@ -61,8 +62,10 @@ def _triton_can_build(scratch: Path) -> bool:
 def _problems(needs: Needs, frozen: dict[str, str], scratch: Path, installs: bool) -> Iterator[str]:
     if sys.version_info < (3, 11):  # noqa: UP036
         yield f"has no Python 3.11 or later. {_FIX}"
-    elif "torch" not in frozen or (installs and not importlib.util.find_spec("pip")):
-        yield f"has no {'pip' if 'torch' in frozen else 'torch'}. {_FIX}"
+    elif "torch" not in frozen:
+        yield f"has no torch. {_FIX}"
+    elif installs and not importlib.util.find_spec("pip"):
+        yield f"has no pip. {_FIX}"
     else:
         yield from torch_problems(frozen["torch"], needs)
     if needs.triton_users and not _triton_can_build(scratch):
@@ -70,12 +73,14 @@ def _problems(needs: Needs, frozen: dict[str, str], scratch: Path, installs: boo
 
 
 def main(code: Path, scratch: Path) -> None:
-    job, frozen = json.loads((code / "job.json").read_bytes()), _frozen_packages()
+    job = json.loads((code / "job.json").read_bytes())
+    frozen = _frozen_packages()
     installs = (code / "requirements.txt").exists()
-    if problem := next(_problems(Needs(*job["image_needs"]), frozen, scratch, installs), None):
+    problem = next(_problems(Needs(*job["image_needs"]), frozen, scratch, installs), None)
+    if problem:
         reason = f"the image {problem}"
-        if fix := job.get("python_fix"):  # The backend has no image to choose.
-            reason = f"the nodes' Python ({sys.executable}) {problem.replace(_FIX, fix)}"
+        if job.get("python_fix"):  # The backend has no image to choose.
+            reason = f"the nodes' Python ({sys.executable}) {problem.replace(_FIX, job['python_fix'])}"
         print(f"grpo-recipes:{job['token']} failure {json.dumps({'reason': reason})}")
         sys.exit(1)
     (scratch / "image.txt").write_text("".join(f"{name}=={version}\n" for name, version in frozen.items()))

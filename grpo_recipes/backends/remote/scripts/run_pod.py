@@ -21,7 +21,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-_PATIENCE_SECONDS = 3600
+_RENDEZVOUS_SECONDS = 3600
 # torchrun gives its workers 30 seconds to end.
 _ENDING_SECONDS = 60
 # Time for Kubernetes to learn that the other pods have ended.
@@ -34,12 +34,16 @@ _RUNNING_ATTEMPT = Path("/dev/shm/grpo-recipes-attempt")
 class PodRunner:
     def __init__(self, job_file: Path, command: list[str]) -> None:
         job = json.loads(job_file.read_bytes())
-        self._command, self._folder, self._grace = command, Path(job["pods_folder"]), job["grace_seconds"]
+        self._command = command
+        self._folder = Path(job["pods_folder"])
+        self._grace = job["grace_seconds"]
         self._failure_marker = f"grpo-recipes:{job['token']} failure "
         self._rank, self._nodes = os.environ["PET_NODE_RANK"], int(os.environ["PET_NNODES"])
-        self._attempt, self._terminating = 0, False
+        self._attempt = 0
+        self._terminating = False
         self._child: subprocess.Popen[bytes] | None = None
-        self._last_line, self._gave_reason = "", False
+        self._last_line = ""
+        self._gave_reason = False
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, self._terminate)
@@ -66,11 +70,16 @@ class PodRunner:
             newest = self._newest_attempt()
             self._join(newest + 1 if self._has_joined(newest) else newest)
         # If this rank has joined a later attempt, the cluster has given this pod up and replaced it.
-        while not self._terminating and not self._has_joined(newest := self._newest_attempt()):
+        while not self._terminating:
+            newest = self._newest_attempt()
+            if self._has_joined(newest):
+                return
             self._join(newest)
 
     def _join(self, attempt: int) -> None:
-        self._attempt, self._last_line, self._gave_reason = attempt, "", False
+        self._attempt = attempt
+        self._last_line = ""
+        self._gave_reason = False
         _RUNNING_ATTEMPT.write_text(str(attempt))
         if not self._meet("started"):
             return
@@ -106,7 +115,8 @@ class PodRunner:
                 os.killpg(child.pid, number)
                 _wait_until(lambda: _has_exited(child), _ENDING_SECONDS)
         relay.join(5)
-        if (status := child.wait()) not in (0, _INTERRUPTED) and ended_by_itself and not self._gave_reason:
+        status = child.wait()
+        if status not in (0, _INTERRUPTED) and ended_by_itself and not self._gave_reason:
             self._report(f"pod {self._rank} ended with status {status}: {self._last_line[:500]}")
         return status
 
@@ -117,7 +127,7 @@ class PodRunner:
             return self._terminating or self._is_superseded() or self._job_has_ended()
 
         self._note(state)
-        if not _wait_until(lambda: self._count(state) == self._nodes or is_over(), _PATIENCE_SECONDS):
+        if not _wait_until(lambda: self._count(state) == self._nodes or is_over(), _RENDEZVOUS_SECONDS):
             self._report("a pod of the job has been missing for an hour. Repeat the command when the cluster has room.")
             self._note("failed")
             self._note("ended")
@@ -148,9 +158,11 @@ class PodRunner:
 
     def _relay(self, output: Iterable[bytes]) -> None:
         for raw in output:
-            self._say(line := raw.decode(errors="replace").rstrip("\n"))
+            line = raw.decode(errors="replace").rstrip("\n")
+            self._say(line)
             self._gave_reason |= self._failure_marker in line
-            self._last_line = line.strip() if re.search(r"\w", line) else self._last_line
+            if re.search(r"\w", line):
+                self._last_line = line.strip()
 
     def _report(self, reason: str) -> None:
         self._say(self._failure_marker + json.dumps({"reason": reason}))
@@ -166,7 +178,10 @@ class PodRunner:
 def _has_exited(child: subprocess.Popen[bytes]) -> bool:
     """Also collects the orphans, as a container's first process must."""
     with suppress(ChildProcessError):
-        while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid != child.pid:
+        while True:
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if not ended or ended.si_pid == child.pid:
+                break
             os.waitpid(ended.si_pid, 0)
     return child.poll() is not None
 

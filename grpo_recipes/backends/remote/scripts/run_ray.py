@@ -44,7 +44,7 @@ def shortage(nodes: Iterable[Mapping[str, float]], bundle: Mapping[str, float], 
 
 def _in_words(bundle: Mapping[str, float], count: int) -> str:
     amounts = ", ".join(f"{amount:g} {name}" for name, amount in bundle.items())
-    return f"{count} node{'s' * (count > 1)} with {amounts}"
+    return f"{count} {'nodes' if count > 1 else 'node'} with {amounts}"
 
 
 class NodeRunner:
@@ -72,7 +72,8 @@ class NodeRunner:
         return None
 
     def start(self, variables: dict[str, str]) -> str | None:
-        if (shared := self._plan["shared_payload"]) and not Path(shared, "code/job.json").exists():
+        shared = self._plan["shared_payload"]
+        if shared and not Path(shared, "code/job.json").exists():
             return (
                 f"the node {socket.gethostname()} does not see {shared}. "
                 "backend.storage must be a folder that all nodes share, and backend.mount the same folder."
@@ -99,7 +100,8 @@ class NodeRunner:
         return None
 
     def poll(self) -> tuple[list[str], int | None]:
-        if (status := self._child.poll()) is not None:
+        status = self._child.poll()
+        if status is not None:
             self._reader.join(1)
         return [self._lines.get() for _ in range(self._lines.qsize())], status
 
@@ -120,13 +122,16 @@ class NodeRunner:
         for raw in output:
             line = raw.decode(errors="replace").rstrip("\n")
             for name, value in self._secrets.items():
-                line = line.replace(value, f"<{name}>") if len(value) >= 8 else line
+                if len(value) >= 8:
+                    line = line.replace(value, f"<{name}>")
             self._lines.put(line)
 
 
 class Driver:
     def __init__(self, plan: dict[str, Any]) -> None:
-        self._plan, self._stopping, self._said = plan, False, ""
+        self._plan = plan
+        self._stopping = False
+        self._said = ""
 
     def run(self) -> int:
         import ray
@@ -153,7 +158,8 @@ class Driver:
         import ray
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        bundle, count, nodes = self._plan["bundle"], self._plan["nodes"], []
+        bundle, count = self._plan["bundle"], self._plan["nodes"]
+        nodes = []
         group = ray.util.placement_group([bundle] * count, strategy="STRICT_SPREAD")
         try:
             if not self._wait_for(group):
@@ -179,7 +185,8 @@ class Driver:
         import ray
 
         bundle, count, minutes = self._plan["bundle"], self._plan["nodes"], self._plan["scale_up_minutes"]
-        last_possible, ready = time.monotonic(), group.ready()
+        last_possible = time.monotonic()
+        ready = group.ready()
         while not (self._stopping or ray.wait([ready], timeout=1)[0]):
             lack = shortage([node["Resources"] for node in ray.nodes() if node["Alive"]], bundle, count)
             self._phase(f"waiting: {lack}" if lack else f"waiting until the cluster frees {_in_words(bundle, count)}")
@@ -194,9 +201,11 @@ class Driver:
     def _watch(self, nodes: list[Any]) -> int:
         import ray
 
-        marker, last_lines = self._plan["marker"], [""] * len(nodes)
+        marker = self._plan["marker"]
+        last_lines = [""] * len(nodes)
         has_begun = gave_reason = was_killed = was_told = False
-        deadline, first = float("inf"), None
+        deadline = float("inf")
+        first = None
         while True:
             polled = ray.get([node.poll.remote() for node in nodes])
             for rank, (lines, status) in enumerate(polled):
@@ -205,9 +214,11 @@ class Driver:
                     has_begun |= f'{marker}state {{"status": "running"' in line
                     gave_reason |= f"{marker}failure " in line
                     was_killed |= bool(_KILLED.search(line))
-                    last_lines[rank] = line.strip() if re.search(r"\w", line) else last_lines[rank]
+                    if re.search(r"\w", line):
+                        last_lines[rank] = line.strip()
                 if status and first is None:
-                    first, deadline = rank, min(deadline, time.monotonic() + _LAST_WORDS_SECONDS)
+                    first = rank
+                    deadline = min(deadline, time.monotonic() + _LAST_WORDS_SECONDS)
                     was_killed |= status in (-signal.SIGKILL, 128 + signal.SIGKILL)
             if all(status is not None for _, status in polled) or time.monotonic() > deadline:
                 break
@@ -215,7 +226,8 @@ class Driver:
                 if not has_begun:
                     return 1  # There is nothing to save yet.
                 ray.get([node.stop.remote() for node in nodes])
-                was_told, deadline = True, min(deadline, time.monotonic() + self._plan["grace_seconds"])
+                was_told = True
+                deadline = min(deadline, time.monotonic() + self._plan["grace_seconds"])
             time.sleep(_POLL_SECONDS)
         if first is None or self._stopping:
             return int(any(status != 0 for _, status in polled))
@@ -236,8 +248,9 @@ class Driver:
 
 
 def _require(problems: Iterable[str | None]) -> None:
-    if problem := next(filter(None, problems), None):
-        raise Failure(problem)
+    for problem in problems:
+        if problem:
+            raise Failure(problem)
 
 
 if __name__ == "__main__":
