@@ -169,7 +169,8 @@ def test_episodes_train_with_a_plain_secret_the_large_disk_and_our_wandb_run(aws
     replay = Replay(aws, tmp_path / "job")
     replay.finish()
     cli("fetch", folder.path)
-    assert all(step["rewards/job/mean"] == 1 and step["tools/look/calls"] for step in folder.read_metrics())
+    assert all(step["rewards/job/mean"] == 1 for step in folder.read_metrics())
+    assert all(step["tools/look/calls"] for step in folder.read_metrics())
     assert len(folder.read_metrics()) == 2
     assert "open-sesame" not in replay.nodes[0].output
     (log,) = logged(folder)

@@ -11,6 +11,8 @@ from grpo_recipes.tools.toolbox import Toolbox
 from tests.support import runs
 from tests.support.proxy import QuietHandler, serve
 
+NO_HURRY = "tools.use.counter.timeout_seconds=120"
+
 
 class Recorded(ToolSession):
     def call(self, name, arguments):
@@ -109,7 +111,7 @@ def test_search_asks_a_searxng():
 
 
 def test_an_environment_belongs_to_one_episode():
-    run = runs.compose("tools=counter")
+    run = runs.compose("tools=counter", NO_HURRY)
     tools = Toolbox(run.tools)
     first, second = (Recorded(tools, Example(row, []), 100) for row in ("10", "20"))
     assert [episode.call("add", {"amount": 1})[0] for episode in (first, first, second)] == ["11", "12", "21"]
@@ -134,7 +136,13 @@ def test_an_environment_belongs_to_one_episode():
     ],
 )
 def test_whatever_goes_wrong_becomes_a_message(name, arguments, message):
-    text, use = session("tools=[counter,look]").call(name, arguments)
+    tools = session("tools=[counter,look]", NO_HURRY)
+    tools.start()
+    if name == "wait":
+        # Only the call that never ends gets a short limit, so that a busy machine fails no other.
+        (counter,) = tools._opened.values()
+        counter._caller._seconds = 0.5
+    text, use = tools.call(name, arguments)
     assert text.startswith("Error: ")
     assert message in text
     assert use.failed
