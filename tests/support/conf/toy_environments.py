@@ -4,8 +4,6 @@ import asyncio
 import os
 import random
 import sqlite3
-import subprocess
-import time
 
 
 class Door:
@@ -95,41 +93,3 @@ def harms_the_server(completions, trainer_state, **columns):
         with open(os.path.join(os.environ["TOY_SERVER"], "faults"), "a") as log:
             print(fault, file=log)
     return [0.0] * len(completions)
-
-
-class Slow:
-    """In our own form."""
-
-    def reset(self, example):
-        self.log, self.child = [], None
-
-    def spin(self) -> None:
-        """Compute for ever."""
-        try:
-            while True:
-                self.log[:] = [time.monotonic()]
-        except Exception:
-            self.spin()
-
-    def nap(self, seconds: float) -> float:
-        """Wait, and then change the state."""
-        time.sleep(seconds)
-        self.log.append("woke")
-        return time.monotonic()
-
-    def spawn(self) -> None:
-        """Wait for a program."""
-        self.child = subprocess.Popen(["sleep", "600"])
-        os.waitpid(self.child.pid, 0)
-
-    async def doze(self) -> None:
-        """Wait politely."""
-        try:
-            await asyncio.sleep(600)
-        finally:
-            self.log.append("cancelled")
-
-
-class SlowInTrlsForm(Slow):
-    def reset(self, **row):
-        self.log = []
