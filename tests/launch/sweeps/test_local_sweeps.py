@@ -50,7 +50,8 @@ def test_the_base_model_answers_once_and_the_winner_is_chosen_on_validation_rows
     assert len(set.union(*splits)) == sum(map(len, splits))
     assert learner.result().objective > idle.result().objective
     assert json.loads((tmp_path / "run/sweep.json").read_text())["winner"] == [learner.path.name]
-    assert "The winner on the validation rows is trainer.learning_rate=0.005" in output
+    assert "The winner on the validation rows is learning_rate-0.005," in output
+    assert "1: learning_rate-0.005 (1 finished): trainer.learning_rate=0.005" in output
 
     # A point keeps its folder when another setting begins to vary, and shared answers are judged by each point.
     assert "learning_rate-0: finished" in cli("-m", *toy, "trainer.learning_rate=0", "reward.terms.share.weight=2,4")
