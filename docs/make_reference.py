@@ -9,6 +9,7 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from grpo_recipes import compose
+from grpo_recipes.chat.families import FAMILIES
 from grpo_recipes.config import schema
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -58,9 +59,9 @@ def section_in(field: FieldInfo) -> type[schema.Section] | None:
     return None
 
 
-def meaning(field: FieldInfo) -> str:
+def meaning(name: str, field: FieldInfo) -> str:
     description = field.description or ""
-    annotation = field.annotation
+    annotation: Any = Literal["auto", *FAMILIES] if name == "call_syntax" else field.annotation
     if get_origin(annotation) is list:
         (annotation,) = get_args(annotation)
     if get_origin(annotation) is not Literal:
@@ -75,7 +76,7 @@ def setting_rows(section: type[schema.Section], values: dict[str, Any], prefix: 
         inner = section_in(field)
         if field.description:
             shown = "" if isinstance(value, dict) else f"`{as_typed(value)}`"
-            yield f"`{prefix}{name}`", shown, meaning(field)
+            yield f"`{prefix}{name}`", shown, meaning(name, field)
         if inner and get_origin(field.annotation) is dict:
             yield from setting_rows(inner, {}, f"{prefix}{name}.NAME.")
         elif inner and value is not None:

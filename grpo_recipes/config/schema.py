@@ -27,21 +27,6 @@ Text = Annotated[str, Field(min_length=1)]
 StageName = Annotated[str, form(r"[a-z][a-z0-9_]*", "a lower-case letter, and then such letters, digits or _")]
 ProjectName = Annotated[str, form(r"[^/\\#?%:]{1,128}", "1 to 128 characters, and none of / \\ # ? % :")]
 VariableName = Annotated[str, form(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")]
-Syntax = Literal[
-    "auto",
-    "hermes",
-    "tagged",
-    "llama",
-    "pythonic",
-    "mistral",
-    "mistral_args",
-    "qwen3_coder",
-    "glm45",
-    "glm47",
-    "gpt_oss",
-    "gemma4",
-    "functiongemma",
-]
 
 
 class Section(BaseModel):
@@ -120,7 +105,7 @@ class Reward(Section):
     workers: Positive | None = Field(
         None, description="Threads for slow terms; null is a process's share of the cores."
     )
-    call_syntax: Syntax = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
+    call_syntax: str = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
     strict: bool = Field(True, description="Only what a server would hand over as a call counts as one.")
     marked_answers: bool = Field(
         True, description="Prompts ask for a marked final answer, and an answer within a sentence is not correct."

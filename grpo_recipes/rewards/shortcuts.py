@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue
 
-from grpo_recipes.chat.families import write_calls
-from grpo_recipes.config.schema import Syntax
+from grpo_recipes.chat.families import Syntax, write_calls
 from grpo_recipes.core.episode import Episode, Outcome, ToolUse
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 from pydantic import ValidationError, field_validator, model_validator
 
+from grpo_recipes.chat.families import known_syntax
 from grpo_recipes.config import trainer_rules
-from grpo_recipes.config.schema import Dataset, Settings
+from grpo_recipes.config.schema import Dataset, Reward, Settings
 from grpo_recipes.config.targets import bind
 from grpo_recipes.config.typed_keys import key_problems, key_variables, typed_keys, without_keys
 from grpo_recipes.config.validation import describe
@@ -40,8 +41,19 @@ class FrozenDict(dict[str, Any]):
         return type(self), (dict(self),)
 
 
+class _CheckedReward(Reward):
+    """The syntaxes are those in chat/families/, which the schema's layer cannot import."""
+
+    @field_validator("call_syntax", mode="before")
+    @classmethod
+    def _is_known(cls, syntax: object) -> str:
+        return known_syntax(syntax)
+
+
 class Run(Settings):
     """A run's settings, frozen. Make one with `compose`. Its settings and `launch` are public."""
+
+    reward: _CheckedReward
 
     @field_validator("trainer", "sft")
     @classmethod

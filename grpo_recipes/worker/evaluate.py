@@ -1,8 +1,7 @@
 """The task `eval`: the same evaluation as around training, for any model and an optional baseline."""
 
-from grpo_recipes.chat.families import family_of
+from grpo_recipes.chat.families import Syntax, family_of
 from grpo_recipes.chat.prompts import PromptRenderer, tools_text
-from grpo_recipes.config.schema import Syntax
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.results import write_results
 from grpo_recipes.evaluation.saved_model import answer_with

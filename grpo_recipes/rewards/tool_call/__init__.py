@@ -4,8 +4,7 @@ from collections import Counter
 
 from grpo_recipes.chat.calls import Call, Reply, parse_reply
 from grpo_recipes.chat.declining import is_prose, tries_a_call
-from grpo_recipes.chat.families import family_of
-from grpo_recipes.config.schema import Syntax
+from grpo_recipes.chat.families import Syntax, family_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.tool_call.expected import ExpectedCall, all_met, expected_calls
