@@ -6,7 +6,8 @@ from grpo_recipes.config.schema import Settings
 
 # Saving then takes about 3% of a run's time, and a crash loses an hour at most.
 _INTERVAL_OVER_SAVE = 30
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 5 * 60, 60 * 60
+_SHORTEST_SECONDS = 5 * 60
+_LONGEST_SECONDS = 60 * 60
 
 
 def sft_saving(settings: Settings) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob
+from hydra.core.override_parser.types import Glob, Override
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -28,6 +28,7 @@ from grpo_recipes.system.secrets import flatten
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_OTHER_WAY = {"model": " For any other model, set model.id.", "dataset": " For a file, set dataset.path."}
 
 
 def new_run_name() -> str:
@@ -94,11 +95,13 @@ def without_globs(overrides: Sequence[str], config_dir: str | os.PathLike[str] |
             override = OverridesParser.create().parse_override(text)
         except HydraException:
             return text  # Composing will say what is wrong with it.
-        if not isinstance(glob := override.value(), Glob):
+        glob = override.value()
+        if not isinstance(glob, Glob):
             return text
         key = override.key_or_group
         options = group_options(config_dir).get("dataset" if key == "eval.dataset" else key, [])
-        if not (names := glob.filter(options)):
+        names = glob.filter(options)
+        if not names:
             listed = f"Its options are: {', '.join(options)}." if options else "Only a group's options can be matched."
             raise InputError(f"{text} matches nothing. {listed}")
         return f"{text.partition('=')[0]}={','.join(dict.fromkeys(names))}"
@@ -109,7 +112,8 @@ def without_globs(overrides: Sequence[str], config_dir: str | os.PathLike[str] |
 def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None) -> list[str]:
     """Checks group choices, and lets a setting be given without `+`: the schema, not Hydra, finds misspellings."""
     arguments = _open_config_dir(config_dir)
-    groups, problems = group_options(config_dir), []
+    groups = group_options(config_dir)
+    problems = []
     for text in without_globs(overrides, config_dir):
         try:
             override = OverridesParser.create().parse_override(text)
@@ -118,9 +122,7 @@ def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str]
             problems.append(f"Cannot read the override for {key!r}. Write KEY=VALUE, with a setting's name as KEY.")
             continue
         key = override.key_or_group
-        chosen = list(override.sweep_string_iterator()) if override.is_discrete_sweep() else [override.value()]
-        names = [name for choice in chosen for name in (choice if isinstance(choice, list) else [choice])]
-        names = [name for name in names if isinstance(name, str) and name != "null" and not name.startswith("[")]
+        names = _option_names(override)
         if re.fullmatch(r"eval\.dataset|dataset\.parts\.\w+", key) and names:
             problems += _unknown(key, names, "dataset", groups)
             arguments.append(f"+dataset@{text.lstrip('+')}")
@@ -138,12 +140,18 @@ def hydra_overrides(overrides: Sequence[str], config_dir: str | os.PathLike[str]
     return arguments
 
 
-def _unknown(key: str, names: list[Any], group: str, groups: dict[str, list[str]]) -> list[str]:
+def _option_names(override: Override) -> list[str]:
+    """The options that it would choose if its key were a group's."""
+    chosen = list(override.sweep_string_iterator()) if override.is_discrete_sweep() else [override.value()]
+    names: list[Any] = []
+    for choice in chosen:
+        names += choice if isinstance(choice, list) else [choice]
+    return [name for name in names if isinstance(name, str) and name != "null" and not name.startswith("[")]
+
+
+def _unknown(key: str, names: list[str], group: str, groups: dict[str, list[str]]) -> list[str]:
     known = groups[group]
     return [f"{key}={name}: no such {group}. {suggestion(name, known)}" for name in names if name not in known]
-
-
-_OTHER_WAY = {"model": " For any other model, set model.id.", "dataset": " For a file, set dataset.path."}
 
 
 def make_importable(*folders: Path) -> None:
@@ -152,12 +160,15 @@ def make_importable(*folders: Path) -> None:
 
 def _open_config_dir(config_dir: str | os.PathLike[str] | None) -> list[str]:
     """Makes the person's modules importable, as `python -m` does and a console script does not."""
-    folders = [Path.cwd(), *([Path(config_dir).expanduser().resolve()] if config_dir else [])]
-    if not folders[-1].is_dir():
+    if not config_dir:
+        make_importable(Path.cwd())
+        return []
+    folder = Path(config_dir).expanduser().resolve()
+    if not folder.is_dir():
         raise InputError(f"--config-dir {config_dir}: no such folder.")
-    make_importable(*folders)
-    quoted = str(folders[-1]).replace("'", "\\'")
-    return [f"hydra.searchpath=['file://{quoted}']"] if config_dir else []
+    make_importable(Path.cwd(), folder)
+    quoted = str(folder).replace("'", "\\'")
+    return [f"hydra.searchpath=['file://{quoted}']"]
 
 
 @contextmanager

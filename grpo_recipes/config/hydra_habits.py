@@ -25,11 +25,11 @@ def resolved_settings(config: DictConfig, overrides: Sequence[str], is_sweep: bo
     raw: Any = OmegaConf.to_container(config, resolve=False)
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    kinds = [kind for kind in ("sweep", "run")[not is_sweep :] if raw["hydra"][kind]["dir"] != _NOT_SET]
-    if kinds:
-        folder = str(config.hydra[kinds[0]].dir)
+    kind = "sweep" if is_sweep and raw["hydra"]["sweep"]["dir"] != _NOT_SET else "run"
+    if raw["hydra"][kind]["dir"] != _NOT_SET:
+        folder = str(config.hydra[kind].dir)
         if raw["output_dir"] != _USUAL_FOLDER and settings["output_dir"] != folder:
-            raise InputError(f"hydra.{kinds[0]}.dir and output_dir name different folders. Leave one of them out.")
+            raise InputError(f"hydra.{kind}.dir and output_dir name different folders. Leave one of them out.")
         settings["output_dir"] = folder
     helpers = {*_referred_to(raw), *_added(overrides)}
     return {key: value for key, value in settings.items() if key in Settings.model_fields or key not in helpers}

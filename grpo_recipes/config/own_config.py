@@ -25,7 +25,8 @@ def own_file(name: str, config_dir: str | Path | None, conf: Path) -> Path | Non
         return None
     folders = [Path(config_dir).expanduser() if config_dir else Path.cwd(), conf]
     files = (folder / f"{Path(name).expanduser()}{end}" for folder in folders for end in ("", ".yaml", ".yml"))
-    if not (file := next((file for file in files if file.is_file()), None)):
+    file = next(filter(Path.is_file, files), None)
+    if not file:
         raise InputError(
             f"--config-name {name}: there is no such YAML file in {folders[0]}. Name its folder with --config-path."
         )
@@ -34,7 +35,8 @@ def own_file(name: str, config_dir: str | Path | None, conf: Path) -> Path | Non
 
 def primary_config(name: str, config_dir: str | Path | None, conf: Path) -> str:
     """The name that Hydra knows it by. Hydra itself would look for it only among our own files."""
-    if not (file := own_file(name, config_dir, conf)):
+    file = own_file(name, config_dir, conf)
+    if not file:
         return OURS
     primary = _content(conf / f"{OURS}.yaml")
     entries = primary["defaults"]
@@ -48,29 +50,39 @@ def primary_config(name: str, config_dir: str | Path | None, conf: Path) -> str:
 def _as_overlay(file: Path, groups: set[str], within: tuple[Path, ...]) -> dict[str, Any]:
     if file in within:
         raise InputError(f"{file} includes itself in its `defaults`.")
-    content, entries, chosen = _content(file), [], {}
+    content = _content(file)
     content.pop("origin", None)  # A run's stored config has it.
+    entries, chosen = [], {}
     for entry in content.pop("defaults", None) or []:
         key = next(iter(entry)) if isinstance(entry, dict) and entry else None
-        if key and ((group := key.split()[-1].lstrip("/")) in groups or key.startswith("override")):
-            chosen[group] = entry[key]
-        elif key or entry == "_self_":
-            entries.append(entry)
-        elif str(entry).lstrip("/").removesuffix(".yaml") in (OURS, "schema_defaults") and (
-            file.stem == OURS or not (file.parent / f"{OURS}.yaml").is_file()
-        ):
+        included = file.parent / f"{str(entry).removesuffix('.yaml')}.yaml"
+        if key:
+            group = key.split()[-1].lstrip("/")
+            if group in groups or key.startswith("override"):
+                chosen[group] = entry[key]
+            else:
+                entries.append(entry)
+        elif _names_ours(str(entry), file):
             continue
-        elif (included := file.parent / f"{str(entry).removesuffix('.yaml')}.yaml").is_file() and "/" not in str(entry):
+        elif entry != "_self_" and "/" not in str(entry) and included.is_file():
             entries.append(_stored(_as_overlay(included, groups, (*within, file))))
         else:
             entries.append(entry)
+    if "_self_" not in entries:
+        entries.append("_self_")
     whole = {
         group: None
         for group, key in _WHOLE_GROUP.items()
         if isinstance(content.get(group), dict) and key in content[group]
     }
     overrides = [{f"override /{group}": name} for group, name in (whole | chosen).items()]
-    return {"defaults": [*entries, *["_self_"] * ("_self_" not in entries), *overrides], **content}
+    return {"defaults": [*entries, *overrides], **content}
+
+
+def _names_ours(entry: str, file: Path) -> bool:
+    """Our config is below the person's anyway. Its name is theirs where they have another file of that name."""
+    has_own = file.stem != OURS and (file.parent / f"{OURS}.yaml").is_file()
+    return entry.lstrip("/").removesuffix(".yaml") in (OURS, "schema_defaults") and not has_own
 
 
 def _content(file: Path) -> dict[str, Any]:

@@ -89,8 +89,12 @@ _AUTOMATIC: dict[str, dict[str, str | None]] = {
     "sft": {"save_steps": None},
 }
 _WHOLE = ("num_generations", "max_steps", "top_k", *_COUNTS)
-
-
+_UNDER_MODEL = {
+    "dtype": "dtype",
+    "attn_implementation": "attention",
+    "revision": "revision",
+    "quantization_config": "quantization",
+}
 # YAML reads `no` as false, and TRL takes booleans for `scale_rewards`.
 _SPELLED_OUT = {("save_strategy", False): "no", ("scale_rewards", False): "none", ("scale_rewards", True): "group"}
 
@@ -126,13 +130,13 @@ def rule_problems(fields: dict[str, Any], section: str) -> Iterator[str]:
             kind, types = ("a whole number", (int,)) if key in _WHOLE else ("a number", (int, float))
             if type(value) not in types or not allowed(value):
                 yield f"{section}.{key}={value}: must be {kind}, {expected}."
-    yield from _nested_problems(fields) if section == "trainer" else ()
+    if section == "trainer":
+        yield from _nested_problems(fields)
 
 
 def _nested_problems(trainer: dict[str, Any]) -> Iterator[str]:
     if "enable_thinking" in (trainer.get("chat_template_kwargs") or ()):
         yield "trainer.chat_template_kwargs.enable_thinking cannot be set; set model.thinking."
-    ours = {"dtype": "dtype", "attn_implementation": "attention", "revision": "revision"}
-    for key, setting in (ours | {"quantization_config": "quantization"}).items():
+    for key, setting in _UNDER_MODEL.items():
         if key in (trainer.get("model_init_kwargs") or ()):
             yield f"trainer.model_init_kwargs.{key} cannot be set; set model.{setting}."

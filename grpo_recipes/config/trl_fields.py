@@ -25,7 +25,7 @@ def checked_trainer_fields(trainer: dict[str, Any], defaults: dict[str, object] 
 def checked_sft_fields(sft: dict[str, Any]) -> dict[str, Any]:
     from trl import SFTConfig
 
-    return sft and _checked(sft, "sft", SFTConfig, {})
+    return _checked(sft, "sft", SFTConfig, {}) if sft else {}
 
 
 def _checked(given: dict[str, Any], section: str, kind: type, defaults: dict[str, object]) -> dict[str, Any]:
@@ -73,4 +73,5 @@ def _with_hint(error: Exception, section: str, values: dict[str, Any]) -> str:
     keys = [key for key, value in values.items() if value == given]
     if not (found and keys):
         return message
-    return f"{section}.{keys[0]}={given} is not a known value. {suggestion(given, choices.split(chr(39))[1::2])}"
+    known = choices.split("'")[1::2]
+    return f"{section}.{keys[0]}={given} is not a known value. {suggestion(given, known)}"

@@ -50,7 +50,8 @@ def _sentence(path: str, detail: Mapping[str, Any]) -> str:
 def _nearest_setting(path: str, given: object) -> str:
     parent, _, name = path.rpartition(".")
     names = [*setting_names(), "experiment"]
-    if elsewhere := [known for known in names if known.endswith(f".{name}")]:
+    elsewhere = [known for known in names if known.endswith(f".{name}")]
+    if elsewhere:
         return f"Did you mean {elsewhere[0]}?"
     siblings = [known.rpartition(".")[2] for known in names if known.rpartition(".")[0] == parent]
     hint = suggestion(name, siblings)

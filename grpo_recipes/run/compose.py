@@ -36,7 +36,7 @@ def compose_run(
     origin = {
         "overrides": [text for text in overrides if not _is_about_the_launch(text)],
         "choices": {group: name for group, name in choices.items() if not group.startswith(("hydra", "sweep"))},
-        "config_dir": config_dir and str(config_dir),
+        "config_dir": str(config_dir) if config_dir else None,
         "config_name": config_name,
         "working_dir": str(Path.cwd()),
         "sweep": sweep,

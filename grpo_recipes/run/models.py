@@ -41,14 +41,15 @@ class ModelSource:
 
     def vocabulary(self, trust_remote_code: bool) -> int:
         """The number of tokens that have embeddings. An adapter that was trained with added tokens brings its own."""
-        if embeddings := own_embeddings(self.adapter):
+        embeddings = own_embeddings(self.adapter)
+        if embeddings:
             return max(embeddings.values())
         return self.load_config(trust_remote_code).get_text_config().vocab_size
 
     def load_tokenizer(self, run: Settings) -> Any:
-        trusts = bool(run.trainer.get("trust_remote_code"))
         from transformers import AutoTokenizer
 
+        trusts = bool(run.trainer.get("trust_remote_code"))
         in_adapter = self.adapter and (Path(self.adapter) / "tokenizer_config.json").exists()
         name, revision = (self.adapter, None) if in_adapter else (self.base, self.revision)
         try:
@@ -92,8 +93,10 @@ def find_model(name: str, revision: str | None, setting: str = "model.id") -> Mo
 
 
 def _adapter_in(folder: Path, setting: str, earlier: list[str]) -> ModelSource:
-    named = read_json(folder / "adapter_config.json", lambda c: (str(c["base_model_name_or_path"]), c.get("revision")))
-    base = find_model(*named, f"the base of {setting}")
+    name, revision = read_json(
+        folder / "adapter_config.json", lambda config: (str(config["base_model_name_or_path"]), config.get("revision"))
+    )
+    base = find_model(name, revision, f"the base of {setting}")
     fingerprint = f"{base.fingerprint}+{_folder_fingerprint(folder)}"
     return ModelSource(base.base, base.revision, str(folder), fingerprint, earlier)
 
@@ -104,7 +107,8 @@ def _template_text(given: str) -> str:
 
     text = given
     if "{{" not in given:
-        if not (file := Path(given).expanduser()).is_file():
+        file = Path(given).expanduser()
+        if not file.is_file():
             raise InputError(f"model.chat_template={given}: no such file. The working folder is {Path.cwd()}.")
         with open_text(file, find_encoding(file)) as opened:
             text = opened.read()

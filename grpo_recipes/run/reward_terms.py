@@ -36,8 +36,10 @@ def build_scorer(reward: Reward, encode: foreign.Encoder) -> Scorer:
 def check_term(section: Target, where: str) -> None:
     """Without building or calling anything."""
     target = locate(section.target, where)
-    if _is_factory(target, section) or inspect.isclass(target) or foreign.form_of(target) == "ours":
-        bind(section, where, call_arguments=0 if _is_factory(target, section) else 2)
+    if _is_factory(target, section):
+        bind(section, where)
+    elif inspect.isclass(target) or foreign.form_of(target) == "ours":
+        bind(section, where, call_arguments=2)
     else:
         bind(section, where, complete=False)
 
@@ -94,13 +96,16 @@ def _term(name: str, section: RewardTerm, reward: Reward, encode: foreign.Encode
     elif inspect.isclass(target) or foreign.form_of(target) == "ours":
         function = _following_rules(section, where, reward)
     else:
-        function, options = bind(section, where, complete=False), section.options
+        function = bind(section, where, complete=False)
+        options = section.options
     if isinstance(function, BatchReward):
         return Term(name, function, section.weight, section.slow)
-    slow, form = section.slow or foreign.is_async(function), foreign.form_of(function)
+    slow = section.slow or foreign.is_async(function)
+    form = foreign.form_of(function)
     if form == "trl":
         return Term(name, foreign.TrlReward(function, options, reward.completions_as, encode), section.weight, slow)
-    function = foreign.verl_reward(function) if form == "verl" else function
+    if form == "verl":
+        function = foreign.verl_reward(function)
     return Term(name, function, section.weight, slow, ours=section.target.startswith(_OURS))
 
 

@@ -73,12 +73,10 @@ class Run(Settings):
         """Reports together every problem that can be found without torch or data."""
         # Secrets come first, because the other messages quote values.
         refuse(key_problems(settings, _keys_stored_at(str(settings.get("output_dir")))))
-        rules = [
-            problem
-            for section in ("trainer", "sft")
-            if isinstance(fields := settings.get(section), dict)
-            for problem in trainer_rules.rule_problems(trainer_rules.normalise(fields), section)
-        ]
+        rules: list[str] = []
+        for section in ("trainer", "sft"):
+            if isinstance(settings.get(section), dict):
+                rules += trainer_rules.rule_problems(trainer_rules.normalise(settings[section]), section)
         try:
             run = cls.model_validate(settings)
         except ValidationError as error:
@@ -130,7 +128,9 @@ class Run(Settings):
     @property
     def reporters(self) -> list[str]:
         names = self.trainer.get("report_to") or []
-        return [name for name in ([names] if isinstance(names, str) else names) if name != "none"]
+        if isinstance(names, str):
+            names = [names]
+        return [name for name in names if name != "none"]
 
     @property
     def runs_code(self) -> bool:
@@ -192,7 +192,8 @@ class Run(Settings):
         def encode(text: str) -> list[int]:
             return [*tokenizer().encode(str(text), add_special_tokens=False), tokenizer().eos_token_id]
 
-        scorer, toolbox = reward_terms.build_scorer(self.reward, encode), Toolbox(self.tools)
+        scorer = reward_terms.build_scorer(self.reward, encode)
+        toolbox = Toolbox(self.tools)
         may_look = toolbox.has_outcome and reward_terms.needs_of(self.reward).columns
         return replace(scorer, replayer=ScriptedModel(toolbox, self)) if may_look else scorer
 
@@ -200,11 +201,14 @@ class Run(Settings):
         return collect(self.read_items(dataset), dataset.target, dataset.max_bad_share)
 
     def _target_problems(self) -> list[str]:
-        checks: list[tuple[Any, ...]] = [(bind, self.dataset, "dataset"), (bind, self.backend, "backend")]
-        checks += [(reward_terms.check_term, term, f"reward.terms.{name}") for name, term in self.reward.terms.items()]
-        checks += [(bind, self.reward.judge, "reward.judge", 2)] if self.reward.judge else []
-        checks += [(bind, self.eval.dataset, "eval.dataset")] if self.eval.dataset else []
-        return [problem for check in (*checks, (Toolbox, self.tools)) for problem in problems_of(*check)]
+        problems = [*problems_of(bind, self.dataset, "dataset"), *problems_of(bind, self.backend, "backend")]
+        for name, term in self.reward.terms.items():
+            problems += problems_of(reward_terms.check_term, term, f"reward.terms.{name}")
+        if self.reward.judge:
+            problems += problems_of(bind, self.reward.judge, "reward.judge", 2)
+        if self.eval.dataset:
+            problems += problems_of(bind, self.eval.dataset, "eval.dataset")
+        return [*problems, *problems_of(Toolbox, self.tools)]
 
 
 def _keys_stored_at(output_dir: str) -> set[str]:

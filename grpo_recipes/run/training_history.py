@@ -1,7 +1,6 @@
 """Which requests a model has been trained on. Every saved model carries their fingerprints with it."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from grpo_recipes.data.families import fingerprints
@@ -12,7 +11,9 @@ from grpo_recipes.store.folder import FINGERPRINTS, RunFolder
 
 def trained_on(model: ModelSource) -> set[str]:
     """A model may carry none, so the runs that made it are asked too, as far as they are here."""
-    found, waiting, asked = set[str](), [model], set[Path]()
+    found: set[str] = set()
+    asked: set[Path] = set()
+    waiting = [model]
     while waiting:
         source = waiting.pop()
         found |= _carried(source.base, source.revision) | _carried(source.adapter, None)
@@ -41,10 +42,14 @@ def _runs_behind(source: ModelSource) -> list[RunFolder]:
 
 def _carried(place: str | None, commit: str | None) -> set[str]:
     """Only a model on the Hub has a commit. Most have no such file, and the Hub's client remembers that."""
-    with suppress(OSError):
-        if place and commit:
+    if not place:
+        return set()
+    try:
+        file = Path(place, FINGERPRINTS)
+        if commit:
             from huggingface_hub import hf_hub_download
 
-            place = str(Path(hf_hub_download(place, FINGERPRINTS, revision=commit)).parent)
-        return set(Path(place, FINGERPRINTS).read_text(encoding="ascii", errors="ignore").split()) if place else set()
-    return set()
+            file = Path(hf_hub_download(place, FINGERPRINTS, revision=commit))
+        return set(file.read_text(encoding="ascii", errors="ignore").split())
+    except OSError:
+        return set()

@@ -1,12 +1,11 @@
 """Tells whole checkpoints from broken ones. Files may arrive in any order, so the manifest is verified, not trusted."""
 
-import itertools
 import re
 import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from grpo_recipes.store.files import read_json, sampled_digest, sync, write_json
+from grpo_recipes.store.files import numbered, read_json, sampled_digest, sync, write_json
 
 SET_ASIDE = "set-aside"
 _MANIFEST = "manifest.json"
@@ -102,9 +101,8 @@ def delete(checkpoints: Path, steps: Iterable[int]) -> None:
 def set_aside(checkpoints: Path, step: int) -> Path:
     """Makes room for the step to be saved again."""
     first = at_step(checkpoints / SET_ASIDE, step)
-    places = itertools.chain([first], (first.with_suffix(f".{number}") for number in itertools.count(2)))
     first.parent.mkdir(exist_ok=True)
-    return at_step(checkpoints, step).rename(next(place for place in places if not place.exists()))
+    return at_step(checkpoints, step).rename(next(place for place in numbered(first) if not place.exists()))
 
 
 def _file_names(checkpoint: Path) -> list[str]:
@@ -116,5 +114,7 @@ def _needed(files: dict[str, str]) -> dict[str, str]:
     """A file that is not known here counts as needed. A stage's result is a whole model, and has no trainer's state."""
     unread = [_TRANSIENT.pattern, _NEVER_READ]
     if "trainer_state.json" in files:
-        unread += [_NOT_READ_BY_TRAINER, _NOT_READ_BY_DEEPSPEED] if "latest" in files else [_NOT_READ_BY_TRAINER]
+        unread.append(_NOT_READ_BY_TRAINER)
+        if "latest" in files:
+            unread.append(_NOT_READ_BY_DEEPSPEED)
     return {name: digest for name, digest in files.items() if not re.fullmatch("|".join(unread), name.split("/")[-1])}

@@ -18,7 +18,8 @@ def marker(token: str) -> str:
 
 def announce(kind: str, content: Any) -> None:
     """Outside a remote job this does nothing."""
-    if token := os.environ.get(TOKEN_VARIABLE):
+    token = os.environ.get(TOKEN_VARIABLE)
+    if token:
         os.write(1, f"{marker(token)}{kind} {json.dumps(content)}\n".encode())
 
 
@@ -31,9 +32,11 @@ def announce_file(path: Path, folder: Path) -> None:
 
 def parse(line: str, token: str) -> tuple[str, dict[str, Any]] | None:
     _, found, event = line.partition(marker(token))
+    if not found:
+        return None
     kind, _, text = event.partition(" ")
     try:
-        content = json.loads(text) if found else None
+        content = json.loads(text)
     except ValueError:
         return None
     return (kind, content) if isinstance(content, dict) else None

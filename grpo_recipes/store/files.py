@@ -1,9 +1,10 @@
 """File writes that a kill leaves either undone or whole, and reads that say what is damaged."""
 
 import hashlib
+import itertools
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,16 @@ from typing_extensions import TypeVar
 
 from grpo_recipes.core.errors import InputError
 
-_SAMPLES, _SAMPLE_BYTES = 256, 1 << 16
+_SAMPLES = 256
+_SAMPLE_BYTES = 1 << 16
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError)
 T = TypeVar("T", default=Any)
 
 
 class DamagedFile(InputError, ValueError):
     def __init__(self, path: Path, cause: object, fix: str = "Restore it from a copy.") -> None:
-        self.path, self.cause = path, _in_words(cause)
+        self.path = path
+        self.cause = _in_words(cause)
         super().__init__(f"{path} cannot be read ({self.cause}). {fix}")
 
 
@@ -79,7 +82,8 @@ def read_lines(path: Path, parse: Callable[[Any], T] = lambda row: row, skip_dam
     rows = []
     for number, line in enumerate(lines, 1):
         try:
-            rows += [parse(json.loads(line))] if line.strip() else []
+            if line.strip():
+                rows.append(parse(json.loads(line)))
         except _UNREADABLE as error:
             if line.endswith((b"\n", b"\r")) and not skip_damaged:
                 cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else _in_words(error)
@@ -96,6 +100,18 @@ def sampled_digest(path: Path) -> str:
             file.seek(offset)
             digest.update(file.read(_SAMPLE_BYTES))
     return digest.hexdigest()[:16]
+
+
+def numbered(first: Path) -> Iterator[Path]:
+    """NAME, NAME.2, NAME.3 and so on."""
+    yield first
+    for number in itertools.count(2):
+        yield first.with_suffix(f".{number}")
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a new folder cannot be made there. Hidden files, such as a lock, do not count."""
+    return path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*"))
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -1,7 +1,6 @@
 """The layout of a run folder. docs/run-folder.md describes the format."""
 
 import functools
-import itertools
 import os
 import shutil
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from grpo_recipes.store import migrate
 from grpo_recipes.store.checkpoints import is_sealed
 from grpo_recipes.store.files import (
     DamagedFile,
+    numbered,
     read_json,
     read_lines,
     write_bytes,
@@ -52,7 +52,7 @@ class Result:
     @property
     def objective(self) -> float | None:
         """The trained model's result on the validation rows, by which a sweep chooses."""
-        validation = self.evaluation and self.evaluation.get("validation")
+        validation = self.evaluation.get("validation") if self.evaluation else None
         return value_of(validation["after"]) if validation else None
 
 
@@ -61,12 +61,15 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.state = path / "run.json"
-        self.sft, self.grpo = self.step_logs = self.step_log("sft"), self.step_log("grpo")
+        self.sft = self.step_log("sft")
+        self.grpo = self.step_log("grpo")
+        # In the order in which they train.
+        self.step_logs = (self.sft, self.grpo)
         self.metrics = self.grpo.metrics
         self.evaluation = path / "eval.json"
         self.samples = path / "eval_samples.jsonl"
         self.baseline = path / "eval_before.jsonl"
-        self.results = (self.sft.metrics, self.metrics, self.baseline, self.samples, self.evaluation)
+        self.results = (*(log.metrics for log in self.step_logs), self.baseline, self.samples, self.evaluation)
         self.data = path / "data"
         self.shared_baseline = self.data / "baseline.jsonl"
         self.fingerprints = self.data / FINGERPRINTS
@@ -94,7 +97,7 @@ class RunFolder:
 
     def latest_log(self) -> StepLog:
         """That of the stage which is training, or which trained last."""
-        return self.sft if self.sft.read() and not self.grpo.read() else self.grpo
+        return next((log for log in reversed(self.step_logs) if log.read()), self.grpo)
 
     def read_settings(self) -> dict[str, Any]:
         try:
@@ -140,7 +143,8 @@ class RunFolder:
         write_bytes(self._reserve, os.urandom(_RESERVED_BYTES))
 
     def result(self) -> Result:
-        state, evaluation = self.read_state(), None
+        state = self.read_state()
+        evaluation = None
         with suppress(DamagedFile):
             evaluation = self.read_evaluation()
         return Result(state["status"], state["reason"], self.path, evaluation)
@@ -195,7 +199,8 @@ class RunFolder:
 
     def restore_history(self, log: StepLog, checkpoint: Path) -> None:
         for file in (log.metrics, self.baseline):
-            if (copy := checkpoint / file.name).exists():
+            copy = checkpoint / file.name
+            if copy.exists():
                 write_text(file, copy.read_text(encoding="utf-8"))
 
     def result_files(self) -> dict[str, Path]:
@@ -241,8 +246,7 @@ class RunFolder:
     def _earlier_place(self, paths: list[Path]) -> Path:
         """A run can end at the same step twice. A place that a kill left half filled is used again."""
         first = self.path / "earlier" / f"step-{len(self.latest_log().read())}"
-        places = itertools.chain([first], (first.with_suffix(f".{number}") for number in itertools.count(2)))
-        return next(place for place in places if not any((place / path.name).exists() for path in paths))
+        return next(place for place in numbered(first) if not any((place / path.name).exists() for path in paths))
 
     def record_failure(self, reason: str) -> None:
         """The first rank to fail has the cause; the others only lose their connection to it."""
@@ -269,7 +273,10 @@ def _parser(kind: type[T]) -> Callable[[object], T]:
     return functools.partial(TypeAdapter(kind).validate_python, extra="allow")
 
 
-_state, _evaluation, _sample, _answer = _parser(RunState), _parser(Evaluation), _parser(Sample), _parser(Answer)
+_state = _parser(RunState)
+_evaluation = _parser(Evaluation)
+_sample = _parser(Sample)
+_answer = _parser(Answer)
 
 
 def _row(line: dict[str, Any]) -> RenderedExample:

@@ -71,7 +71,8 @@ def _acquire(descriptor: int, path: Path) -> None:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             # With no live holder, the workers of a launcher that was just killed are on their way out.
-            if (owner := _live_holder(descriptor)) or time.monotonic() > deadline:
+            owner = _live_holder(descriptor)
+            if owner or time.monotonic() > deadline:
                 who = f"process {owner.pid} on {owner.host}" if owner else "the workers of an earlier launch"
                 raise InputError(f"output_dir={path} is in use by {who}. Wait for it, or use another folder.") from None
             time.sleep(0.1)
@@ -79,7 +80,11 @@ def _acquire(descriptor: int, path: Path) -> None:
 
 def _live_holder(descriptor: int) -> Holder | None:
     host, _, pid = os.pread(descriptor, 256, 0).decode(errors="replace").partition(" ")
-    return Holder(host, int(pid)) if pid.isdigit() and (host != socket.gethostname() or _alive(int(pid))) else None
+    if not pid.isdigit():
+        return None
+    # A process on another machine cannot be asked.
+    is_alive = host != socket.gethostname() or _alive(int(pid))
+    return Holder(host, int(pid)) if is_alive else None
 
 
 def _alive(pid: int) -> bool:

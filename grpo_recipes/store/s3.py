@@ -41,7 +41,9 @@ def names(client: Any, uri: str) -> Iterator[str]:
 def download(client: Any, uri: str, folder: Path, without: str | None = None) -> None:
     """`without` is a folder under the URI that is left out."""
     bucket, prefix = split_uri(uri)
-    for name in (name for name in names(client, uri) if name.partition("/")[0] != without):
+    for name in names(client, uri):
+        if name.partition("/")[0] == without:
+            continue
         target = inside(folder, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         client.download_file(bucket, f"{prefix}/{name}", str(target))

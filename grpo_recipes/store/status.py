@@ -27,7 +27,8 @@ class Status:
         self.on_saved: Callable[[], None] = lambda: None
 
     def update(self, **changes: Unpack[StateChanges]) -> None:
-        if phase := changes.get("phase"):
+        phase = changes.get("phase")
+        if phase:
             changes["last_phase"] = phase
         reason = changes.get("reason")
         if reason:
@@ -42,8 +43,10 @@ class Status:
             self.update(**log.with_counts(self._folder.read_state(), **counts))
 
     def warn(self, warning: str | None) -> None:
-        warning = warning and redact(warning)
-        if warning and warning not in self._warnings:
+        if not warning:
+            return
+        warning = redact(warning)
+        if warning not in self._warnings:
             self._warnings.append(warning)
             self.update(warnings=self._warnings)
 

@@ -27,9 +27,13 @@ class SweepFolder:
     def place(self, overrides: dict[str, str], swept: Collection[str]) -> Path:
         """The point's folder. It keeps it when the sweep is repeated with more values or more settings."""
         name = _name({key: value for key, value in overrides.items() if key in swept})
-        same = next((point for point in self.points if point["overrides"] == overrides), None)
-        if not (point := same or next((point for point in self.points if point["folder"] == name), None)):
-            self.points.append(point := {"folder": name})
+        known = [point for point in self.points if point["overrides"] == overrides]
+        known += [point for point in self.points if point["folder"] == name]
+        if known:
+            point = known[0]
+        else:
+            point = {"folder": name}
+            self.points.append(point)
         point["overrides"] = overrides
         return self.path / point["folder"]
 
@@ -53,9 +57,10 @@ def runs_in(path: str) -> list[RunFolder]:
     folder = RunFolder(Path(path).expanduser().absolute())
     if folder.state.exists():
         return [folder]
-    if runs := SweepFolder(folder.path).runs():
-        return runs
-    raise InputError(f"{folder.path} is not a run's or a sweep's folder: it has no run.json. Name its output_dir.")
+    runs = SweepFolder(folder.path).runs()
+    if not runs:
+        raise InputError(f"{folder.path} is not a run's or a sweep's folder: it has no run.json. Name its output_dir.")
+    return runs
 
 
 def _name(values: dict[str, str]) -> str:
