@@ -12,63 +12,42 @@ from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.evaluation.wording import overlap
 from grpo_recipes.launch.estimate.duration import Duration
+from grpo_recipes.launch.estimate.workload import SampledWork, SupervisedWork
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.resume import Start
 from grpo_recipes.launch.tracking import describe_tracking
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox.runner import working_kind
+from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.system.text import dollars, timespan, visible
 from grpo_recipes.tools.dialogue import first_observation
 from grpo_recipes.tools.toolbox import Toolbox
 
 
 def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
-    run, rows = plan.run, {name: len(split) for name, split in plan.data.splits.items()}
-    hardware = plan.hardware
+    run = plan.run
     lines = {
-        "Model": f"{run.model.id}, thinking {'on' if run.model.thinking else 'off'}"
-        + ("" if run.model.quantization == "none" else f", in {run.model.quantization}"),
-        "Baseline": plan.baseline and (plan.baseline.adapter or plan.baseline.base),
-        "Data": ", ".join(f"{rows[name]} {name}" for name in ("train", "validation", "test") if rows[name]) + " rows",
-        "Derived": _derived(plan),
-        "Gold": plan.gold and plan.gold.describe(),
-        "Test": rows["test"] and _what_the_test_shows(plan),
-        "Overlap": overlap(plan.data.overlap, rows["test"]),
-        "Dropped": _dropped(plan.data.dropped),
-        "Notes": "\n".join(plan.data.dropped.notes),
-        "Prompts": f"{_percentiles(plan.data.prompt_tokens)}; the limit is {run.prompt.max_tokens}",
-        "Answers": plan.gold_tokens and f"{_percentiles(plan.gold_tokens)}; the limit is {run.max_completion_tokens}",
+        "Model": _model(run),
+        "Baseline": (plan.baseline.adapter or plan.baseline.base) if plan.baseline else None,
+        **_data(plan),
         "Reward": " + ".join(f"{term.weight:g} × {name}" for name, term in run.reward.terms.items()),
-        "Tools": run.tools.use and _tools(run),
-        "Sandbox": run.runs_code and f"{working_kind(run.sandbox.kind)} on this machine",
-        "Rollout": plan.batch and engine_of(run).label,
-        "Hardware": f"{hardware.world_size} × {hardware.gpu or 'CPU process'}"
-        + (f", on {hardware.nodes} nodes" if hardware.nodes > 1 else ""),
-        "Stages": plan.batch and len(run.method.stages) > 1 and ", ".join(run.method.stages),
+        "Tools": _tools(run) if run.tools.use else None,
+        "Sandbox": f"{working_kind(run.sandbox.kind)} on this machine" if run.runs_code else None,
+        "Rollout": engine_of(run).label if plan.batch else None,
+        "Hardware": _hardware(plan.hardware),
         **_training(plan),
-        "Memory": _against(plan.estimate.needed, hardware.memory_gb)
-        + " for each process"
-        + (_parts(plan) if in_full else ""),
-        "Disk": plan.estimate.disk and _against(plan.estimate.disk, hardware.disk_gb),
-        **({} if start.finished else _time_and_cost(plan, start)),
+        "Memory": _memory(plan, in_full),
+        "Disk": _against(plan.estimate.disk, plan.hardware.disk_gb) if plan.estimate.disk else None,
+        **_time_and_cost(plan, start),
         "Sharing": f"{'on' if plan.sharing.enabled else 'off'}: {plan.sharing.reason}",
         "Better": "\n".join(plan.better),
         "W&B": describe_tracking(run),
         "Folder": f"{run.folder.path}{_start(plan, start)}",
     }
-    shown = labelled(lines)
+    shown = _example(plan) if in_full else []
+    shown += labelled(lines)
     shown += [f"Warning: {warning}" for warning in plan.warnings]
-    if in_full:
-        row = next(row for split in reversed(plan.data.splits.values()) for row in split)
-        if observation := first_observation(Toolbox(run.tools), run, row.example):
-            shown = [
-                "Its first observation, which continues the last message:",
-                quoted(observation),
-                "",
-                *shown,
-            ]
-        shown = [f"The prompt of the example {row.example.id}:", quoted(row.prompt), "", *shown]
     return "\n".join(shown) + "\n"
 
 
@@ -76,17 +55,19 @@ def labelled(lines: Mapping[str, object]) -> list[str]:
     return [f"{label:<9} {text}".replace("\n", "\n" + " " * 10) for label, text in lines.items() if text]
 
 
-def describe_duration(duration: Duration) -> str:
-    checkpoints = duration.checkpoints + duration.sft_checkpoints
-    saved = "1 checkpoint" if checkpoints == 1 else f"{checkpoints} checkpoints"
+def describe_duration(duration: Duration, folder: RunFolder) -> str:
     parts = [
-        duration.sft_steps and f"{duration.sft_steps} SFT steps of {timespan(duration.sft_step)}",
-        duration.steps and f"{duration.steps} steps of {timespan(duration.step)}",
-        duration.evaluations and f"{timespan(duration.evaluations)} to evaluate",
-        checkpoints and f"{timespan(duration.saving)} to save {saved}",
-        f"{timespan(duration.start)} to start",
+        f"{stage.steps} {folder.step_log(name).step_name}s of {timespan(stage.step)}"
+        for name, stage in duration.stages.items()
+        if stage.steps
     ]
-    return f"about {timespan(duration.total)}: {', '.join(map(str, filter(None, parts)))}"
+    if duration.evaluations:
+        parts.append(f"{timespan(duration.evaluations)} to evaluate")
+    if duration.checkpoints:
+        saved = "1 checkpoint" if duration.checkpoints == 1 else f"{duration.checkpoints} checkpoints"
+        parts.append(f"{timespan(duration.saving)} to save {saved}")
+    parts.append(f"{timespan(duration.start)} to start")
+    return f"about {timespan(duration.total)}: {', '.join(parts)}"
 
 
 def describe_cost(seconds: float, hardware: Hardware) -> str | None:
@@ -96,12 +77,49 @@ def describe_cost(seconds: float, hardware: Hardware) -> str | None:
     cost = f"about {dollars(hourly * seconds / 3600)}"
     if limit:
         cost += f"; at most {dollars(hourly * limit)} for one job, which ends after {timespan(limit * 3600)}"
-    rate = f"{f'{hardware.nodes} × ' * (hardware.nodes > 1)}${hardware.price.dollars_per_hour:.2f} an hour"
+    rate = f"${hardware.price.dollars_per_hour:.2f} an hour"
+    if hardware.nodes > 1:
+        rate = f"{hardware.nodes} × {rate}"
     return f"{cost}\nassuming {rate}: {hardware.price.source}"
 
 
 def quoted(text: str) -> str:
     return "\n".join(f"  {line}" for line in visible(text).split("\n"))
+
+
+def _example(plan: Plan) -> list[str]:
+    row = next(row for split in reversed(plan.data.splits.values()) for row in split)
+    lines = [f"The prompt of the example {row.example.id}:", quoted(row.prompt), ""]
+    observation = first_observation(Toolbox(plan.run.tools), plan.run, row.example)
+    if observation:
+        lines += ["Its first observation, which continues the last message:", quoted(observation), ""]
+    return lines
+
+
+def _model(run: Run) -> str:
+    text = f"{run.model.id}, thinking {'on' if run.model.thinking else 'off'}"
+    return text if run.model.quantization == "none" else f"{text}, in {run.model.quantization}"
+
+
+def _data(plan: Plan) -> dict[str, str | None]:
+    run, data = plan.run, plan.data
+    rows = {name: len(data.splits[name]) for name in ("train", "validation", "test")}
+    return {
+        "Data": ", ".join(f"{count} {name}" for name, count in rows.items() if count) + " rows",
+        "Derived": _derived(plan),
+        "Gold": plan.gold.describe() if plan.gold else None,
+        "Test": _what_the_test_shows(plan) if rows["test"] else None,
+        "Overlap": overlap(data.overlap, rows["test"]),
+        "Dropped": _dropped(data.dropped),
+        "Notes": "\n".join(data.dropped.notes),
+        "Prompts": _lengths(data.prompt_tokens, run.prompt.max_tokens),
+        "Answers": _lengths(plan.gold_tokens, run.max_completion_tokens) if plan.gold_tokens else None,
+    }
+
+
+def _hardware(hardware: Hardware) -> str:
+    devices = f"{hardware.world_size} × {hardware.gpu or 'CPU process'}"
+    return f"{devices}, on {hardware.nodes} nodes" if hardware.nodes > 1 else devices
 
 
 def _tools(run: Run) -> str:
@@ -124,9 +142,9 @@ def _derived(plan: Plan) -> str | None:
     return f"{counts.total()} of the training rows: {kinds}" if counts else None
 
 
-def _percentiles(lengths: list[int]) -> str:
+def _lengths(lengths: list[int], limit: int) -> str:
     p50, p90, p99 = (lengths[math.ceil(share * len(lengths)) - 1] for share in (0.5, 0.9, 0.99))
-    return f"p50 {p50}, p90 {p90}, p99 {p99}, max {lengths[-1]} tokens"
+    return f"p50 {p50}, p90 {p90}, p99 {p99}, max {lengths[-1]} tokens; the limit is {limit}"
 
 
 def _against(needed: float, available_gb: float | None) -> str:
@@ -134,61 +152,92 @@ def _against(needed: float, available_gb: float | None) -> str:
 
 
 def _time_and_cost(plan: Plan, start: Start) -> dict[str, str | None]:
-    run, sft_steps = plan.run, max(plan.duration.sft_steps - start.sft_step, 0)
-    duration = plan.duration.for_steps(plan.steps - start.step, sft_steps)
-    left_out = [f"the stage {name}" for name in run.method.stages if name not in ("sft", "grpo") and plan.batch]
+    if start.finished:
+        return {}
+    run = plan.run
+    duration = plan.duration.after(start.steps)
+    left_out = []
+    if plan.batch:
+        left_out = [f"the stage {name}" for name in run.method.stages if name not in duration.stages]
     left_out.append("tools and rewards" if run.tools.use else "rewards")
     assumptions = f"assuming {duration.assumption},\ncompletions of full length, and no time for {', '.join(left_out)}"
     return {
-        "Time": f"{describe_duration(duration)}\n{assumptions}",
+        "Time": f"{describe_duration(duration, run.folder)}\n{assumptions}",
         "Cost": describe_cost(duration.total, plan.hardware),
     }
 
 
-def _parts(plan: Plan) -> str:
-    phases = {
-        "always": plan.estimate.always,
-        "generating": plan.estimate.generating,
-        "updating": plan.estimate.updating,
-    }
-    return "".join(
-        f"\n{phase}: {', '.join(f'{name} {size / GB:.1f}' for name, size in parts.items() if size)}"
-        for phase, parts in phases.items()
-    )
+def _memory(plan: Plan, in_full: bool) -> str:
+    needs = plan.estimate
+    lines = [f"{_against(needs.needed, plan.hardware.memory_gb)} for each process"]
+    if in_full:
+        for phase, parts in {
+            "always": needs.always,
+            "generating": needs.generating,
+            "updating": needs.updating,
+        }.items():
+            lines.append(f"{phase}: {', '.join(f'{name} {size / GB:.1f}' for name, size in parts.items() if size)}")
+    return "\n".join(lines)
 
 
 def _training(plan: Plan) -> dict[str, str]:
-    if not plan.batch:
+    run, batch = plan.run, plan.batch
+    if not batch:
         return {}
+    lines = {"Stages": ", ".join(run.method.stages) if len(run.method.stages) > 1 else "", "Strategy": _strategy(plan)}
+    for name, stage in plan.work.stages.items():
+        if isinstance(stage, SupervisedWork):
+            lines[name.upper()] = _supervised_steps(plan, stage)
+            continue
+        if len(plan.work.stages) > 1:
+            lines[name.upper()] = f"{_sampled_steps(plan, stage)}; {_rates(run)}"
+        else:
+            lines["Strategy"] += f"; {_rates(run)}"
+            lines["Steps"] = _sampled_steps(plan, stage)
+        lines["Batch"] = f"{batch.world_size} × {batch.per_device} per device × {batch.accumulation} accumulation steps"
+    return lines
+
+
+def _strategy(plan: Plan) -> str:
     run, lora = plan.run, plan.run.strategy.lora
-    weights = "all weights"
-    if lora:
-        weights = "the earlier adapter, continued" if plan.model.adapter else f"LoRA r {lora.r}, alpha {lora.alpha}"
-    lines = {"Strategy": f"{weights}" + (f", ZeRO-{run.zero_stage}" if run.zero_stage else "")}
+    if not lora:
+        parts = ["all weights"]
+    elif plan.model.adapter:
+        parts = ["the earlier adapter, continued"]
+    else:
+        parts = [f"LoRA r {lora.r}, alpha {lora.alpha}"]
+    if run.zero_stage:
+        parts.append(f"ZeRO-{run.zero_stage}")
     if run.trainer.get("activation_checkpointing", True):
-        lines["Strategy"] += ", activation checkpointing"
-    if (sft := plan.work.sft) and plan.gold:
-        lines["SFT"] = (
-            f"{sft.steps} steps of {sft.rows} rows, {sft.steps / (plan.gold.usable // sft.rows):.2g} epochs; "
-            f"learning rate {run.sft.get('learning_rate', 2e-5):g}"
-        )
-    if not plan.steps:
-        return lines
-    prompts = run.batch.prompts
-    seen = math.ceil(plan.steps / run.trainer.get("num_iterations", 1)) * prompts
-    epochs = plan.steps / run.trainer.get("num_iterations", 1) / (len(plan.data.splits["train"]) // prompts)
-    rates = f"; learning rate {run.trainer.get('learning_rate', 1e-6):g}, beta {run.trainer.get('beta', 0):g}"
-    if warmup := run.trainer.get("warmup_steps"):
-        rates += f", warm-up {warmup:g}"
-    steps = f"{plan.steps} of {prompts} prompts × {run.group_size} completions "
-    steps += f"of up to {run.max_completion_tokens} tokens: {seen} prompts, {epochs:.2g} epochs"
-    if rounds := run.batch.refill_rounds:
-        steps += f"\nup to {1 + rounds} times as many prompts are sampled, in place of groups without signal"
-    lines |= {"GRPO": steps + rates} if sft else {"Strategy": lines["Strategy"] + rates, "Steps": steps}
-    return lines | {
-        "Batch": f"{plan.batch.world_size} × {plan.batch.per_device} per device × "
-        f"{plan.batch.accumulation} accumulation steps",
-    }
+        parts.append("activation checkpointing")
+    return ", ".join(parts)
+
+
+def _supervised_steps(plan: Plan, stage: SupervisedWork) -> str:
+    assert plan.gold
+    epochs = stage.steps / (plan.gold.usable // stage.rows)
+    rate = stage.trainer_fields(plan.run).get("learning_rate", 2e-5)
+    return f"{stage.steps} steps of {stage.rows} rows, {epochs:.2g} epochs; learning rate {rate:g}"
+
+
+def _sampled_steps(plan: Plan, stage: SampledWork) -> str:
+    run, prompts = plan.run, plan.run.batch.prompts
+    draws = stage.steps / run.trainer.get("num_iterations", 1)
+    epochs = draws / (len(plan.data.splits["train"]) // prompts)
+    text = (
+        f"{stage.steps} of {prompts} prompts × {run.group_size} completions "
+        f"of up to {run.max_completion_tokens} tokens: {math.ceil(draws) * prompts} prompts, {epochs:.2g} epochs"
+    )
+    rounds = run.batch.refill_rounds
+    if rounds:
+        text += f"\nup to {1 + rounds} times as many prompts are sampled, in place of groups without signal"
+    return text
+
+
+def _rates(run: Run) -> str:
+    rates = f"learning rate {run.trainer.get('learning_rate', 1e-6):g}, beta {run.trainer.get('beta', 0):g}"
+    warmup = run.trainer.get("warmup_steps")
+    return f"{rates}, warm-up {warmup:g}" if warmup else rates
 
 
 def _dropped(collection: Collection) -> str:
@@ -198,7 +247,11 @@ def _dropped(collection: Collection) -> str:
 
 
 def _start(plan: Plan, start: Start) -> str:
+    last_first = [plan.run.folder.step_log(name) for name in reversed(list(plan.work.stages))]
     if start.finished:
-        return f" (finished already; raise {'trainer' if plan.steps else 'sft'}.max_steps to extend it)"
-    step = f"step {start.step}" if start.step else start.sft_step and f"SFT step {start.sft_step}"
-    return f" ({'extends' if start.extends else 'resumes'} from {step})" if step else ""
+        hint = f"; raise {last_first[0].section}.max_steps to extend it" if last_first else ""
+        return f" (finished already{hint})"
+    for log in last_first:
+        if start.steps.get(log.stage):
+            return f" ({'extends' if start.extends else 'resumes'} from {log.step_name} {start.steps[log.stage]})"
+    return ""

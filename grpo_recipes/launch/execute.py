@@ -34,8 +34,10 @@ def checked_plan(
     is_launched: bool = True,
 ) -> Plan:
     """`stored` is the run whose rows are meant. A training run finds that in its own folder."""
-    if task == "train" and (stored := stored or Stored.of(run.folder)):
-        run = stored.settings_for(run)
+    if task == "train":
+        stored = stored or Stored.of(run.folder)
+        if stored:
+            run = stored.settings_for(run)
     with captured_noise() as noise, _without_collections():
         plan = make_plan(run, task, {} if known is None else known, stored, is_launched)
     return dataclasses.replace(plan, library_output=noise.getvalue())
@@ -68,7 +70,8 @@ def launch(run: Run, task: Task = "train", stored: Stored | None = None) -> Resu
 
 def execute(plan: Plan, detach: bool = False, baseline: Path | None = None, heading: str | None = None) -> Result:
     """`baseline` has another run's answers from the same model on the same rows. `heading` is shown for the plan."""
-    run, backend, folder = plan.run, backend_of(plan.run), plan.run.folder
+    run, folder = plan.run, plan.run.folder
+    backend = backend_of(run)
     is_new = not folder.state.exists()
     if is_new:
         # Both refuse before the folder or its lock is made.
@@ -89,7 +92,8 @@ def execute(plan: Plan, detach: bool = False, baseline: Path | None = None, head
             if (active or not start.finished) and not detach:
                 backend.follow(run)
         except OSError as error:
-            if not (reason := full_disk_reason(error, folder.path)):
+            reason = full_disk_reason(error, folder.path)
+            if not reason:
                 raise
             with suppress(OSError):
                 if folder.state.exists() and folder.is_unfinished() and not folder.read_job():
@@ -115,15 +119,13 @@ def _without_collections() -> Iterator[None]:
 def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     folder = plan.run.folder
     state = _initial_state(plan, start)
-    if steps := plan.steps_of(folder.sft):
-        state["sft"] = {"max_steps": steps, "checkpoint": start.sft_step, "resumed_from_step": start.sft_step}
     folder.reserve_space()
     if start.fresh:
         folder.baseline.unlink(missing_ok=True)
     else:
         folder.keep_baseline_only_with(len(plan.data.splits["test"] + plan.data.splits["validation"]))
         before = folder.read_state()
-        if start.step < before["checkpoint"]:
+        if start.steps.get(folder.grpo.stage, 0) < before["checkpoint"]:
             folder.keep_metrics_aside()
         state["remote_folder"], state["wandb_id"] = before["remote_folder"], before["wandb_id"]
         state["finished_stages"] = before.get("finished_stages", [])
@@ -138,17 +140,15 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     with folder.log.open("a", encoding="utf-8") as log:
         log.write(plan.library_output)
     if plan.task == "train":
-        folder.grpo.rewind(start.step)
-    if "sft" in state and "sft" not in state.get("finished_stages", []):
-        folder.sft.rewind(start.sft_step)
+        folder.metrics.touch()
+    for stage in plan.work.stages:
+        if stage not in state.get("finished_stages", []):
+            folder.step_log(stage).rewind(start.steps.get(stage, 0))
 
 
 def _initial_state(plan: Plan, start: Start) -> RunState:
-    return {
+    state: RunState = {
         **new_state(plan.run, plan.task, plan.model, plan.data),
-        "resumed_from_step": start.step,
-        "checkpoint": start.step,
-        "max_steps": plan.steps,
         "baseline": plan.baseline.to_state() if plan.baseline else None,
         "estimated_memory_bytes": round(plan.estimate.peak),
         "micro_batch_tokens": plan.work.micro_batch_tokens,
@@ -156,3 +156,8 @@ def _initial_state(plan: Plan, start: Start) -> RunState:
         "processes": plan.hardware.world_size,
         "planned_gpu": plan.hardware.gpu,
     }
+    for name, stage in plan.work.stages.items():
+        log = plan.run.folder.step_log(name)
+        step = start.steps.get(name, 0)
+        state |= log.with_counts(state, max_steps=stage.steps, checkpoint=step, resumed_from_step=step)
+    return state

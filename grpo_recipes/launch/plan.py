@@ -21,7 +21,7 @@ from grpo_recipes.launch.checks.gold import (
     check_derived_rows,
     check_gold,
     count_gold,
-    sft_work,
+    supervised_work,
     unused_gold_share,
 )
 from grpo_recipes.launch.checks.idle import check_idle_settings
@@ -32,7 +32,7 @@ from grpo_recipes.launch.estimate.automatic import grpo_steps, settle_automatic
 from grpo_recipes.launch.estimate.better import better_choices
 from grpo_recipes.launch.estimate.duration import Duration, check_time_limit, estimate_duration
 from grpo_recipes.launch.estimate.memory import Estimate, estimate, with_larger_micro_batches
-from grpo_recipes.launch.estimate.workload import Workload
+from grpo_recipes.launch.estimate.workload import SampledWork, StageWork, Workload
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.rewards.tool_call.expected import is_calls
@@ -60,7 +60,6 @@ class Plan:
     data: PreparedData
     gold_tokens: list[int]
     batch: BatchLayout | None
-    steps: int
     sharing: Sharing
     work: Workload
     estimate: Estimate
@@ -70,8 +69,14 @@ class Plan:
     gold: GoldCount | None = None
     library_output: str = ""
 
+    @property
+    def steps(self) -> int:
+        """Those that `trainer.max_steps` counts."""
+        return self.work.sampled_steps
+
     def steps_of(self, log: StepLog) -> int:
-        return self.steps if log.stage == "grpo" else self.work.sft.steps if self.work.sft else 0
+        stage = self.work.stages.get(log.stage)
+        return stage.steps if stage else 0
 
 
 def check_settings(run: Run, task: Task) -> None:
@@ -83,63 +88,70 @@ def check_settings(run: Run, task: Task) -> None:
 
 def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None, is_launched: bool) -> Plan:
     """`known` keeps rows and prepared data from one plan of a sweep to the next."""
-    found, trains = Findings(run), task == "train"
-    attempt, check = found.attempt, found.check
+    found = Findings(run)
+    trains = task == "train"
     run, hardware = _from_settings(run, task, found)
-    model = attempt(stored.model_for if stored and trains else _find_model, run)
-    check(check_code, run if trains and stored and stored.folder.has_progress() else None)
-    baseline = None if trains else attempt(_find_baseline, run, model)
-    config = attempt(_model_config, model, run)
-    shape = attempt(model_shape, run, config)
-    tokenizer = attempt(ModelSource.load_tokenizer, model, run)
-    run = attempt(settle_style, run, tokenizer) or run
-    check(check_style, run, tokenizer)
+
+    # The model.
+    model = found.attempt(stored.model_for if stored and trains else _find_model, run)
+    if trains and stored and stored.folder.has_progress():
+        found.check(check_code, run)
+    baseline = None if trains else found.attempt(_find_baseline, run, model)
+    config = found.attempt(_model_config, model, run)
+    shape = found.attempt(model_shape, run, config)
+    tokenizer = found.attempt(ModelSource.load_tokenizer, model, run)
+    run = found.attempt(settle_style, run, tokenizer) or run
+    found.check(check_style, run, tokenizer)
+
+    # The rows. Nothing further can be checked without them.
     if stored and stored.has_rows_for(run):
-        data = attempt(stored_data, stored.folder, tokenizer, trains)
-        check(answers.check_rewards, run, data and (data.examples or None))
+        data = found.attempt(stored_data, stored.folder, tokenizer, trains)
+        if data and data.examples:
+            found.check(answers.check_rewards, run, data.examples)
     else:
-        seen = set[str]().union(*map(trained_on, filter(None, (model, baseline))))
-        same_rows = stored and rows_settings(run) == rows_settings(stored.run)
-        text = stored.state["data"]["tools_text"] if stored and same_rows else None
-        measured_rows = (
-            None if is_launched or stored else _MEASURED_ROWS + (run.eval.size or 0) + (run.eval.validation_size or 0)
-        )
-        data = _prepare(run, trains, tokenizer, seen, text, known, found, measured_rows)
+        seen = {request for source in (model, baseline) if source for request in trained_on(source)}
+        data = _new_data(run, trains, tokenizer, seen, stored, is_launched, known, found)
     if data is None:
         found.refuse()
+    test_rows, validation_rows = len(data.splits["test"]), len(data.splits["validation"])
 
-    gold_tokens, test_rows = attempt(answers.gold_lengths, run, data.splits, tokenizer), len(data.splits["test"])
+    # Whether the settings, the model and the rows fit each other.
+    gold_tokens = found.attempt(answers.gold_lengths, run, data.splits, tokenizer)
     has_tools = any(example.tools or is_calls(example.answer) for example in data.examples)
-    check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
-    check(check_model_files, run, model if shape else None, tokenizer, data.splits, trains)
-    check(check_model_files, run, baseline, attempt(ModelSource.load_tokenizer, baseline, run), data.splits, False)
-    check(tools.check_episodes, run, data.examples)
-    check(answers.check_gold_lengths, run, gold_tokens)
-    check(answers.check_test_size, data.splits["test"])
+    found.check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
+    if shape:
+        found.check(check_model_files, run, model, tokenizer, data.splits, trains)
+    if baseline:
+        baseline_tokenizer = found.attempt(baseline.load_tokenizer, run)
+        found.check(check_model_files, run, baseline, baseline_tokenizer, data.splits, False)
+    found.check(tools.check_episodes, run, data.examples)
+    found.check(answers.check_gold_lengths, run, gold_tokens)
+    found.check(answers.check_test_size, data.splits["test"])
     if not trains and not test_rows:
-        found.problems.append("eval.size=0 leaves nothing to evaluate. Set it to 1 or more.")
-    lengths = data.mean_prompt_tokens, data.longest_prompt_tokens
-    check(settings.check_context, run, config, data.longest_prompt_tokens)
-    sharing = attempt(decide_from_shapes, run, config, *lengths)
-    training_rows = data.splits["train"] if trains else None
-    check(check_derived_rows, run, training_rows)
-    gold = attempt(count_gold, run, training_rows, tokenizer)
-    held_out = test_rows, len(data.splits["validation"])
-    work = attempt(Workload, shape, hardware, data.prompt_tokens, *held_out, bool(sharing and sharing.enabled), 0)
-    batch = None
-    if trains and work:
-        rows = len(data.splits["train"])
-        rows_for_all = gold.usable if gold and "sft" in run.method.stages else rows
-        run = attempt(settle_automatic, run, _with_training(run, work, rows, gold), rows, rows_for_all) or run
-        work = _with_training(run, work, rows, gold)
-        batch = attempt(derive_batch, run.batch, run.group_size, hardware.world_size)
-    check(check_gold, run, gold, hardware)
-    work = attempt(with_larger_micro_batches, run, work if batch else None) or work
-    needs = attempt(estimate, run, work if batch or not trains else None)
-    check(check_resources, run, work, needs)
+        found.problems.append(answers.NO_TEST_ROWS)
+    found.check(settings.check_context, run, config, data.longest_prompt_tokens)
+
+    # The work, and the settings that follow from it.
+    sharing = found.attempt(decide_from_shapes, run, config, data.mean_prompt_tokens, data.longest_prompt_tokens)
+    shares = bool(sharing and sharing.enabled)
+    work = found.attempt(Workload, shape, hardware, data.prompt_tokens, test_rows, validation_rows, shares)
+    gold = batch = None
+    if trains:
+        found.check(check_derived_rows, run, data.splits["train"])
+        gold = found.attempt(count_gold, run, data.splits["train"], tokenizer)
+        if work:
+            run, work = _settle_training(run, work, len(data.splits["train"]), gold, found)
+            batch = found.attempt(derive_batch, run.batch, run.group_size, hardware.world_size)
+        found.check(check_gold, run, gold, hardware)
+
+    # What it needs.
+    if batch:
+        work = found.attempt(with_larger_micro_batches, run, work) or work
+    needs = found.attempt(estimate, run, work if batch or not trains else None)
+    found.check(check_resources, run, work, needs)
     found.refuse()
     duration = estimate_duration(run, work, backend_of(run).runs_here, has_baseline=trains or bool(baseline))
-    check(check_time_limit, duration, hardware)
+    found.check(check_time_limit, duration, hardware)
     better = []
     if trains and not stored:
         better = list(better_choices(run, work, unused_gold_share(run, data.splits["train"], tokenizer)))
@@ -153,7 +165,6 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         data=data,
         gold_tokens=gold_tokens,
         batch=batch,
-        steps=work.steps,
         sharing=sharing,
         work=work,
         estimate=needs,
@@ -172,42 +183,60 @@ def prepare_rows(run: Run, collection: Collection) -> PreparedData:
     return prepare_data(run, collection, tokenizer, trained_on(model), True, run.load_test_examples())
 
 
-def _prepare(
+def _new_data(
     run: Run,
     trains: bool,
     tokenizer: Any,
     seen: set[str],
-    text: str | None,
+    stored: Stored | None,
+    is_launched: bool,
     known: dict[str, Any],
     found: Findings,
-    measured_rows: int | None,
 ) -> PreparedData:
-    def once(step: Callable[..., T], *inputs: object) -> Callable[..., T]:
-        key = repr(inputs)
-        return lambda *given: known[key] if key in known else known.setdefault(key, step(*given))
+    """Reads the datasets, tries the rewards on them, and splits them. The models were trained on what is `seen`."""
 
-    # With a test set of its own, evaluation needs no other data.
+    def once(step: Callable[..., T], *inputs: object) -> Callable[..., T]:
+        def remembered(*arguments: object) -> T:
+            key = repr(inputs)
+            if key not in known:
+                known[key] = step(*arguments)
+            return known[key]
+
+        return remembered
+
     tests = found.attempt(once(run.load_test_examples, "test", run.eval.dataset, run.tools, run.reward_needs))
-    needs_rows = trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best
-    load = once(run.load_examples, run.dataset, run.tools, run.reward_needs)
-    collection = found.attempt(load) if needs_rows else Collection([], [])
+    # With a test set of its own, evaluation needs no other data.
+    collection = Collection([], [])
+    if trains or not run.eval.dataset or run.eval.validation_size or run.origin.sweep or run.eval.keep_best:
+        collection = found.attempt(once(run.load_examples, run.dataset, run.tools, run.reward_needs))
     for dataset, source in ((run.dataset, collection), (run.eval.dataset, tests)):
-        found.warnings += source.warnings if source else []
-        examples = (source and source.examples) or None
-        found.check(answers.check_rewards, run, examples)
-        found.check(once(answers.check_tests, "tests", dataset, run.reward, run.tools), run, examples)
-    prepare = once(
-        lambda rows, words: prepare_data(run, rows, words, seen, trains, tests, text, measured_rows),
-        *(run.model, run.batch.prompts_per_step, rows_settings(run), text),
-    )
-    return found.attempt(prepare, None if run.eval.dataset and not tests else collection, tokenizer)
+        if source:
+            found.warnings += source.warnings
+        if source and source.examples:
+            found.check(answers.check_rewards, run, source.examples)
+            found.check(once(answers.check_tests, "tests", dataset, run.reward, run.tools), run, source.examples)
+
+    tools_text = None
+    if stored and rows_settings(run) == rows_settings(stored.run):
+        tools_text = stored.state["data"]["tools_text"]
+    measured_rows = None
+    if not (is_launched or stored):
+        measured_rows = _MEASURED_ROWS + (run.eval.size or 0) + (run.eval.validation_size or 0)
+
+    def prepare(collection: Collection, tokenizer: Any) -> PreparedData:
+        return prepare_data(run, collection, tokenizer, seen, trains, tests, tools_text, measured_rows)
+
+    prepare_once = once(prepare, run.model, run.batch.prompts_per_step, rows_settings(run), tools_text)
+    lacks_tests = run.eval.dataset and not tests
+    return found.attempt(prepare_once, None if lacks_tests else collection, tokenizer)
 
 
 def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware]:
-    if trainer := found.attempt(checked_trainer_fields, run.trainer, engine_of(run).trainer_defaults()):
-        run = Run.from_settings(run.to_settings() | {"trainer": trainer})
-    if sft := found.attempt(checked_sft_fields, run.sft):
-        run = Run.from_settings(run.to_settings() | {"sft": sft})
+    trainer = found.attempt(checked_trainer_fields, run.trainer, engine_of(run).trainer_defaults())
+    sft = found.attempt(checked_sft_fields, run.sft)
+    for section, fields in {"trainer": trainer, "sft": sft}.items():
+        if fields:
+            run = Run.from_settings(run.to_settings() | {section: fields})
     hardware = found.attempt(_hardware, run)
     if run.eval.endpoint:
         found.problems.append("eval.endpoint is for the verb `eval`. Write: eval [RUN] eval.endpoint=URL")
@@ -219,8 +248,8 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     found.check(features.check_stages, run)
     found.check(settings.check_combinations, run)
     found.check(settings.check_hardware, run, hardware)
-    if run.batch.prompts_per_step != "auto":
-        found.attempt(derive_batch, run.batch, run.group_size, hardware and hardware.world_size)
+    if hardware and run.batch.prompts_per_step != "auto":
+        found.attempt(derive_batch, run.batch, run.group_size, hardware.world_size)
     return run, hardware
 
 
@@ -228,9 +257,9 @@ def _hardware(run: Run) -> Hardware:
     hardware = backend_of(run).hardware(run)
     if run.backend.price_per_hour is not None:
         hardware = replace(hardware, price=Price(run.backend.price_per_hour, "backend.price_per_hour"))
-    return (
-        replace(hardware, memory_gb=run.backend.gpu_memory_gb) if hardware.gpu and not hardware.memory_gb else hardware
-    )
+    if hardware.gpu and not hardware.memory_gb:
+        hardware = replace(hardware, memory_gb=run.backend.gpu_memory_gb)
+    return hardware
 
 
 def _find_model(run: Run) -> ModelSource:
@@ -253,12 +282,23 @@ def _model_config(model: ModelSource, run: Run) -> Any:
         raise InputError(f"model.id={run.model.id}: transformers cannot read it ({first_line(error)}).") from error
 
 
-def _with_training(run: Run, work: Workload, rows: int, gold: GoldCount | None) -> Workload:
-    sft = sft_work(run, gold, work.hardware) if gold else None
-    return replace(work, steps=_steps(run, rows), sft=sft)
+def _settle_training(
+    run: Run, work: Workload, rows: int, gold: GoldCount | None, found: Findings
+) -> tuple[Run, Workload]:
+    """The automatic settings depend on the stages' work, which then follows from the settled ones."""
+    work = _with_stages(run, work, rows, gold)
+    rows_for_all = gold.usable if gold and "sft" in work.stages else rows
+    run = found.attempt(settle_automatic, run, work, rows, rows_for_all) or run
+    return run, _with_stages(run, work, rows, gold)
 
 
-def _steps(run: Run, rows: int) -> int:
-    if "sft" in run.method.stages and "grpo" not in run.method.stages:
-        return 0
-    return grpo_steps(run, rows)
+def _with_stages(run: Run, work: Workload, rows: int, gold: GoldCount | None) -> Workload:
+    """A method with only the person's own stages is estimated as if it were GRPO."""
+    stages: dict[str, StageWork] = {}
+    if gold and "sft" in run.method.stages:
+        stages["sft"] = supervised_work(run, gold, work.hardware)
+    if "grpo" in run.method.stages or "sft" not in run.method.stages:
+        steps = grpo_steps(run, rows)
+        if steps:
+            stages["grpo"] = SampledWork(steps)
+    return replace(work, stages=stages)

@@ -23,7 +23,9 @@ GROUPS = 4
 
 
 def probe(plan: Plan) -> str:
-    run, scorer, rows = plan.run, plan.run.build_scorer(), plan.data.splits["train"][:GROUPS]
+    run = plan.run
+    scorer = run.build_scorer()
+    rows = plan.data.splits["train"][:GROUPS]
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     _refuse_without_room(plan, device)
     tokenizer = plan.model.load_tokenizer(run)

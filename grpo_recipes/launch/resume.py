@@ -1,7 +1,7 @@
 """Decides what a launch may do with a folder that already holds something."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.schema import Method
@@ -12,6 +12,7 @@ from grpo_recipes.launch.plan import Plan
 from grpo_recipes.rewards import llm_judge
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
+from grpo_recipes.store.files import is_in_use
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import RunState
 from grpo_recipes.store.steps import StepLog
@@ -19,29 +20,15 @@ from grpo_recipes.system.secrets import flatten
 
 # None of these changes what is learned. The model and the data are compared by fingerprint instead of by name.
 _MAY_CHANGE = (
-    *(
-        "output_dir",
-        "share_prompts",
-        "checkpoint_minutes",
-        "strategy.saved_dtype",
-        "backend.",
-        "guards.",
-        "check.",
-        "wandb.",
-        "origin.",
-        "eval.dataset",
-        "batch.per_device",
-        "batch.max_tokens",
-        "eval.batch_size",
-        "decoding.",
-    ),
-    *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers", "tools.straggler_seconds"),
-    *("dataset.", "prompt.", "eval.size", "eval.validation_size", "eval.every_steps", "model.id", "model.revision"),
-    *("trainer.max_steps", "trainer.num_train_epochs", "trainer.save_", "trainer.log_", "trainer.report_to"),
-    *("trainer.activation_checkpointing", "trainer.run_name", "trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
-    *("sft.max_steps", "sft.num_train_epochs", "sft.save_", "sft.activation_checkpointing"),
-    *("trainer.push_to_hub", "sft.push_to_hub"),
+    *("output_dir", "share_prompts", "checkpoint_minutes", "strategy.saved_dtype", "model.id", "model.revision"),
+    *("backend.", "guards.", "check.", "wandb.", "origin.", "decoding.", "dataset.", "prompt."),
+    *("batch.per_device", "batch.max_tokens", "tools.straggler_seconds"),
+    *("eval.dataset", "eval.batch_size", "eval.size", "eval.validation_size", "eval.every_steps"),
+    *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers"),
+    *("trainer.log_", "trainer.report_to", "trainer.run_name"),
+    *("trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),
 )
+_MAY_CHANGE_IN_A_STAGE = ("max_steps", "num_train_epochs", "save_", "activation_checkpointing", "push_to_hub")
 _REACHING_A_JUDGE = ("endpoint", "key_variable", "concurrency", "timeout_seconds")
 # These say where a remote run's checkpoints are.
 _PLACE = ("_target_", "region", "bucket", "prefix", "context", "namespace", "claim")
@@ -49,10 +36,10 @@ _PLACE = ("_target_", "region", "bucket", "prefix", "context", "namespace", "cla
 
 @dataclass(frozen=True)
 class Start:
-    """`finished` leaves nothing to do. `extends` trains a finished run further. `step` is GRPO's."""
+    """`finished` leaves nothing to do. `extends` trains a finished run further."""
 
-    step: int = 0
-    sft_step: int = 0
+    # By stage, the step that it goes on from.
+    steps: dict[str, int] = field(default_factory=dict)
     finished: bool = False
     extends: bool = False
     fresh: bool = False
@@ -61,7 +48,7 @@ class Start:
 def find_start(plan: Plan, job_is_active: bool = False) -> Start:
     folder = plan.run.folder
     if not folder.state.exists():
-        if folder.path.is_file() or any(not entry.name.startswith(".") for entry in folder.path.glob("*")):
+        if is_in_use(folder.path):
             raise InputError(f"output_dir={folder.path} holds files that are not a run. Choose a new or empty folder.")
         return Start(fresh=True)
     state = folder.read_state()
@@ -70,19 +57,21 @@ def find_start(plan: Plan, job_is_active: bool = False) -> Start:
     if not (job_is_active or folder.has_progress()):
         # It never trained, so there is nothing to lose.
         return Start(fresh=not folder.config.exists() or any(_changes(plan, folder)) or any(check_code(plan.run)))
-    if changes := list(_changes(plan, folder)):
+    changes = list(_changes(plan, folder))
+    if changes:
         refuse([f"output_dir={folder.path} holds a different run. Undo these changes, or use a new folder:", *changes])
-    step, sft_step = (_saved_step(state, log) for log in (folder.grpo, folder.sft))
+    steps = {log.stage: _saved_step(state, log) for log in folder.step_logs}
     finished = state["status"] == "finished"
     resized = [log for log in folder.step_logs if plan.steps_of(log) != log.counts(state)["max_steps"]]
     if finished and not (resized or job_is_active):
-        return Start(step, sft_step, finished=True)
+        return Start(steps, finished=True)
     for log in resized:
         _check_new_length(plan, state, log, job_is_active)
-    in_sft = sft_step and "sft" not in state.get("finished_stages", [])
-    if (step or in_sft) and (before := state["processes"]) != plan.hardware.world_size:
+    loads_checkpoint = any(step and stage not in state.get("finished_stages", []) for stage, step in steps.items())
+    before = state["processes"]
+    if loads_checkpoint and before != plan.hardware.world_size:
         raise InputError(f"backend.processes: {folder.path} was saved by {before} processes, and resumes on {before}.")
-    return Start(step, sft_step, extends=finished)
+    return Start(steps, extends=finished)
 
 
 def _saved_step(state: RunState, log: StepLog) -> int:
@@ -93,13 +82,14 @@ def _saved_step(state: RunState, log: StepLog) -> int:
 
 
 def _check_new_length(plan: Plan, state: RunState, log: StepLog, job_is_active: bool) -> None:
-    path, finished, step = plan.run.folder.path, state["status"] == "finished", _saved_step(state, log)
-    setting = "trainer.max_steps" if log.stage == "grpo" else f"{log.stage}.max_steps"
+    path = plan.run.folder.path
+    step = _saved_step(state, log)
+    setting = f"{log.section}.max_steps"
     if job_is_active:
         raise InputError(f"{setting}: the job of {path} is still active. Wait for it, or `stop` it.")
     if list(plan.run.method.stages)[-1] != log.stage:
         raise InputError(f"{setting}: {path} does not end with {log.stage.upper()}. Undo it, or use a new folder.")
-    reached = log.counts(state)["max_steps"] if finished else step
+    reached = log.counts(state)["max_steps"] if state["status"] == "finished" else step
     if plan.steps_of(log) < reached:
         raise InputError(f"{setting}: {path} is at step {reached} already. Raise it, or use a new folder.")
     if step < reached:
@@ -111,29 +101,35 @@ def _check_new_length(plan: Plan, state: RunState, log: StepLog, job_is_active: 
 
 def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
     state = folder.read_state()
-    before, now = flatten(Run.from_folder(folder).to_settings()), flatten(plan.run.to_settings())
+    before = flatten(Run.from_folder(folder).to_settings())
+    now = flatten(plan.run.to_settings())
     changed = {
         key: f"{key} was {before.get(key)!r} and is now {now.get(key)!r}."
         for key in sorted(before.keys() | now.keys())
         if before.get(key) != now.get(key) and not is_about_a_key(key, before.get(key))
     }
-    judges = [name for name, term in plan.run.reward.terms.items() if term.target.startswith(llm_judge.__name__)]
-    may_change = (*_MAY_CHANGE, *(f"reward.terms.{name}.{key}" for name in judges for key in _REACHING_A_JUDGE))
+    may_change = _may_change(plan.run)
     place = [f"backend.{name}" for name in (*_PLACE, *backend_of(plan.run).place_settings)]
     yield from (sentence for key, sentence in changed.items() if key in place or not key.startswith(may_change))
+
+    data = state["data"]
     if state["model"]["fingerprint"] != plan.model.fingerprint:
         commit = state["model"]["revision"]
         moved = f"its weights have changed; set model.revision={commit}" if commit else "its files have changed"
         yield changed.get("model.id", f"model.id: {moved}.")
-    elif state["data"]["fingerprint"] != plan.data.fingerprint:
+    elif data["fingerprint"] != plan.data.fingerprint:
         causes = [sentence for key, sentence in changed.items() if key.startswith(("dataset.", "prompt.", "eval."))]
         yield from causes or [
             f"dataset: the rows have changed since the run began. `resume {folder.path}` goes on with the stored ones."
         ]
-    elif state["data"].get("columns_fingerprint") not in (None, plan.data.columns_fingerprint):
+    elif data["columns_fingerprint"] not in (None, plan.data.columns_fingerprint):
         yield f"dataset: the rewards' columns have changed. `resume {folder.path}` goes on with the stored ones."
-    elif plan.run.method != Method() and state["data"].get("gold_fingerprint") not in (
-        None,
-        plan.data.gold_fingerprint,
-    ):
+    elif plan.run.method != Method() and data["gold_fingerprint"] not in (None, plan.data.gold_fingerprint):
         yield f"dataset: its demonstrations have changed. `resume {folder.path}` goes on with the stored ones."
+
+
+def _may_change(run: Run) -> tuple[str, ...]:
+    in_stages = [f"{log.section}.{key}" for log in run.folder.step_logs for key in _MAY_CHANGE_IN_A_STAGE]
+    judges = [name for name, term in run.reward.terms.items() if term.target.startswith(llm_judge.__name__)]
+    in_judges = [f"reward.terms.{name}.{key}" for name in judges for key in _REACHING_A_JUDGE]
+    return (*_MAY_CHANGE, *in_stages, *in_judges)

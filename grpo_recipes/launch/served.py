@@ -7,11 +7,12 @@ from grpo_recipes.chat.replies import THINKING
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
-from grpo_recipes.evaluation.endpoint import Endpoint, EndpointAnswerer, OwnModel
+from grpo_recipes.evaluation.endpoint import EndpointAnswerer, OwnModel
+from grpo_recipes.evaluation.endpoint_client import Endpoint
 from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.kept_replies import KeptReplies, digest_of
 from grpo_recipes.evaluation.results import is_scored, outcome_of, write_results
-from grpo_recipes.launch.checks.answers import check_rewards, check_test_size
+from grpo_recipes.launch.checks.answers import NO_TEST_ROWS, check_rewards, check_test_size
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.stored import Stored
@@ -21,14 +22,12 @@ from grpo_recipes.run.chat_style import with_syntax
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
+from grpo_recipes.store.files import is_in_use
 from grpo_recipes.store.folder import Result
 from grpo_recipes.store.lock import holder, lock_folder
 from grpo_recipes.store.results import Answer, Served
 from grpo_recipes.system.noise import captured_noise
 from grpo_recipes.system.signals import RewardsDown
-
-# With these, the run's stored answers are not what its model would say.
-_ABOUT_ANSWERS = ("tools", "max_completion_tokens")
 
 
 def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Result:
@@ -46,7 +45,8 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     run = with_syntax(run, syntax if family_of(syntax).is_portable and syntax != "auto" else "hermes")
     found.check(check_rewards, run, data.examples or None)
     found.check(check_test_size, data.splits["test"])
-    found.problems += [] if data.splits["test"] else ["eval.size=0 leaves nothing to evaluate. Set it to 1 or more."]
+    if not data.splits["test"]:
+        found.problems.append(NO_TEST_ROWS)
     found.refuse()
     name = model or Endpoint(run).only_model()
     run = run.model_copy(update={"model": run.model.model_copy(update={"id": name, "revision": None})})
@@ -54,7 +54,7 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     with lock_folder(run.folder.path):
         _prepare_folder(run, data, stored, found.warnings)
         print(f"Asking {name} at {run.eval.endpoint} for {len(data.examples)} held-out rows.", flush=True)
-        print("".join(f"Warning: {warning}\n" for warning in found.warnings), end="")
+        _print_warnings(found.warnings)
         replies_file = _replies_file(run, data)
         kept = KeptReplies(replies_file)
         if len(kept):
@@ -68,20 +68,27 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
             if isinstance(error, RewardsDown):
                 raise ServiceError(f"The evaluation was ended by {error}") from None
             raise
-        print("".join(f"Warning: {warning}\n" for warning in warnings), end="")
+        _print_warnings(warnings)
         run.folder.update_state(status="finished", phase=None, warnings=[*found.warnings, *warnings])
         for file in run.folder.path.glob("replies-*.jsonl"):
             file.unlink()
         update_report(run.folder)
-    print(describe_result(result := run.folder.result()), flush=True)
+    result = run.folder.result()
+    print(describe_result(result), flush=True)
     return result
+
+
+def _print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}")
 
 
 def _rows(run: Run, stored: Stored | None) -> PreparedData:
     if stored and stored.has_rows_for(run):
         return stored_data(stored.folder, None, for_training=False)
     source = find_model(str(stored.folder.path), None) if stored else None
-    tokenizer, seen = (source.load_tokenizer(run), trained_on(source)) if source else (None, set())
+    tokenizer = source.load_tokenizer(run) if source else None
+    seen = trained_on(source) if source else set()
     needs_rows = not run.eval.dataset or run.eval.validation_size or run.eval.keep_best
     collection = run.load_examples() if needs_rows else Collection([], [])
     return prepare_data(run, collection, tokenizer, seen, False, run.load_test_examples())
@@ -131,10 +138,10 @@ def _ask(run: Run, stored: Stored | None, kept: KeptReplies, own_model: OwnModel
     served = Served(url=str(run.eval.endpoint), model=run.model.id, baseline=run.eval.baseline)
     before = answers(run.eval.baseline, _own_model(stored, is_named=True)) if run.eval.baseline else own
     if own:
-        pairs, by_reward = zip(evaluator.held_out["test"], own, after, strict=False), evaluator.by_reward
+        by_reward = evaluator.by_reward
         served["differing"] = [
             row.example.id
-            for row, old, new in pairs
+            for row, old, new in zip(evaluator.held_out["test"], own, after, strict=False)
             if is_scored(by_reward, old, new) and outcome_of(old, by_reward) != outcome_of(new, by_reward)
         ]
     write_results(evaluator, before, after, served=served)
@@ -144,10 +151,9 @@ def _ask(run: Run, stored: Stored | None, kept: KeptReplies, own_model: OwnModel
 def _answers_of(stored: Stored, run: Run, evaluator: Evaluator) -> list[Answer] | None:
     """The trained model's, if the run answered these very rows under the same limits."""
     samples = stored.folder.read_samples()
-    same_limits = all(getattr(run, name) == getattr(stored.run, name) for name in _ABOUT_ANSWERS)
-    if not same_limits or [(s["id"], s["prompt"]) for s in samples] != [
-        (r.example.id, r.prompt) for r in evaluator.rows
-    ]:
+    same_limits = run.tools == stored.run.tools and run.max_completion_tokens == stored.run.max_completion_tokens
+    answered = [(sample["id"], sample["prompt"]) for sample in samples]
+    if not same_limits or answered != [(row.example.id, row.prompt) for row in evaluator.rows]:
         return None
     theirs = with_syntax(run, stored.run.reward.call_syntax)
     return Evaluator(theirs, theirs.build_scorer()).judge_again([sample["after"] for sample in samples])
@@ -158,7 +164,7 @@ def _refuse_used_folder(run: Run) -> None:
     folder = run.folder
     if folder.state.exists() and not folder.evaluation.exists() and Run.from_folder(folder).eval.endpoint:
         return
-    if folder.path.is_file() or any(not entry.name.startswith(".") for entry in folder.path.glob("*")):
+    if is_in_use(folder.path):
         raise InputError(f"output_dir={folder.path} is in use. Choose a new or empty folder.")
 
 

@@ -64,9 +64,10 @@ class Stored:
         if stored.revision and not stored.adapter:
             return stored
         names = (run.model.id, stored.adapter or stored.base)
-        if not (name := next((name for name in names if Path(name).expanduser().is_dir()), None)):
-            raise InputError(f"model.id: the run began from {names[1]}, which is not here. Add model.id=FOLDER.")
-        return find_model(name, None)
+        for name in names:
+            if Path(name).expanduser().is_dir():
+                return find_model(name, None)
+        raise InputError(f"model.id: the run began from {names[1]}, which is not here. Add model.id=FOLDER.")
 
     def has_rows_for(self, run: Run) -> bool:
         """The person's own data is read again, so that an edit to it does not go unnoticed."""

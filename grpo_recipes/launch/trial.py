@@ -8,7 +8,8 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.hardware import GB
 from grpo_recipes.launch.describe import describe_cost, describe_duration, labelled
-from grpo_recipes.launch.estimate.duration import check_time_limit, estimate_duration
+from grpo_recipes.launch.estimate.duration import Duration, check_time_limit, estimate_duration
+from grpo_recipes.launch.estimate.workload import SampledWork
 from grpo_recipes.launch.execute import execute
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.reports.pace import seconds_per_step
@@ -17,6 +18,7 @@ from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.status import CONNECTING
 from grpo_recipes.system.text import dollars, timespan
 
+_STAGE = "grpo"
 _LOG_LINES = 15
 _TIGHT_MEMORY = 0.9
 
@@ -24,15 +26,15 @@ _TIGHT_MEMORY = 0.9
 def run_trial(plan: Plan) -> bool:
     """Returns whether it passed."""
     run = _trial_run(plan)
-    backend, folder = backend_of(run), run.folder
+    folder = run.folder
     if run.backend.dry_run:
-        print(f"\nThe trial would start:\n{backend.describe(run)}")
+        print(f"\nThe trial would start:\n{backend_of(run).describe(run)}")
         return True
     minutes, hourly = run.check.trial_minutes, plan.hardware.dollars_per_hour
     limit = f"at most {minutes:g} min" + (f" and {dollars(hourly * minutes / 60)}" if hourly else "")
     heading = f"\nStarting a trial of {limit} in {folder.path}"
-    trial = replace(plan, run=run, steps=run.trainer["max_steps"], work=replace(plan.work, sft=None))
-    result = execute(trial, heading=heading)
+    work = replace(plan.work, stages={_STAGE: SampledWork(run.trainer["max_steps"])})
+    result = execute(replace(plan, run=run, work=work), heading=heading)
     for weights in (folder.checkpoints, folder.model):
         shutil.rmtree(weights, ignore_errors=True)
     passed = result.status == "finished"
@@ -42,14 +44,14 @@ def run_trial(plan: Plan) -> bool:
 
 def _trial_run(plan: Plan) -> Run:
     run, settings = plan.run, plan.run.to_settings()
-    if "grpo" not in run.method.stages:
+    if _STAGE not in run.method.stages:
         raise InputError("trial=true tries the stage grpo, which this method does not have. Leave it out.")
     # A checkpoint is written only when the completions in hand are used up.
     steps = 2 * run.trainer.get("num_iterations", 1)
     full_length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), run.max_completion_tokens)
     settings["output_dir"] = f"{run.folder.path}-trial-{secrets.token_hex(3)}"
     stage = {"_target_": "grpo_recipes.training.trial.Trial", "processes": plan.hardware.world_size}
-    settings["method"]["stages"] = {"grpo": stage}
+    settings["method"]["stages"] = {_STAGE: stage}
     settings["reward"]["terms"]["trial_noise"] = {"_target_": "grpo_recipes.training.trial.noise"}
     settings["trainer"] |= {
         "max_steps": steps,
@@ -73,39 +75,54 @@ def _trial_run(plan: Plan) -> Run:
 
 
 def _describe_findings(plan: Plan, run: Run) -> str:
-    state, steps, hardware = run.folder.read_state(), run.folder.read_metrics(), plan.hardware
-    found, step, evaluation = state["trial"], seconds_per_step(steps), steps[0]["baseline_time"]
-    lengths, test_rows = found["prompt_tokens"], len(found["test_tokens"])
+    state = run.folder.read_state()
+    steps = run.folder.read_metrics()
+    hardware, found = plan.hardware, state["trial"]
+    step = seconds_per_step(steps)
+    expected_step, whole = _corrected_estimate(plan, run, step, steps[0]["baseline_time"])
 
-    # The trial's rows are the longest, so the run's estimate is corrected by the error of the trial's.
-    work = replace(plan.work, test_rows=test_rows, validation_rows=0, shares=bool(state["share_prompts"]), sft=None)
-    expected_step = estimate_duration(run, replace(work, prompts=lengths), True, False).step
-    expected = estimate_duration(run, replace(work, prompts=found["test_tokens"] or lengths), True, False).evaluations
-    whole = estimate_duration(plan.run, replace(plan.work, shares=work.shares), backend_of(run).runs_here, True)
-    evaluations = whole.evaluations and whole.evaluations * evaluation / expected
-    factor = step / expected_step
-    whole = replace(whole, step=whole.step * factor, sft_step=whole.sft_step * factor, evaluations=evaluations)
-
-    # On a GPU, the peak is that of PyTorch's tensors.
-    peak = state["peak_memory_bytes"] + plan.estimate.always["runtime"] * bool(hardware.gpu)
+    devices = f"{state['processes']} × {state['device']}, in {state['dtype']}; torch {state['versions']['torch']}"
+    if state["processes"] > 1:
+        devices += "; their collective gave the right sum"
+    resume = "not tried: the checkpoint was saved, but the nodes share no disk to read it from"
+    if found["resumed"]:
+        resume = f"from the checkpoint of step {state['resumed_from_step']}"
+    peak: float = state["peak_memory_bytes"]
+    if hardware.gpu:
+        peak += plan.estimate.always["runtime"]  # There the peak is only that of PyTorch's tensors.
     memory = f" of {hardware.memory_gb:.0f} GB" if hardware.memory_gb else ""
-    prompts = f"prompts of up to {lengths[-1]} tokens, completions of {steps[0]['completions/mean_length']:.0f}"
+    longest, completion = found["prompt_tokens"][-1], steps[0]["completions/mean_length"]
     lines = {
-        "Devices": f"{state['processes']} × {state['device']}, in {state['dtype']}; torch {state['versions']['torch']}"
-        + ("; their collective gave the right sum" if state["processes"] > 1 else ""),
-        "Steps": f"{len(steps)}, with {prompts}",
-        "Resume": f"from the checkpoint of step {state['resumed_from_step']}"
-        if found["resumed"]
-        else "not tried: the checkpoint was saved, but the nodes share no disk to read it from",
+        "Devices": devices,
+        "Steps": f"{len(steps)}, with prompts of up to {longest} tokens, completions of {completion:.0f}",
+        "Resume": resume,
         "Memory": f"{peak / GB:.1f} GB{memory} at the peak; the estimate was {plan.estimate.peak / GB:.1f} GB",
         "Step": f"{timespan(step)}; the estimate for these prompts was {timespan(expected_step)}",
-        "Full run": describe_duration(whole),
+        "Full run": describe_duration(whole, plan.run.folder),
         "Cost": describe_cost(whole.total, hardware),
     }
     warnings = [finding.text for finding in check_time_limit(whole, hardware)]
     if hardware.memory_gb and peak > _TIGHT_MEMORY * hardware.memory_gb * GB:
         warnings.append("Little memory is left. Lower batch.max_tokens, batch.per_device or eval.batch_size.")
     return "\n".join(["", *labelled(lines), *(f"Warning: {text}" for text in warnings), "The trial passed."])
+
+
+def _corrected_estimate(plan: Plan, run: Run, step: float, evaluation: float) -> tuple[float, Duration]:
+    """The estimate of the trial's step, and of the whole run. The trial took `step` and `evaluation` seconds.
+
+    The trial's rows are the longest, so the run's estimate is corrected by the error of the trial's.
+    """
+    state = run.folder.read_state()
+    prompts, tests = state["trial"]["prompt_tokens"], state["trial"]["test_tokens"]
+    work = replace(plan.work, shares=bool(state["share_prompts"]))
+    tried = replace(work, test_rows=len(tests), validation_rows=0, stages={_STAGE: work.stages[_STAGE]})
+    expected_step = estimate_duration(run, replace(tried, prompts=prompts), True, False).stages[_STAGE].step
+    expected_evaluation = estimate_duration(run, replace(tried, prompts=tests or prompts), True, False).evaluations
+
+    whole = estimate_duration(plan.run, work, backend_of(run).runs_here, has_baseline=True)
+    stages = {name: replace(stage, step=stage.step * step / expected_step) for name, stage in whole.stages.items()}
+    evaluations = whole.evaluations * evaluation / expected_evaluation if whole.evaluations else 0
+    return expected_step, replace(whole, stages=stages, evaluations=evaluations)
 
 
 def _describe_failure(folder: RunFolder) -> str:

@@ -15,7 +15,7 @@ def check_stages(run: Run) -> Iterator[Finding]:
 
 def check_low_bits(run: Run, trains: bool) -> Iterator[Finding]:
     strategy, quantized = run.strategy, run.model.quantization != "none"
-    if run.needs_bitsandbytes if trains else quantized:
+    if quantized or (trains and run.needs_bitsandbytes):
         yield from backend_of(run).check_package("bitsandbytes", "A low-bit model or optimizer", extra="lowbit")
     if not trains:
         return

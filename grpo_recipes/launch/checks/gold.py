@@ -17,7 +17,7 @@ from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.data.augment import KINDS, derived_kind
 from grpo_recipes.engine.sharing.tree import common_length
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
-from grpo_recipes.launch.estimate.workload import SftWork
+from grpo_recipes.launch.estimate.workload import SupervisedWork
 from grpo_recipes.rewards.shortcuts import score_texts
 from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.reward_terms import measures_reward
@@ -25,7 +25,8 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.training.gold import TOO_LONG, GoldAnswers
 from grpo_recipes.training.stage import build_stages
 
-_TRIED_ROWS, _TOLERATED_SHARE = 100, 0.1
+_TRIED_ROWS = 100
+_TOLERATED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,19 @@ class GoldCount:
 def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> GoldCount | None:
     if not any(stage.learns_from_gold for stage in build_stages(run).values()):
         return None
-    gold, renderer = GoldAnswers(run, rows, tokenizer), PromptRenderer(tokenizer, run, "")
+    gold = GoldAnswers(run, rows, tokenizer)
+    renderer = PromptRenderer(tokenizer, run, "")
     usable = gold.usable
     sample = random.Random(0).sample(usable, min(len(usable), _TRIED_ROWS))
     sequences = [gold.row(number, observes=False).tokens for number in sample]
+    examples = [rows[number].example for number in sample]
     # The other gold answers are tried with the rewards.
-    shown = [row for number in sample if (row := rows[number].example).demonstration == gold.turns(row)]
-    shown = [] if measures_reward(run.reward, shown) else shown
+    shown = [row for row in examples if row.demonstration == gold.turns(row)]
+    if measures_reward(run.reward, shown):
+        shown = []
     scorer = run.build_scorer().without_models()
-    shown = shown[:PLAYED_ROWS] if scorer.replayer else shown
+    if scorer.replayer:
+        shown = shown[:PLAYED_ROWS]
     scripts = [[renderer.render_reply(m) for m in row.demonstration if m["role"] == "assistant"] for row in shown]
     if scorer.replayer:
         scores = scorer.score_all(scorer.replayer.play(scripts, shown), shown)
@@ -70,7 +75,7 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
         shared_tokens=min((common_length(sequences[0], tokens) for tokens in sequences), default=0),
         judged_wrong=[row.id for row, score in zip(shown, scores, strict=True) if not score.verdict.correct],
         judged=len(shown),
-        thinks=any("</think>" in turn["content"] for number in sample for turn in rows[number].example.demonstration),
+        thinks=any("</think>" in turn["content"] for row in examples for turn in row.demonstration),
     )
 
 
@@ -104,13 +109,12 @@ def check_gold(run: Run, gold: GoldCount, hardware: Hardware) -> Iterator[Findin
         yield warning("model.thinking=true, but the gold answers have no thinking, so the model will learn to skip it.")
 
 
-def sft_work(run: Run, gold: GoldCount, hardware: Hardware) -> SftWork | None:
-    if "sft" not in run.method.stages:
-        return None
+def supervised_work(run: Run, gold: GoldCount, hardware: Hardware) -> SupervisedWork:
     rows = sft_batch(run, hardware.world_size).rows
-    if (steps := run.sft.get("max_steps", -1)) < 0:
+    steps = run.sft.get("max_steps", -1)
+    if steps < 0:
         steps = math.ceil(run.sft.get("num_train_epochs", 1) * (gold.usable // rows))
-    return SftWork(steps, rows, gold.mean_tokens, gold.shared_tokens)
+    return SupervisedWork(steps, rows, gold.mean_tokens, gold.shared_tokens)
 
 
 def check_derived_rows(run: Run, rows: Sequence[RenderedExample]) -> Iterator[Finding]:

@@ -12,12 +12,10 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.store.state import Task
 
 _GRPO_ALONE = (
-    *(
-        f"trainer.{name}"
-        for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup", "beta")
-    ),
+    *(f"trainer.{name}" for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup")),
     *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
-    *("trainer.save_steps", "guards.", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
+    *("trainer.beta", "trainer.save_steps", "guards."),
+    *("batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
 )
 _SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
@@ -29,7 +27,9 @@ _FOR_TOOLS = ("tools.max_turn", "tools.max_calls_per_turn", "tools.max_output_ch
 
 
 def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools: bool) -> Iterator[Finding]:
-    stages, terms = run.method.stages, run.build_scorer().terms
+    stages = run.method.stages
+    terms = run.build_scorer().terms
+    has_trl_term = any(isinstance(term.function, TrlReward) for term in terms)
     # For each group of settings: whether it is idle, and why.
     rules: list[tuple[tuple[str, ...], object, str]] = [
         (_TRAINING, task == "eval", "`eval` trains nothing"),
@@ -55,11 +55,7 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (_FOR_CALLS, not (has_tools or run.tools.use), "no row has tools"),
         (("sandbox.",), not run.runs_code, "no reward or tool runs code"),
         (("reward.workers",), not any(term.slow for term in terms), "no term is slow"),
-        (
-            ("reward.completions_as",),
-            not any(isinstance(t.function, TrlReward) for t in terms),
-            "no term is in TRL's form",
-        ),
+        (("reward.completions_as",), not has_trl_term, "no term is in TRL's form"),
         (
             ("wandb.project", "wandb.entity", "wandb.tags", "wandb.group", "wandb.name", "wandb.log_"),
             run.wandb.mode == "disabled",
@@ -69,7 +65,8 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
     ]
     reasons: dict[str, list[str]] = {}
     for key in _given(run):
-        if reason := next((why for keys, is_idle, why in rules if is_idle and key.startswith(keys)), None):
+        reason = next((why for keys, is_idle, why in rules if is_idle and key.startswith(keys)), None)
+        if reason:
             reasons.setdefault(reason, []).append(key)
     for reason, keys in reasons.items():
         yield warning(f"{', '.join(keys)} {'have' if len(keys) > 1 else 'has'} no effect, since {reason}.")

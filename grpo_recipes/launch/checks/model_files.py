@@ -57,9 +57,12 @@ def _check_adapter(run: Run, source: ModelSource, config: Any, continues: bool) 
     from transformers import AutoModelForCausalLM
 
     assert source.adapter
-    name, text_config = f"The adapter in {source.adapter}", config.get_text_config()
-    embeddings, vocabulary = own_embeddings(source.adapter), source.vocabulary(run.trusts_remote_code)
-    is_resized, text_config.vocab_size = vocabulary != text_config.vocab_size, vocabulary
+    name = f"The adapter in {source.adapter}"
+    embeddings = own_embeddings(source.adapter)
+    vocabulary = source.vocabulary(run.trusts_remote_code)
+    text_config = config.get_text_config()
+    is_resized = vocabulary != text_config.vocab_size
+    text_config.vocab_size = vocabulary
     try:
         adapter = PeftConfig.from_pretrained(source.adapter)
         if adapter.is_prompt_learning:

@@ -53,10 +53,13 @@ def _cheapest_fit(run: Run, work: Workload, memory: float) -> str | None:
     changes = list(_changes(run, work))
     prefixes = itertools.accumulate([change] for change in changes)
     chosen = next((prefix for prefix in prefixes if peak(prefix) <= memory), None)
-    for change in reversed(chosen or ()):
-        if chosen and peak(rest := [other for other in chosen if other is not change]) <= memory:
+    if not chosen:
+        return None
+    for change in chosen[::-1]:
+        rest = [other for other in chosen if other is not change]
+        if peak(rest) <= memory:
             chosen = rest
-    return " ".join(words for words, _ in chosen) if chosen else None
+    return " ".join(words for words, _ in chosen)
 
 
 def _changes(run: Run, work: Workload) -> Iterator[Change]:
@@ -80,9 +83,10 @@ def _changes(run: Run, work: Workload) -> Iterator[Change]:
     yield setting("trainer.beta", 0)
     if not run.strategy.lora:
         yield "strategy=lora", {"strategy.lora": {}, "strategy.deepspeed": None}
-    prompts = run.batch.prompts
-    while (prompts := prompts // 2) and prompts * run.group_size % world == 0:
+    prompts = run.batch.prompts // 2
+    while prompts and prompts * run.group_size % world == 0:
         yield setting("batch.prompts_per_step", prompts)
+        prompts //= 2
     if world > 1:
         yield "strategy=zero3_lora", {"strategy.lora": {}, "strategy.deepspeed": deepspeed_of("zero3")}
     elif engine.uses_trained_model:

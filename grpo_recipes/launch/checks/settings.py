@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 # Published tool-calling runs use ten times these, or more.
 _LEAST_LORA_RATE, _LEAST_FULL_RATE = 2e-6, 1e-7
-_REPORTERS = {"tensorboard": "tensorboard", "mlflow": "mlflow", "comet_ml": "comet_ml", "trackio": "trackio"}
+# Each is also the name of its module.
+_REPORTERS = ("tensorboard", "mlflow", "comet_ml", "trackio")
 
 
 def check_combinations(run: Run) -> Iterator[Finding]:
@@ -52,7 +53,8 @@ def check_combinations(run: Run) -> Iterator[Finding]:
         yield Finding("reward.terms: every weight is 0, so nothing is learned. Give one term a weight.")
     if lora and "lm_head" in lora.target_modules:
         yield Finding("strategy.lora.target_modules: TRL cannot train an adapter on lm_head. Take it off the list.")
-    rate, least = trainer.get("learning_rate", 1e-6), _LEAST_LORA_RATE if lora else _LEAST_FULL_RATE
+    rate = trainer.get("learning_rate", 1e-6)
+    least = _LEAST_LORA_RATE if lora else _LEAST_FULL_RATE
     if rate < least and "grpo" in run.method.stages:
         yield warning(
             f"trainer.learning_rate={rate:g} is too small to move the model, so this run only tests the wiring. "
@@ -73,7 +75,9 @@ def _check_evaluation(run: Run) -> Iterator[Finding]:
 
 
 def check_hardware(run: Run, hardware: Hardware) -> Iterator[Finding]:
-    trainer, optimizer, backend = run.trainer, str(run.trainer.get("optim", "")), backend_of(run)
+    trainer = run.trainer
+    optimizer = str(trainer.get("optim", ""))
+    backend = backend_of(run)
     wanted = {
         "trainer.use_liger_kernel": (trainer.get("use_liger_kernel"), "liger_kernel"),
         f"trainer.optim={optimizer}": ("paged" in optimizer, None),
@@ -87,8 +91,9 @@ def check_hardware(run: Run, hardware: Hardware) -> Iterator[Finding]:
             yield from backend.check_package(module, setting)
     if hardware.gpu:
         yield from _check_gpu(run, hardware, backend.runs_here)
-    for name, module in _REPORTERS.items():
-        yield from backend.check_package(module, f"trainer.report_to={name}") if name in run.reporters else ()
+    for name in _REPORTERS:
+        if name in run.reporters:
+            yield from backend.check_package(name, f"trainer.report_to={name}")
     if run.strategy.deepspeed is not None:
         yield from backend.check_package("deepspeed", "strategy.deepspeed", extra="deepspeed")
 
@@ -103,7 +108,8 @@ def _check_gpu(run: Run, hardware: Hardware, runs_here: bool) -> Iterator[Findin
             f"model.attention={run.model.attention} needs bfloat16, and this run computes in float32. "
             "Use model.attention=sdpa."
         )
-    if runs_here and (settings := settings_that_need_triton(run)) and not triton_can_compile():
+    settings = settings_that_need_triton(run) if runs_here else []
+    if settings and not triton_can_compile():
         yield Finding(
             f"{settings[0]} uses Triton, which needs a C compiler and Python's headers. "
             "Install gcc and python3-dev, or leave that setting out."

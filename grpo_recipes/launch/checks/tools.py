@@ -23,7 +23,10 @@ def check_tools(run: Run) -> Iterator[Finding]:
     providers = Toolbox(run.tools).providers
     for provider in providers:
         problems = problems_of(provider.try_out)
-        yield from map(Finding, problems) if problems else provider.findings(backend_of(run).runs_here)
+        if problems:
+            yield from map(Finding, problems)
+        else:
+            yield from provider.findings(backend_of(run).runs_here)
     asks = any(term.target == OWN_REWARD for term in run.reward.terms.values())
     giver = next((provider for provider in providers if provider.has_reward), None)
     if asks and not giver:
@@ -39,13 +42,15 @@ def check_tools(run: Run) -> Iterator[Finding]:
 def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     """Each environment is reset with a row that has a prompt, and with one that has none."""
     if not run.tools.use:
+        scripted = next((row for row in examples if row.user_turns), None)
         if any(is_case(row.answer) for row in examples):
             yield Finding("BFCL's multi-turn cases are episodes. Add tools=bfcl reward=bfcl.")
-        elif scripted := next((row for row in examples if row.user_turns), None):
+        elif scripted:
             yield Finding(f"The example {scripted.id} has `user_turns`, which only an episode can use. Add tools=NAME.")
         return
     toolbox = Toolbox(run.tools)
-    for row in {(*toolbox.providers_for(row), not row.messages[-1]["content"]): row for row in examples}.values():
+    one_of_each_kind = {(*toolbox.providers_for(row), not row.messages[-1]["content"]): row for row in examples}
+    for row in one_of_each_kind.values():
         if not (first_observation(toolbox, run, row) or row.messages[-1]["content"]):
             yield Finding(f"The example {row.id} has no prompt, and its environment's `reset` returns none either.")
     expecting = [row for row in examples if isinstance(row.answer, dict) and "expected_state" in row.answer]
@@ -53,7 +58,8 @@ def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
         yield Finding("The rows have an `expected_state`, but no tool has a state. A server needs a `state_tool`.")
     elif expecting:
         yield from _check_expected_types(run, expecting[:PLAYED_ROWS])
-    if toolbox.reads_columns and (names := _values_as_text(examples)):
+    names = _values_as_text(examples) if toolbox.reads_columns else []
+    if names:
         yield warning(
             f"The environment gets the values of {visible(', '.join(names))} as text, as a CSV file has them, and the "
             'text "3" does not equal the number 3. Convert them in `reset`, or give the rows as JSON Lines.'
@@ -72,17 +78,18 @@ def _check_expected_types(run: Run, rows: Sequence[Example]) -> Iterator[Finding
 
 def _differently_typed(expected: object, found: object, name: str = "") -> Iterator[tuple[str, object, object]]:
     if isinstance(expected, dict) and isinstance(found, dict):
-        for key in (key for key in expected if key in found):
-            yield from _differently_typed(expected[key], found[key], f"{name}.{key}" if name else key)
+        for key in expected:
+            if key in found:
+                yield from _differently_typed(expected[key], found[key], f"{name}.{key}" if name else key)
     for text, other in ((expected, found), (found, expected)):
-        if isinstance(text, str) and _NOT_WORDS.fullmatch(text) and isinstance(other, int | float):
+        if _is_value_as_text(text) and isinstance(other, int | float):
             yield name, expected, found
 
 
 def _values_as_text(examples: Sequence[Example]) -> list[str]:
-    return [
-        name
-        for name in (examples[0].columns if examples else ())
-        if name.casefold() not in _READ_HERE
-        and all(isinstance(cell := row.columns.get(name), str) and _NOT_WORDS.fullmatch(cell) for row in examples)
-    ]
+    names = [name for name in examples[0].columns if name.casefold() not in _READ_HERE] if examples else []
+    return [name for name in names if all(_is_value_as_text(row.columns.get(name)) for row in examples)]
+
+
+def _is_value_as_text(value: object) -> bool:
+    return isinstance(value, str) and bool(_NOT_WORDS.fullmatch(value))

@@ -34,10 +34,7 @@ def better_choices(run: Run, work: Workload, gold_share: float) -> Iterator[str]
             "method=sft_grpo: the rows have gold answers, and learning them first takes a small part of the time "
             "that GRPO needs to find them."
         )
-    if unsharded := _unsharded_strategy(run, work):
-        yield unsharded
-    if cheaper := _cheaper_machine(run, work):
-        yield cheaper
+    yield from filter(None, [_unsharded_strategy(run, work), _cheaper_machine(run, work)])
 
 
 def _unsharded_strategy(run: Run, work: Workload) -> str | None:
@@ -65,8 +62,8 @@ def _cheaper_machine(run: Run, work: Workload) -> str | None:
     if not best or best.dollars > min(_CLEARLY_CHEAPER * cost, cost - _LEAST_SAVING_IN_DOLLARS):
         return None
     same_work = f"batch.prompts_per_step={run.batch.prompts}"
-    if work.steps:
-        same_work += f" trainer.max_steps={work.steps}"
+    if work.sampled_steps:
+        same_work += f" trainer.max_steps={work.sampled_steps}"
     return (
         f"{best.override} {same_work}: the same steps for about {dollars(best.dollars)} in place of {dollars(cost)}, "
         f"in about {timespan(best.seconds)}."

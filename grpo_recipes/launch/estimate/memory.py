@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 from grpo_recipes.config.batch import derive_batch
 from grpo_recipes.core.hardware import GB
@@ -11,10 +10,11 @@ from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
 from grpo_recipes.engine.decoding.nodes import nodes_per_group
 from grpo_recipes.engine.shape import CPU_TILE_WORDS, Shape
 from grpo_recipes.launch.estimate.duration import estimate_duration
-from grpo_recipes.launch.estimate.workload import Workload
+from grpo_recipes.launch.estimate.workload import SupervisedWork, Workload
 from grpo_recipes.run.run import Run
 
-_LIBRARIES_ON_CPU, _CONTEXT_ON_GPU = 0.8 * GB, 1.5 * GB
+_LIBRARIES_ON_CPU = 0.8 * GB
+_CONTEXT_ON_GPU = 1.5 * GB
 # A CPU's worker keeps freed memory for its next tensors, which do not fill it all.
 _HEAP_GAPS = 0.3
 # DeepSpeed updates this many weights at a time.
@@ -51,54 +51,48 @@ class Estimate:
 
 
 def estimate(run: Run, work: Workload) -> Estimate:
-    shape, on_gpu, lora = work.shape, bool(work.hardware.gpu), run.strategy.lora
-    deepspeed = run.strategy.deepspeed if work.trains else None
+    shape, on_gpu = work.shape, bool(work.hardware.gpu)
     size = 2 if run.in_bfloat16(work.hardware.bfloat16_device) else 4
     compute_size = 2 if run.computes_in_bfloat16(work.hardware.bfloat16_device) else 4
     # Autocast keeps a copy of the weights for as long as it computes with them.
     cast = {"cast weights": shape.weights * compute_size} if compute_size < size else {}
-    shards = work.hardware.world_size if deepspeed else 1
-    weight_shards = shards if run.shards_weights else 1
-    trained = work.trained_weights(run) if work.trains else 0
-    zero = (deepspeed or {}).get("zero_optimization", {})
-    offloads = on_gpu and (zero.get("offload_optimizer") or {}).get("device", "none") != "none"
-    has_reference = work.steps > 0 and not lora and bool(run.trainer.get("beta"))
-    quantization = run.model.quantization
+    gradients, optimizer, buffers = _training_state(run, work, size)
+
+    weights = _weight_bytes(shape, size, run.model.quantization)
+    if run.strategy.lora:
+        weights += 4 * shape.adapter
+    reference = 0.0
+    if work.sampled_steps and run.trainer.get("beta") and not run.strategy.lora:
+        reference = _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none")
+    weight_shards = work.hardware.world_size if run.shards_weights and work.trains else 1
     always = {
         "runtime": _CONTEXT_ON_GPU if on_gpu else _LIBRARIES_ON_CPU,
-        "weights": (_weight_bytes(shape, size, quantization) + (4 * shape.adapter if lora else 0)) / weight_shards,
-        "gradients": 0 if offloads else trained * (size if deepspeed else 4) / shards,
-        # Adam's two moments, and DeepSpeed's float32 master weights.
-        "optimizer": 0 if offloads else trained * (12 if deepspeed else 2 if run.has_8bit_optimizer else 8) / shards,
-        "reference": _weight_bytes(shape, size, "8bit" if run.has_8bit_reference else "none")
-        / weight_shards
-        * has_reference,
-        **(engine_of(run).reserved_bytes(work.hardware) if work.steps else {}),
+        "weights": weights / weight_shards,
+        "gradients": gradients,
+        "optimizer": optimizer,
+        "reference": reference / weight_shards,
     }
+    if work.sampled_steps:
+        always |= engine_of(run).reserved_bytes(work.hardware)
+
     gathers = weight_shards > 1 and run.trainer.get("ds3_gather_for_generation", True)
-    packs = (
-        work.shares and not on_gpu and size == 4 and quantization == "none" and 4 * shape.weights <= LARGEST_COPY_BYTES
-    )
+    is_plain_float32 = size == 4 and run.model.quantization == "none"
+    packs = work.shares and not on_gpu and is_plain_float32 and 4 * shape.weights <= LARGEST_COPY_BYTES
     generating = {
-        "gather": shape.weights * size * bool(gathers),
-        "packed weights": 4 * shape.weights * packs,
+        "gather": shape.weights * size if gathers else 0,
+        "packed weights": 4 * shape.weights if packs else 0,
         "cache": _generation_bytes(run, work, size),
         **cast,
     }
-    updating = {}
-    if work.trains:
-        bucket = trained * 4 if not deepspeed and work.hardware.world_size > 1 else 0
-        updating = {
-            **_backward_pass(run, work, compute_size),
-            **cast,
-            # Gradients in float32 and Adam's temporaries, or DDP's buckets.
-            "buffers": 8 * min(trained / shards, _ZERO_GROUP) if deepspeed and not offloads else bucket,
-        }
-    for phase in () if on_gpu else filter(None, (generating, updating)):
-        phase["gaps in the heap"] = _HEAP_GAPS * sum(phase.values())
-    # Weights that keep their dtype stay in the mapped file, and are not there twice.
-    converts = not on_gpu and shape.stored_size != size
-    loading = always["runtime"] + always["weights"] + always["reference"] + shape.weights * shape.stored_size * converts
+    updating = {**_backward_pass(run, work, compute_size), **cast, "buffers": buffers} if work.trains else {}
+
+    loading = always["runtime"] + always["weights"] + always["reference"]
+    if not on_gpu:
+        for phase in filter(None, (generating, updating)):
+            phase["gaps in the heap"] = _HEAP_GAPS * sum(phase.values())
+        # Weights that keep their dtype stay in the mapped file, and are not there twice.
+        if shape.stored_size != size:
+            loading += shape.weights * shape.stored_size
     return Estimate(always, generating, updating, loading, _disk(run, work))
 
 
@@ -112,10 +106,32 @@ def with_larger_micro_batches(run: Run, work: Workload) -> Workload:
     """A GPU computes a large micro-batch hardly more slowly than a small one, so it gets the largest that fits well."""
     if not (work.hardware.gpu and work.shares and work.trains) or run.batch.max_tokens:
         return work
-    larger = (
-        replace(work, micro_batch_tokens=tokens) for tokens in _MICRO_BATCH_TOKENS if tokens > work.limit(run).tokens
-    )
-    return next((sized for sized in larger if fits_well(run, sized)), work)
+    if work.hardware.memory_gb is None:
+        return work
+    memory = work.hardware.memory_gb * GB
+    allowed = _SHARE_OF_MEMORY * memory
+    for tokens in _MICRO_BATCH_TOKENS:
+        larger = replace(work, micro_batch_tokens=tokens)
+        if tokens > work.limit(run).tokens and estimate(run, larger).needed <= allowed:
+            return larger
+    return work
+
+
+def _training_state(run: Run, work: Workload, size: int) -> tuple[float, float, float]:
+    """One process's bytes for the gradients, for the optimizer, and for the buffers of an update."""
+    if not work.trains:
+        return 0, 0, 0
+    trained, processes = work.trained_weights(run), work.hardware.world_size
+    if not run.strategy.deepspeed:
+        moments = 2 if run.has_8bit_optimizer else 8
+        ddp_buckets = 4 * trained if processes > 1 else 0
+        return 4 * trained, moments * trained, ddp_buckets
+    offload = run.strategy.deepspeed.get("zero_optimization", {}).get("offload_optimizer") or {}
+    if work.hardware.gpu and offload.get("device", "none") != "none":
+        return 0, 0, 0
+    shard = trained / processes
+    # Beside Adam's two moments there are float32 master weights. The buffers are float32 gradients and temporaries.
+    return size * shard, 12 * shard, 8 * min(shard, _ZERO_GROUP)
 
 
 def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
@@ -125,9 +141,9 @@ def _weight_bytes(shape: Shape, size: int, quantization: str) -> float:
 
 def _generation_bytes(run: Run, work: Workload, size: int) -> float:
     """The larger of what evaluating and sampling need."""
-    shape, world, new = work.shape, work.hardware.world_size, run.max_completion_tokens
+    shape, world = work.shape, work.hardware.world_size
+    new = run.max_completion_tokens
     working = 3 * shape.feed_forward + 4 * shape.hidden
-
     logit = _GPU_BYTES_PER_LOGIT if work.hardware.gpu else 6 * size
 
     def needed(prompts: int, width: int) -> float:
@@ -143,7 +159,7 @@ def _generation_bytes(run: Run, work: Workload, size: int) -> float:
         return (cache * shape.cached + prefill * working) * size + nodes * shape.vocabulary * logit
 
     evaluating = needed(min(run.eval.batch_size, math.ceil(work.held_out_rows / world)), 1)
-    if not (work.steps and engine_of(run).uses_trained_model):
+    if not (work.sampled_steps and engine_of(run).uses_trained_model):
         return evaluating
     rows = run.batch.prompts * run.group_size // world
     groups = math.ceil(rows / run.group_size)
@@ -152,27 +168,32 @@ def _generation_bytes(run: Run, work: Workload, size: int) -> float:
 
 def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:
     """For the largest micro-batch."""
-    shape, longest, new = work.shape, work.longest_prompt, run.max_completion_tokens
+    shape, longest = work.shape, work.longest_prompt
+    new = run.max_completion_tokens
     batch = derive_batch(run.batch, run.group_size, work.hardware.world_size)
-    rows = batch.per_device * batch.accumulation
-    tokens = batch.per_device * (longest + new)
     if work.shares:
         limit = work.limit(run)
+        rows = batch.per_device * batch.accumulation
         rows = min(rows, limit.rows or rows)
-        supervised = work.sft.rows // work.hardware.world_size * (longest + new) if work.sft else 0
-        sampled = math.ceil(rows / run.group_size) * longest + rows * new
-        tokens = min(max(sampled, supervised), max(limit.tokens, longest + new))
+        step_tokens = math.ceil(rows / run.group_size) * longest + rows * new
+        for stage in work.stages.values():
+            if isinstance(stage, SupervisedWork):
+                step_tokens = max(step_tokens, stage.rows // work.hardware.world_size * (longest + new))
+        tokens = min(step_tokens, max(limit.tokens, longest + new))
+        scored = min(tokens, rows * new)
+    else:
+        tokens = batch.per_device * (longest + new)
+        # On a CPU, stock TRL's output layer also scores the prompts.
+        scored = batch.per_device * new if work.hardware.gpu else tokens
     layer = tokens * _layer_bytes(run, work, size)
-    # On a CPU, stock TRL's output layer also scores the prompts.
-    scored = min(tokens, rows * new) if work.shares else batch.per_device * new if work.hardware.gpu else tokens
     logit = size if work.hardware.gpu else size + 4 * _TILE_TEMPORARIES
     words = CPU_TILE_WORDS if work.shares and not work.hardware.gpu else _TILE_WORDS
     head = min(scored, _TILE_TOKENS) * min(shape.vocabulary, words) * logit
     if not run.strategy.lora:
         # Its weights' gradient is summed in float32, and then converted.
         head += (4 if size == 4 else 6) * shape.vocabulary * shape.hidden
-    recomputes = run.trainer.get("activation_checkpointing", True)
-    if not (recomputes and (not work.sft or run.sft.get("activation_checkpointing", True))):
+    trainers = [run.trainer, *(stage.trainer_fields(run) for stage in work.stages.values())]
+    if not all(fields.get("activation_checkpointing", True) for fields in trainers):
         return {"activations": shape.layers * layer, "output layer": head}
     inputs = shape.layers * tokens * shape.hidden * size
     # The output layer is done before the first layer is computed again, with its gradients.
@@ -202,14 +223,13 @@ def _disk(run: Run, work: Workload) -> float:
     if not work.trains:
         return 0
     duration = estimate_duration(run, work, runs_here=True, has_baseline=False)
-    kept = _kept_checkpoints(run, run.trainer, duration.checkpoints)
-    kept += _kept_checkpoints(run, run.sft, duration.sft_checkpoints)
+    kept = 0
+    for name, stage in work.stages.items():
+        saves = duration.stages[name].checkpoints
+        if saves:
+            # A new checkpoint is written before an old one is removed.
+            kept += min(saves, (stage.trainer_fields(run).get("save_total_limit") or saves) + 1)
+            if run.eval.keep_best:
+                kept += 1
     # Every stage's model stays, and it may be saved in float32.
     return len(run.method.stages) * 4 * work.trained_weights(run) + kept * work.checkpoint_bytes(run)
-
-
-def _kept_checkpoints(run: Run, settings: dict[str, Any], saves: int) -> int:
-    if not saves:
-        return 0
-    # A new checkpoint is written before an old one is removed.
-    return min(saves, (settings.get("save_total_limit") or saves) + 1) + run.eval.keep_best

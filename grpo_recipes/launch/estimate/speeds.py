@@ -20,10 +20,15 @@ _GPUS = {
 }
 _STAND_IN = "A100"
 # These are guesses: no GPU has been measured.
-_SHARE_IN_16_BITS, _SHARE_IN_FLOAT32, _SHARE_OF_BANDWIDTH = 0.3, 0.6, 0.6
-_NVLINK, _OTHER_LINK = 100e9, 5e9
+_SHARE_IN_16_BITS = 0.3
+_SHARE_IN_FLOAT32 = 0.6
+_SHARE_OF_BANDWIDTH = 0.6
+_NVLINK = 100e9
+_OTHER_LINK = 5e9
 # These are fitted to the steps in docs/results.md.
-_CORE_FLOPS, _CORE_BANDWIDTH, _CORE_GAIN_IN_BFLOAT16 = 50e9, 5e9, 1.9
+_CORE_FLOPS = 50e9
+_CORE_BANDWIDTH = 5e9
+_CORE_GAIN_IN_BFLOAT16 = 1.9
 
 
 @dataclass(frozen=True)

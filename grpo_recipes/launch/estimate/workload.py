@@ -2,9 +2,11 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from grpo_recipes.config.checkpoints import sft_saving
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.shape import Shape
 from grpo_recipes.engine.sharing.micro_batches import micro_batch_limit
@@ -13,7 +15,17 @@ from grpo_recipes.run.run import Run
 
 
 @dataclass(frozen=True)
-class SftWork:
+class SampledWork:
+    """A stage that samples completions and learns from them. The run's settings give a step's sizes."""
+
+    steps: int
+
+    def trainer_fields(self, run: Run) -> dict[str, Any]:
+        return run.trainer
+
+
+@dataclass(frozen=True)
+class SupervisedWork:
     """`rows` are those of one step. Of a row's mean `tokens`, `shared_tokens` are the same in all."""
 
     steps: int
@@ -21,10 +33,16 @@ class SftWork:
     tokens: float
     shared_tokens: int
 
+    def trainer_fields(self, run: Run) -> dict[str, Any]:
+        return sft_saving(run)
+
+
+StageWork = SampledWork | SupervisedWork
+
 
 @dataclass(frozen=True)
 class Workload:
-    """`prompts` has the prompts' lengths in tokens, in ascending order. `steps` are GRPO's."""
+    """`prompts` has the prompts' lengths in tokens, in ascending order. An evaluation has no `stages`."""
 
     shape: Shape
     hardware: Hardware
@@ -32,8 +50,7 @@ class Workload:
     test_rows: int
     validation_rows: int
     shares: bool
-    steps: int
-    sft: SftWork | None = None
+    stages: Mapping[str, StageWork] = field(default_factory=dict)
     # Where the device has room for more than the default.
     micro_batch_tokens: int | None = None
 
@@ -53,7 +70,11 @@ class Workload:
 
     @property
     def trains(self) -> bool:
-        return self.steps > 0 or self.sft is not None
+        return bool(self.stages)
+
+    @property
+    def sampled_steps(self) -> int:
+        return sum(stage.steps for stage in self.stages.values() if isinstance(stage, SampledWork))
 
     @property
     def held_out_rows(self) -> int:

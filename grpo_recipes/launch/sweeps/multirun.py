@@ -25,11 +25,13 @@ from grpo_recipes.reports.compare_report import write_comparison
 from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.reports.comparison_table import describe_comparison
 from grpo_recipes.run.compose import compose_run
+from grpo_recipes.store.files import is_in_use
 from grpo_recipes.store.lock import lock_folder
 from grpo_recipes.store.sweep import SweepFolder
 from grpo_recipes.system.secrets import redact
 
-Batch = Sequence[Sequence[str]]
+# Each point is a list of overrides.
+Proposals = Sequence[Sequence[str]]
 _LAUNCHER = "hydra_plugins.grpo_recipes_launcher.BatchLauncher"
 
 
@@ -37,14 +39,17 @@ def run_sweep(overrides: list[str], config_dir: str | None, config_name: str) ->
     sweeper = compose_config(first_point(overrides), config_dir, config_name).hydra.sweeper
     given = set(map(key_of, overrides))
     space = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items() if key_of(key) not in given]
-    overrides, adapts = without_globs([*space, *overrides], config_dir), "BasicSweeper" not in sweeper._target_
-    swept, first = swept_values(overrides), compose_run(first_point(overrides), config_dir, config_name, sweep="")
+    overrides = without_globs([*space, *overrides], config_dir)
+    adapts = "BasicSweeper" not in sweeper._target_
+    swept = swept_values(overrides)
+    first = compose_run(first_point(overrides), config_dir, config_name, sweep="")
     if "output_dir" in swept or (adapts and not swept):
         raise InputError(
             "Sweep over settings other than output_dir, as in 'seed=1,2' or 'trainer.beta=interval(0,0.1)'."
         )
     sweep = _open(first.folder.path)
-    points, scheduler = Points(sweep, swept, config_dir, config_name), Scheduler()
+    points = Points(sweep, swept, config_dir, config_name)
+    scheduler = Scheduler()
     if adapts:
         _check_search(points, overrides)
     refused: list[InputError] = []
@@ -52,14 +57,14 @@ def run_sweep(overrides: list[str], config_dir: str | None, config_name: str) ->
     with ExitStack() as stack:
         lock_once = functools.cache(lambda: stack.enter_context(lock_folder(sweep.path)))
 
-        def run_batch(batch: Batch) -> list[float | None]:
+        def run_batch(batch: Proposals) -> list[float | None]:
             if first.backend.dry_run:
                 return [launch(run).objective for run in [points.compose(point) for point in batch]]
             plans = [_plan_or_skip(points, point, refused) for point in batch] if adapts else points.plan_all(batch)
             lock_once()
             sweep.save()
             scheduler.run([plan for plan in plans if plan], sweep.runs())
-            results = [plan and scheduler.results.get(plan.run.folder.path) for plan in plans]
+            results = [scheduler.results.get(plan.run.folder.path) if plan else None for plan in plans]
             return [result.objective if result else None for result in results]
 
         again = f"Repeat the command with output_dir={shlex.quote(str(sweep.path))} to go on."
@@ -84,12 +89,14 @@ def run_sweep(overrides: list[str], config_dir: str | None, config_name: str) ->
         print("Points: " + ", ".join(f"{statuses.count(name)} {name}" for name in dict.fromkeys(statuses)) + ".")
     if set(statuses) - {"finished"}:
         print(again)
-    return 1 if "failed" in statuses else 3 if "stopped" in statuses else 0
+    if "failed" in statuses:
+        return 1
+    return 3 if "stopped" in statuses else 0
 
 
 def _open(path: Path) -> SweepFolder:
     sweep = SweepFolder(path)
-    if not sweep.index.exists() and (path.is_file() or any(entry.name[0] != "." for entry in path.glob("*"))):
+    if not sweep.index.exists() and is_in_use(path):
         raise InputError(f"output_dir={path} holds files that are not a sweep. Choose a new or empty folder.")
     return sweep
 
@@ -117,7 +124,7 @@ def _plan_or_skip(points: Points, overrides: Sequence[str], refused: list[InputE
 
 
 def _multirun(
-    overrides: list[str], config_dir: str | None, config_name: str, run_batch: Callable[[Batch], Any], folder: Path
+    overrides: list[str], config_dir: str | None, config_name: str, run_batch: Callable[[Proposals], Any], folder: Path
 ) -> None:
     """Hydra's own files go to a scratch folder, so that a sweep that is refused leaves nothing."""
     arguments = [
@@ -137,6 +144,6 @@ def _multirun(
 def _conclude(sweep: SweepFolder) -> None:
     comparison = Comparison(sweep.runs())
     winner = comparison.best if comparison.chosen_on_validation else None
-    sweep.save(winner=winner and [record.folder.path.name for record in winner.records])
+    sweep.save(winner=[record.folder.path.name for record in winner.records] if winner else None)
     print(f"\n{describe_comparison(comparison)}")
     print(f"Page: {write_comparison(comparison, sweep.path / 'compare.html')}")

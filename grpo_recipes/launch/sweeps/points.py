@@ -38,7 +38,8 @@ class Points:
         return plan
 
     def plan_all(self, batch: Sequence[Sequence[str]], sweep: SweepFolder | None = None) -> list[Plan]:
-        plans, problems = [], dict[str, list[str]]()
+        plans = []
+        problems: dict[str, list[str]] = {}
         for overrides in batch:
             try:
                 plans.append(self.plan(overrides, sweep))
@@ -69,18 +70,12 @@ def baseline_key(plan: Plan) -> str:
     """All that the untrained model's answers depend on. Rewards are not part of it: each point judges them anew."""
     run = plan.run
     rows = [(row.prompt, row.example.answer) for name in ("test", "validation") for row in plan.data.splits[name]]
-    model = (
-        plan.model.fingerprint,
-        repr((run.model, run.tools, run.tools.use and run.sandbox)),
-        run.trainer.get("model_init_kwargs"),
-    )
-    numerics = (
-        plan.hardware.gpu,
-        run.computes_in_bfloat16(device := plan.hardware.bfloat16_device),
-        run.in_bfloat16(device),
-    )
+    sandbox = run.sandbox if run.tools.use else None
+    model = plan.model.fingerprint, repr((run.model, run.tools, sandbox)), run.trainer.get("model_init_kwargs")
+    device = plan.hardware.bfloat16_device
+    numerics = plan.hardware.gpu, run.computes_in_bfloat16(device), run.in_bfloat16(device)
     # Sampled completions are not kept, so another point could not judge them anew.
-    own = run.eval.samples and run.output_dir
+    own = run.output_dir if run.eval.samples else None
     return hashlib.sha256(json.dumps([model, numerics, run.max_completion_tokens, rows, own]).encode()).hexdigest()
 
 

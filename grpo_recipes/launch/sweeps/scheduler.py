@@ -12,7 +12,6 @@ from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.launch.execute import execute
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.sweeps.points import baseline_key, has_active_job, is_done
-from grpo_recipes.reports.pace import step_name
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.store.folder import Result, RunFolder
@@ -100,10 +99,13 @@ class Scheduler:
                     self.results[path] = folder.result()
 
     def _show(self, folder: RunFolder) -> None:
-        state, log = folder.read_state(), folder.latest_log()
-        line = f"{folder.path.name}: {state['status']}, {step_name(log)} {len(log.read())}/"
-        line += str(log.counts(state)["max_steps"])
-        line += f" ({detail})" if (detail := state["phase"] or state["reason"]) else ""
+        state = folder.read_state()
+        log = folder.latest_log()
+        steps = f"{len(log.read())}/{log.counts(state)['max_steps']}"
+        line = f"{folder.path.name}: {state['status']}, {log.step_name} {steps}"
+        detail = state["phase"] or state["reason"]
+        if detail:
+            line += f" ({detail})"
         if self._shown.get(folder.path) != line:
             self._shown[folder.path] = line
             print(line, flush=True)

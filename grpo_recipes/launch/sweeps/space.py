@@ -15,7 +15,8 @@ def swept_values(overrides: Sequence[str]) -> dict[str, list[str]]:
             override = OverridesParser.create().parse_override(text)
         except HydraException:
             continue  # Composing will say what is wrong with it.
-        if isinstance(value := override.value(), IntervalSweep):
+        value = override.value()
+        if isinstance(value, IntervalSweep):
             swept[key_of(text)] = [str(value.start), str(value.end)]
         elif override.is_sweep_override():
             swept[key_of(text)] = list(override.sweep_string_iterator())

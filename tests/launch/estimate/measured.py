@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 from benchmarks.peak_memory import MODELS, POINTS
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.shape import Shape
-from grpo_recipes.launch.estimate.workload import Workload
+from grpo_recipes.launch.estimate.workload import SampledWork, Workload
 from grpo_recipes.run.run import Run
 from tests.support import runs
 
@@ -43,7 +43,9 @@ def sized(shape, prompts, *overrides, hardware=None, test_rows=0, steps=1):
     values = OmegaConf.from_dotlist([text for text in overrides if text not in groups])
     run = Run.model_validate(OmegaConf.to_container(OmegaConf.merge(_composed(*groups), values)))
     hardware = hardware or Hardware(run.backend.processes or 1)
-    return run, Workload(shape, hardware, prompts, test_rows, 0, run.share_prompts is not False, steps)
+    return run, Workload(
+        shape, hardware, prompts, test_rows, 0, run.share_prompts is not False, {"grpo": SampledWork(steps)}
+    )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from grpo_recipes.launch.estimate.automatic import settle_automatic
 from grpo_recipes.launch.estimate.better import better_choices
 from grpo_recipes.launch.estimate.duration import estimate_duration
 from grpo_recipes.launch.estimate.memory import with_larger_micro_batches
-from grpo_recipes.launch.estimate.workload import Workload
+from grpo_recipes.launch.estimate.workload import SampledWork, Workload
 from tests.launch.estimate.measured import SMOLLM3, sized, smollm2
 
 XLAM_ROWS = 64_000
@@ -83,7 +83,7 @@ def test_activations_are_recomputed_only_where_memory_may_need_it(memory_gb, is_
     [("sagemaker_xlam", 16, 50, 1e-8), ("openshift_toucan", 50, 5, 1e-5), ("orchestrator", 16, -1, 1e-6)],
 )
 def test_the_published_recipes_keep_their_values(recipe, prompts, steps, rate):
-    work = Workload(SMOLLM3, a100s(8), LENGTHS, 256, 0, True, 1)
+    work = Workload(SMOLLM3, a100s(8), LENGTHS, 256, 0, True, {"grpo": SampledWork(1)})
     run = settle_automatic(compose(f"experiment={recipe}"), work, XLAM_ROWS, XLAM_ROWS)
     assert (run.batch.prompts_per_step, run.trainer["max_steps"], run.trainer["learning_rate"]) == (
         prompts,
@@ -115,9 +115,9 @@ def test_checkpoints_go_by_time_and_their_time_counts():
 
 def advice(*overrides, shape=SMOLLM3):
     run = compose("backend=sagemaker", *overrides)
-    work = Workload(shape, backend_of(run).hardware(run), LENGTHS, 1000, 0, True, 100)
+    work = Workload(shape, backend_of(run).hardware(run), LENGTHS, 1000, 0, True, {"grpo": SampledWork(100)})
     run = settle_automatic(run, work, XLAM_ROWS, XLAM_ROWS)
-    work = with_larger_micro_batches(run, replace(work, steps=run.trainer["max_steps"]))
+    work = with_larger_micro_batches(run, replace(work, stages={"grpo": SampledWork(run.trainer["max_steps"])}))
     return "\n".join(better_choices(run, work, gold_share=0))
 
 

@@ -19,10 +19,14 @@ def seconds(*overrides, hardware=Hardware(1, gpu="A100"), **sizes):  # noqa: B00
     return estimate_duration(run, work, runs_here=True, has_baseline=True)
 
 
+def step(*overrides, **options):
+    return seconds(*overrides, **options).stages["grpo"].step
+
+
 @pytest.mark.parametrize("name", [name for name, point in BENCHMARKS.items() if point.seconds])
 def test_a_step_on_the_cpu_is_within_a_factor_of_the_measured_one(name):
     point = BENCHMARKS[name]
-    assert 1 / 1.6 < estimate_duration(*point.sized(), True, True).step / point.seconds < 1.6
+    assert 1 / 1.6 < estimate_duration(*point.sized(), True, True).stages["grpo"].step / point.seconds < 1.6
 
 
 @pytest.mark.parametrize(
@@ -37,15 +41,15 @@ def test_a_step_on_the_cpu_is_within_a_factor_of_the_measured_one(name):
     ],
 )
 def test_more_work_takes_longer(slower):
-    assert seconds(*slower).step > seconds().step
+    assert step(*slower) > step()
 
 
 def test_more_devices_vllm_and_reused_completions_shorten_a_step():
     eight = Hardware(8, gpu="A100")
-    for faster in (seconds(hardware=eight), seconds("rollout=vllm"), seconds("trainer.num_iterations=2")):
-        assert faster.step < seconds().step
+    for faster in (step(hardware=eight), step("rollout=vllm"), step("trainer.num_iterations=2")):
+        assert faster < step()
     two_nodes = Hardware(4, 2, "A100")
-    assert seconds("strategy=zero3", hardware=eight).step < seconds("strategy=zero3", hardware=two_nodes).step
+    assert step("strategy=zero3", hardware=eight) < step("strategy=zero3", hardware=two_nodes)
 
 
 def test_every_evaluation_counts():
