@@ -26,6 +26,8 @@ _GPU_BYTES_PER_LOGIT = 30
 _MICRO_BATCH_TOKENS = (16384, 12288, 8192, 6144, 4096, 3072, 2048)
 # The rest is for the estimate's error, and for memory that the allocator cannot use.
 _SHARE_OF_MEMORY = 0.6
+# What a larger micro-batch may always take of the memory that the smallest leaves.
+_SHARE_OF_THE_REST = 0.25
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,8 @@ def with_larger_micro_batches(run: Run, work: Workload) -> Workload:
     if work.hardware.memory_gb is None:
         return work
     memory = work.hardware.memory_gb * GB
-    allowed = _SHARE_OF_MEMORY * memory
+    smallest = estimate(run, work).needed
+    allowed = max(_SHARE_OF_MEMORY * memory, smallest + _SHARE_OF_THE_REST * (memory - smallest))
     for tokens in _MICRO_BATCH_TOKENS:
         larger = replace(work, micro_batch_tokens=tokens)
         if tokens > work.limit(run).tokens and estimate(run, larger).needed <= allowed:

@@ -42,6 +42,21 @@ def test_a_gpus_micro_batches_grow_with_its_memory_and_leave_room():
     assert tokens(141, "batch.max_tokens=900") == 900
 
 
+def test_micro_batches_grow_also_where_the_weights_and_the_optimizer_take_most_of_the_memory():
+    hardware = Hardware(1, gpu="H100", memory_gb=80)
+    run, work = sized(SMOLLM3, [500], "strategy=zero2", "trainer.beta=0.1", hardware=hardware)
+    larger = with_larger_micro_batches(run, work)
+    smallest = estimate(run, work).needed
+    assert 0.6 * 80 * GB < smallest < 80 * GB
+    assert larger.limit(run).tokens > 2 * work.limit(run).tokens
+    assert estimate(run, larger).needed <= smallest + (80 * GB - smallest) / 4
+
+
+def test_micro_batches_stay_small_where_nothing_is_left():
+    run, work = sized(SMOLLM3, [500], "strategy=zero2", hardware=Hardware(1, gpu="A100", memory_gb=40))
+    assert with_larger_micro_batches(run, work) is work
+
+
 def test_zero2_shards_the_optimizer_and_not_the_weights():
     two, three = (
         estimate(*sized(SMOLLM3, [500], f"strategy={name}", hardware=Hardware(8, gpu="H100")))
