@@ -1,4 +1,4 @@
-# docs/ray.md explains these, and docs/remote-jobs.md those that all remote backends have.
+# docs/remote-jobs.md explains these.
 _target_: grpo_recipes.backends.ray.launcher.Ray
 address: http://127.0.0.1:8265
 storage: null

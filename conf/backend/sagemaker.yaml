@@ -1,4 +1,4 @@
-# docs/remote-jobs.md explains these, and docs/remote-jobs.md those that all remote backends have.
+# docs/remote-jobs.md explains these.
 _target_: grpo_recipes.backends.sagemaker.launcher.SageMaker
 instance_type: ml.p4d.24xlarge
 region: null

@@ -1,4 +1,4 @@
-# docs/slurm.md explains these, and docs/remote-jobs.md those that all remote backends have.
+# docs/remote-jobs.md explains these.
 _target_: grpo_recipes.backends.slurm.launcher.Slurm
 partition: null
 account: null
