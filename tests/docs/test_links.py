@@ -7,6 +7,7 @@ import pytest
 from tests.support.sandbox import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCE_FOLDERS = ("grpo_recipes", "hydra_plugins", "benchmarks", "conf", "scripts", ".ci")
 
 
 def prose(page):
@@ -37,3 +38,15 @@ def test_every_relative_link_leads_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_page_that_the_source_names_exists():
+    files = [ROOT / "pyproject.toml", *(file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*"))]
+    named = {
+        (str(file.relative_to(ROOT)), link)
+        for file in files
+        if file.is_file() and file.suffix != ".pyc"
+        for link in re.findall(r"docs/[\w-]+\.md(?:#[\w-]+)?", file.read_text(encoding="utf-8", errors="replace"))
+    }
+    assert named
+    assert sorted((file, link) for file, link in named if not leads_somewhere(link, ROOT / "README.md")) == []
