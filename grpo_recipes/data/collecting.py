@@ -16,7 +16,8 @@ def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Coll
 
 def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: float) -> Iterator[Example]:
     """Yields the examples as they are read, and puts all else into `rest`. It refuses a dataset only at its end."""
-    ids, dropped = set[str](), rest.dropped
+    ids: set[str] = set()
+    dropped = rest.dropped
     # Our own mappers check a row once, where this would check a conversation again for each of its turns.
     checked = source.startswith("grpo_recipes.data.")
     for number, row in enumerate(rows):
@@ -26,14 +27,15 @@ def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: flo
             rest.placements.setdefault(row.id, row)
         elif isinstance(row, Dropped):
             dropped.append(row)
-        elif not checked and (problem := example_problem(row)):
-            raise InputError(f"dataset: item {number} of {source} {problem}.")
+        elif not checked and example_problem(row):
+            raise InputError(f"dataset: item {number} of {source} {example_problem(row)}.")
         elif row.id in ids:
             dropped.append(Dropped(row.id, "repeated id", f"item {number} has the id {row.id!r} of an earlier one"))
         else:
             ids.add(row.id)
             yield row
-    bad, total = [row.detail for row in dropped if row.detail], len(ids) + len(dropped)
+    bad = [row.detail for row in dropped if row.detail]
+    total = len(ids) + len(dropped)
     if not ids:
         counts = ", ".join(f"{count} {reason}" for reason, count in rest.dropped_by_reason().items())
         raise InputError(f"dataset: no usable rows ({counts or 'it is empty'}). Check dataset.path.", *bad[:3])
@@ -52,7 +54,8 @@ def example_problem(row: object) -> str | None:
         return "has an id that is not a string; use str(id)"
     if not (isinstance(row.messages, list) and row.messages and all(map(_is_message, row.messages))):
         return "needs messages that are a list of {role, content} with text in both"
-    if problem := demonstration_problem(row.demonstration):
+    problem = demonstration_problem(row.demonstration)
+    if problem:
         return f"has a demonstration that {problem}"
     if not (isinstance(row.user_turns, list) and all(map(_is_user_turn, row.user_turns))):
         return "needs user_turns that are a list of {content} with text, and optionally a list of `tools`"
