@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from grpo_recipes import Example
 from grpo_recipes.chat.forms import as_functions, calling
 from grpo_recipes.chat.prompts import PromptRenderer, tools_text
-from grpo_recipes.evaluation.endpoint import for_server
+from grpo_recipes.evaluation.endpoint_messages import for_server
 from grpo_recipes.export.gguf_file import obstacle, write_gguf
 from grpo_recipes.export.template import serving_template
 from grpo_recipes.run.chat_style import settle_style
