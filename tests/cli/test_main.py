@@ -26,7 +26,7 @@ def json_lines(text):
 
 
 def test_data_prints_examples_and_counts_apart(files, capsys):
-    assert run_command(["data", files[0]]) == 0
+    assert run_command(["data", files[0], "dataset.single_call=true"]) == 0
     output = capsys.readouterr()
     (example,) = json_lines(output.out)
     assert list(example) == ["id", "messages", "tools", "answer"]
@@ -36,7 +36,7 @@ def test_data_prints_examples_and_counts_apart(files, capsys):
 
 
 def test_score_answers_every_line_in_order(files, capsys):
-    assert run_command(["score", *files]) == 0
+    assert run_command(["score", *files, "dataset.single_call=true"]) == 0
     right, wrong, dropped, unknown = json_lines(capsys.readouterr().out)
     assert right == {"id": "0", "correct": True, "reward": 1.5, "rewards": {"tool_call_reward": 1, "format_reward": 1}}
     assert (wrong["correct"], dropped["correct"], unknown["correct"]) == (False, None, None)
