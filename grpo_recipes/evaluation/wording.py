@@ -3,7 +3,7 @@
 import itertools
 
 from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
-from grpo_recipes.evaluation.harm import did_harm, direction, harmful_stages, is_worse, tone  # noqa: F401
+from grpo_recipes.evaluation.harm import did_harm, direction, harmful_stages
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Part, Served
 from grpo_recipes.store.state import Overlap

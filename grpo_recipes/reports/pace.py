@@ -18,10 +18,6 @@ def seconds_per_step(steps: Sequence[Metrics]) -> float:
     return statistics.fmean(step["wall_time"] for step in recent)
 
 
-def step_name(log: StepLog) -> str:
-    return log.step_name
-
-
 def describe_scores(steps: Sequence[Metrics], separator: str) -> str:
     """With num_iterations above 1, a step that reuses completions logs no scores, and has those before it."""
     last = steps[-1]

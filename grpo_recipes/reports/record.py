@@ -36,7 +36,6 @@ class Record:
         try:
             # The metrics of each step, by stage. A stage that the run does not have has none.
             self.steps = {log.stage: log.written(skip_damaged=False) for log in folder.step_logs}
-            self.sft_metrics, self.metrics = self.steps["sft"], self.steps["grpo"]
             self.evaluation = folder.read_evaluation()
             self.samples = folder.read_samples()
             self.baseline = folder.read_baseline()
