@@ -87,7 +87,8 @@ def test_what_cannot_work_is_refused(cli, toy, overrides, message):
 
 @pytest.mark.parametrize(("rollout", "mode"), [("vllm", "colocate"), ("vllm_server", "server")])
 def test_the_installed_trl_takes_the_vllm_settings(toy, tiny_model, rollout, mode):
-    run = runs.compose(*toy, f"rollout={rollout}", "tools=calculator", "tools.max_turn_tokens=4")
+    settled = ("trainer.lr_scheduler_type=constant", "trainer.warmup_steps=0", "trainer.activation_checkpointing=false")
+    run = runs.compose(*toy, *settled, f"rollout={rollout}", "tools=calculator", "tools.max_turn_tokens=4")
     config = grpo_config(run, find_model(str(tiny_model), None), 1)
     assert (config.use_vllm, config.vllm_mode, config.vllm_max_model_length) == (True, mode, 2048 + 6)
     assert config.generation_kwargs == {"max_tokens": 4}
