@@ -100,9 +100,10 @@ class RunFolder:
         return next((log for log in reversed(self.step_logs) if log.read()), self.grpo)
 
     def read_settings(self) -> dict[str, Any]:
+        written = self.written_settings()
         try:
-            return migrate.settings(self.written_settings())
-        except (AttributeError, TypeError) as error:
+            return migrate.settings(written)
+        except (AttributeError, TypeError, ValueError) as error:
             raise DamagedFile(self.config, error) from error
 
     def written_settings(self) -> dict[str, Any]:
