@@ -91,8 +91,9 @@ def test_lesser_findings_only_warn(cli, sound, overrides, message):
     assert message in cli(*sound, *overrides).partition("Warning: ")[2]
 
 
-@pytest.mark.parametrize(("method", "rows"), [("sft", 30), ("sft_grpo", 130)])
+@pytest.mark.parametrize(("method", "rows"), [("sft", 30), ("sft_grpo", 100 + 30 + 15)])
 def test_the_length_limit_concerns_only_rows_that_the_model_answers(cli, sound, method, rows):
+    """Two stages also get 15 validation rows, on which the better one is chosen."""
     sizes = "eval.size=30", "dataset.train_size=100", "trainer.max_completion_length=2"
     assert f"{rows} of {rows} gold answers do not fit" in cli(*sound, f"method={method}", *sizes, status=2)
 
