@@ -27,7 +27,8 @@ def trained_on(model: ModelSource) -> set[str]:
 
 def is_continued(model: ModelSource) -> bool:
     """Whether it is known to have been trained further since it was published."""
-    return bool(model.adapter or model.earlier_runs or trained_on(model))
+    # The run around it is not asked, since a Slurm job gets its starting model inside the run's own folder.
+    return bool(model.adapter or model.earlier_runs or _carried(model.base, model.revision))
 
 
 def write_fingerprints(folder: Path, found: Iterable[str]) -> None:
