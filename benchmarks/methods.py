@@ -35,7 +35,8 @@ def main() -> None:
         lines = list(_compare(options, out, [] if seed is None else [f"seed={seed}"], baselines))
         title = f"{options.experiment}: accuracy on the test rows"
         chart = Chart(title, lines, is_share=True, axis="seconds of training")
-        (picture := out / "methods.png").write_bytes(as_png([chart], columns=1))
+        picture = out / "methods.png"
+        picture.write_bytes(as_png([chart], columns=1))
         print(f"Chart: {picture}", flush=True)
 
 
@@ -80,7 +81,8 @@ def _train(
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         plan = checked_plan(compose(*overrides))
         # The untrained model answers once for all methods.
-        result = execute(plan, baseline=baselines.get(key := baseline_key(plan)))
+        key = baseline_key(plan)
+        result = execute(plan, baseline=baselines.get(key))
     if not result.evaluation:
         sys.exit(f"{method} {result.status}: {result.reason}\n{plan.run.folder.read_log()[-2000:]}")
     baselines[key] = plan.run.folder.baseline

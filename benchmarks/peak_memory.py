@@ -81,7 +81,8 @@ def write_model(folder: Path, name: str) -> None:
 
 
 def overrides(point: Point, scratch: Path) -> list[str]:
-    if not (model := scratch / point.model).exists():
+    model = scratch / point.model
+    if not model.exists():
         write_model(model, point.model)
     return [
         *(f"model.id={model}", "eval.size=0", "batch.prompts_per_step=1", "check.ignore=[memory,rewards]"),

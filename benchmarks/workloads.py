@@ -61,7 +61,8 @@ def episodes(rows: int, seed: int, supervised: bool) -> Iterator[Example]:
             words, operation = _OPERATIONS[sign]
             steps.append(f"{order}, {words} {operand}.")
             turns.append(calling([{"name": "calculator", "arguments": {"expression": f"{value} {sign} {operand}"}}]))
-            turns.append({"role": "tool", "content": str(value := operation(value, operand))})
+            value = operation(value, operand)
+            turns.append({"role": "tool", "content": str(value)})
         request = " ".join([*steps, "Use the calculator for each step."])
         turns.append({"role": "assistant", "content": f"The answer is {value}."})
         name = f"{supervised}-{number}"
