@@ -1,6 +1,7 @@
 """Finds the gold calls that break their tool's schema so that the valid call cannot be known."""
 
 import operator
+import re
 from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
@@ -17,6 +18,8 @@ _BOUNDS = {
     "exclusiveMinimum": operator.gt,
     "exclusiveMaximum": operator.lt,
 }
+# Not `format`: tools that declare a time commonly take "10:00", which that format rules out.
+_RULES_FOR_TEXT = ("pattern", "minLength", "maxLength")
 
 
 def schema_fault(call: FunctionCall, tools: Sequence[ToolSchema]) -> str | None:
@@ -36,6 +39,8 @@ def _faults(value: JsonValue, schema: Schema, path: str) -> Iterator[str]:
         yield f"has {value!r:.60} for `{path}`, which is not one of its listed values"
     elif type_of(value) in ("integer", "number") and not any(_is_within(value, form) for form in schema.forms):
         yield f"has {value!r:.60} for `{path}`, which is outside its declared range"
+    elif isinstance(value, str) and not any(_has_form(value, form) for form in schema.forms):
+        yield f"has {value!r:.60} for `{path}`, which lacks its declared pattern or length"
     elif isinstance(value, list):
         items = schema.items()
         for number, item in enumerate(value):
@@ -59,3 +64,15 @@ def _undeclared(value: dict[str, JsonValue], schema: Schema, prefix: str) -> Ite
 def _is_within(number: JsonValue, form: dict[str, JsonValue]) -> bool:
     bounds = {name: form[name] for name in _BOUNDS if type_of(form.get(name)) in ("integer", "number")}
     return all(_BOUNDS[name](number, bound) for name, bound in bounds.items())  # type: ignore[arg-type]
+
+
+def _has_form(text: str, form: dict[str, JsonValue]) -> bool:
+    rules = {name: form[name] for name in _RULES_FOR_TEXT if name in form}
+    if not rules:
+        return True
+    from jsonschema import Draft202012Validator
+
+    try:
+        return Draft202012Validator(rules).is_valid(text)
+    except (re.error, TypeError):  # A rule that Python cannot read rules nothing out.
+        return True

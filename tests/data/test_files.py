@@ -53,6 +53,7 @@ FILES = {
     "array_by_line.json": "[\n" + ",\n".join(map(json.dumps, CLEAN)) + "\n]",
     "indented.jsonl": "\n".join(json.dumps(row, indent=1) for row in CLEAN),
     "wrapped.json": json.dumps({"version": 1, "data": CLEAN}),
+    "with_columns.json": json.dumps({"columns": list(CLEAN[0]), "data": CLEAN}),
     "joined_arrays.json": "".join("\ufeff" + json.dumps([row]) for row in CLEAN),
     "joined_forms.json": json.dumps(CLEAN[0], indent=1) + json.dumps(CLEAN[1:]),
     "data_frame.json": json.dumps([CLEAN[0], CLEAN[1] | {"score": float("nan")}]),
@@ -138,6 +139,12 @@ def test_a_code_page_is_found_far_into_a_file_and_noted(tmp_path, request_, enco
     )
     assert found.examples[-1].messages[0]["content"] == request_
     assert f"is read as {encoding}" in found.notes[0]
+
+
+def test_lone_accents_are_not_taken_for_another_alphabet(tmp_path):
+    content = "question,answer\nQual è la città più grande?,Roma\nÈ vero?,sì\n".encode("cp1252")
+    examples = load(saved(tmp_path, "a.csv", content)).examples
+    assert [row.messages[-1]["content"] for row in examples] == ["Qual è la città più grande?", "È vero?"]
 
 
 def test_another_encoding_can_be_named(tmp_path):

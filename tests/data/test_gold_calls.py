@@ -17,6 +17,9 @@ PROPERTIES = {
     "stops": {"type": "array", "items": {"$ref": "#/$defs/Stop"}},
     "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
     "labels": {"type": "object"},
+    "zip": {"type": "string", "pattern": "^[0-9]{5}$"},
+    "time": {"type": "string", "format": "time"},
+    "country": {"type": "string", "maxLength": 2},
 }
 STOP = {"type": "object", "properties": {"at": {"type": "string"}, "until": {"type": ["string", "null"]}}}
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": ["city"], "$defs": {"Stop": STOP}}
@@ -40,10 +43,13 @@ def load(path):
         ({"city": "Kyiv", "days": 30}, "outside its declared range"),
         ({"city": "Kyiv", "unit": "rankine"}, "not one of its listed values"),
         ({"city": "Kyiv", "stops": [{"in": "Lviv"}]}, "has `stops[0].in`"),
+        ({"city": "Kyiv", "zip": "1001"}, "has '1001' for `zip`, which lacks its declared pattern"),
+        ({"city": "Kyiv", "country": "Ukraine"}, "has 'Ukraine' for `country`"),
     ],
 )
 def test_a_gold_call_that_stands_for_no_valid_call_is_a_bad_row(tmp_path, arguments, fault):
     mendable = {"city": 1, "days": "3", "unit": "Kelvin", "labels": {"any": 1}}
+    mendable |= {"zip": "01001", "time": "10:00", "country": "UA"}
     found = load(runs.write_jsonl(tmp_path / "a.jsonl", rows(mendable, arguments)))
     assert [row.id for row in found.examples] == ["0"]
     assert fault in found.dropped[0].detail

@@ -26,6 +26,6 @@ def write_rows(folder, task, count=8):
 def write_speaker(folder):
     """A tiny model with a word that is the whole right answer to every other row of a task."""
     models.make_model("llama").save_pretrained(folder)
-    replies = ["```sql\nSELECT 3\n```", "```python\ndef f(): return 0\n```", "[0]", "\\boxed{0}", '{"n": 0}']
+    replies = ["```sql\nSELECT age FROM pet\n```", "```python\ndef f(): return 0\n```", "[0]", "\\boxed{0}", '{"n": 0}']
     models.make_tokenizer(words=[*models.WORDS[: -len(replies)], *replies]).save_pretrained(folder)
     return folder

@@ -19,6 +19,7 @@ _COMMENTS = ("#", "//", "/*")
 # What stands between documents that were joined with `cat`, or around one that was pasted from a chat.
 _BETWEEN_DOCUMENTS = re.compile(rf"(?:[\s\ufeff\x1a]|{_FENCE}.*)*+")
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "train")
+_HEADERS = ("columns", "features", "header", "headers")
 _DECODER = json.JSONDecoder()
 
 
@@ -90,7 +91,8 @@ def _check_size(text: str, place: str) -> None:
     if len(text) > MAX_DOCUMENT_CHARACTERS or sum(map(text.count, ",[{")) > MAX_DOCUMENT_VALUES:
         raise InputError(
             f"{place}: a JSON document may have {MAX_DOCUMENT_CHARACTERS:,} characters and {MAX_DOCUMENT_VALUES:,} "
-            "values, and this has more. Save it as JSON Lines, which may have any size: jq -c '.[]' does that."
+            "values, and this has more. Save it as JSON Lines, which may have any size: jq -c '.[]' does that, "
+            "or jq -c '.data[]' for rows under the key `data`."
         )
 
 
@@ -123,5 +125,5 @@ def _wrapped_rows(value: object) -> list[object] | None:
     """Exports often put the rows under one key, beside a little about the export."""
     if not isinstance(value, dict) or value.keys() & {"query", "question", "prompt"}:
         return None
-    lists = [key for key, child in value.items() if isinstance(child, list) and child]
+    lists = [key for key, child in value.items() if isinstance(child, list) and child and key not in _HEADERS]
     return value[lists[0]] if len(lists) == 1 and lists[0] in _WRAPPERS else None

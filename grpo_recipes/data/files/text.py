@@ -16,9 +16,10 @@ from grpo_recipes.data.files import row as limits
 # Unicode, and what Windows saves in each language. Among all that chardet knows, it mistakes short rows more often.
 _ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
-    *("cp932", "shift_jis_2004", "gb18030", "cp949", "big5hkscs"),
+    *("cp1250", "cp1252", "cp1254", "cp932", "shift_jis_2004", "gb18030", "cp949", "big5hkscs"),
 ]
+# These write whole words outside ASCII. Offered for lone letters, they would turn an Italian accent into Cyrillic.
+_OTHER_ALPHABETS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
 _BLOCK = 256
 _SAMPLED_BLOCKS = 500
 
@@ -46,7 +47,8 @@ def find_encoding(file: Path) -> str:
     """The detector is shown the start and the parts that are not ASCII, since those may be few and far between."""
     telling = (block for number, block in enumerate(_blocks(file)) if number == 0 or not block.isascii())
     sample = b"".join(itertools.islice(telling, _SAMPLED_BLOCKS))
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False, prefer_superset=False)["encoding"]
+    candidates = _ENCODINGS + _OTHER_ALPHABETS if re.search(rb"[\x80-\xff]{2}", sample) else _ENCODINGS
+    found = chardet.detect(sample, include_encodings=candidates, compat_names=False, prefer_superset=False)["encoding"]
     encoding = "utf-8" if found in (None, "ascii", "utf-8-sig") else str(found)
     # A code page reads any bytes, and would garble the UTF-8 of a file that was joined from two.
     if not encoding.startswith("utf") and any(map(_is_utf8_beyond_ascii, _utf8_lines(file))):

@@ -21,7 +21,9 @@ LONGEST_ANSWER = 500
 _EQUALS = re.compile(r"(?<![<>!])=")
 _NUMBER_IN_TEXT = re.compile(rf"(?<![a-zA-Z\d.^{{])(?:{NUMBER.pattern})", re.ASCII)
 # "eggs", but not "milliards", "thirds" or "less".
-_PLURAL = re.compile(r" (?!mil|bil|tril)[a-z]{3,}(?<!th|rd|ve)(?<![su])s")
+_PLURAL = re.compile(r" (?:(?!mil|bil|tril|tens|quarters)[a-z]{3,}(?<!th|rd|ve)(?<![su])s|people|children|men|women)")
+# Postal codes, months and phone numbers only look like numbers. AIME writes its answers with three digits, as 025.
+_CODE = re.compile(r"0\d{3,}|0\d+/\d+|\+\d+(?: \d+){2,}")
 _TWO_NUMBERS = re.compile(r"\d(?:[\s,;()]|[^\W\d_]{2,}+)++-?\d")
 
 
@@ -47,6 +49,8 @@ class Gold:
         wanted = self.value
         if self._is_copied_by(answer):
             return True
+        if _CODE.fullmatch(tidied(self.text)):
+            return False
         given = read_value(answer)
         if wanted.number is None and not is_formula(wanted.text):
             same_value = _as_text(wanted.text) == _as_text(given.text) and self._units_agree(wanted, given)

@@ -38,7 +38,7 @@ def test_a_mix_scores_each_row_with_its_own_rewards(speaker, cli, tmp_path):
     mix = ["dataset=mix", "dataset.parts.calls=builtin", "dataset.parts.calls.train_size=4"]
     for name in ("sql", "math"):
         mix += [f"dataset.parts.{name}=file", f"dataset.parts.{name}.path={tasks.write_rows(tmp_path, name)}"]
-    lines = [{"id": "math/1", "completion": "#### 1"}, {"id": "sql/1", "completion": "SELECT 4"}]
+    lines = [{"id": "math/1", "completion": "#### 1"}, {"id": "sql/1", "completion": "SELECT 1 + age FROM pet"}]
     rewards = ["reward=[tool_call,sql,math]", "reward.terms.math_reward.weight=2"]
     scored = cli("score", f"completions={runs.write_jsonl(tmp_path / 'said.jsonl', lines)}", *mix, *rewards)
     math, sql = map(json.loads, scored.splitlines())
