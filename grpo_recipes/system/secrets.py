@@ -12,7 +12,9 @@ _SECRET_NAME = re.compile(
     r"(^|[._])((hf|hub|access|auth|api|session)_token|api_?key|secret|secret_(access_)?key|password)$|(^|\.)token$",
     re.IGNORECASE,
 )
-_POSSIBLY_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|KEY|CREDENTIALS?)$", re.IGNORECASE)
+_POSSIBLY_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|KEY|CREDENTIALS?|_PASS|_PWD|_PAT|_AUTH)$", re.IGNORECASE
+)
 # The forms in which well-known services issue their keys.
 ISSUED_KEY = re.compile(
     r"(?<![\w-])("

@@ -63,6 +63,13 @@ def test_each_episode_has_its_own_session_which_is_rebuilt_when_the_server_dies(
     assert outcomes == (began | {"state": {"total": 6}, "reward": 0.6}, {"total": 7})
 
 
+def test_an_ordinary_value_stays_in_a_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOY_OTHER", "eu-central-1")
+    settings = [*mcp_server.over_stdio(tmp_path), ALL, "tools.use.mcp.variables=[TOY_OTHER]"]
+    (session,) = sessions(*settings, rows=[row(0)])
+    assert session.call("whoami", {}).split()[1:] == ["None", "eu-central-1"]
+
+
 def test_a_program_is_ended_with_a_call_that_times_out_and_gets_only_the_named_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("TOY_PASS", PASS)
     monkeypatch.setenv("TOY_OTHER", "other")

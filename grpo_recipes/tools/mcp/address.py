@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from grpo_recipes.system.host import import_path
 from grpo_recipes.system.scripts import find_script
-from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.secrets import looks_random, looks_secret, redact
 
 # In each call's `_meta`, so that one process can keep many episodes' states apart.
 EPISODE_KEY = "grpo-recipes/episode"
@@ -74,3 +74,13 @@ class Address:
 
     def redact(self, text: str) -> str:
         return redact(text, self.secret_names)
+
+    def without_keys(self, text: str) -> str:
+        """For a result, which the model reads and a reward may compare. A command's variables need not be keys."""
+        keys = [name for name in self.secret_names if name not in self.variables or _holds_a_key(name)]
+        return redact(text, keys)
+
+
+def _holds_a_key(variable: str) -> bool:
+    value = os.environ.get(variable, "")
+    return looks_secret(variable, value) or looks_random(value)

@@ -114,8 +114,9 @@ class Connection:
                 raise Disconnected(self._address.redact(first_line(error))) from None
             self._require_session(error, seconds)
             return CallResult([self._address.redact(str(error))], True)
-        structured = json.loads(self._address.redact(json.dumps(result.structured_content)))
-        blocks = [self._address.redact(_text_of(block)) for block in result.content]
+        clean = self._address.redact if result.is_error else self._address.without_keys
+        structured = json.loads(clean(json.dumps(result.structured_content)))
+        blocks = [clean(_text_of(block)) for block in result.content]
         return CallResult(blocks, bool(result.is_error), structured)
 
     def _require_session(self, error: MCPError, seconds: float) -> None:
