@@ -42,18 +42,22 @@ class PlainSft(Stage):
 
     def train(self, context: StageContext) -> None:
         run, scorer = context.run, context.evaluator.scorer
-        rows = [
-            {"prompt": row.prompt, "completion": text}
-            for row in context.rows
-            if not derived_kind(row.example) and (text := gold_completion(scorer, row.example, run.reward.call_syntax))
-        ]
+        rows = []
+        for row in context.rows:
+            if derived_kind(row.example):
+                continue
+            completion = gold_completion(scorer, row.example, run.reward.call_syntax)
+            if completion:
+                rows.append({"prompt": row.prompt, "completion": completion})
+        per_step = sft_batch(run, 1).rows
+        per_device = min(DEFAULT_PER_DEVICE, per_step)
         arguments = SFTConfig(
             context.checkpoints,
             seed=run.seed,
             num_train_epochs=1000,
             learning_rate=run.sft["learning_rate"],
-            per_device_train_batch_size=(per_device := min(DEFAULT_PER_DEVICE, step := sft_batch(run, 1).rows)),
-            gradient_accumulation_steps=step // per_device,
+            per_device_train_batch_size=per_device,
+            gradient_accumulation_steps=per_step // per_device,
             activation_checkpointing=run.trainer.get("activation_checkpointing", True),
             bf16=run.computes_in_bfloat16(loading.bfloat16_device()),
             use_cpu=not torch.cuda.is_available(),

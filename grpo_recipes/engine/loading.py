@@ -13,6 +13,7 @@ from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.run.adapters import own_embeddings
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
+from grpo_recipes.run.training_history import trained_on, write_fingerprints
 from grpo_recipes.system import ranks
 from grpo_recipes.system.host import cpu_has_bfloat16
 
@@ -122,6 +123,7 @@ def merge_adapter(run: Run, source: ModelSource) -> ModelSource:
     if ranks.keeps_disk():
         merged_model(run, source).save_pretrained(merged)
         source.load_tokenizer(run).save_pretrained(merged)  # vLLM looks for it there.
+        write_fingerprints(merged, trained_on(source))
     ranks.barrier()
     return dataclasses.replace(source, base=str(merged), revision=None, adapter=None)
 

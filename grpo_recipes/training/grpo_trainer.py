@@ -126,6 +126,7 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
         everyone = ranks.gather(dict(metrics.columns))
         for name in sorted(set().union(*everyone)):
             values = [value for theirs in everyone for value in theirs.get(name, ())]
+            values = [redact(value) if isinstance(value, str) else value for value in values]
             # After refilling, a reward has seen more completions than the table has rows.
             fits = len(values) == len(self._logs["prompt"]) and "sampled_groups" not in metrics.values
             self._logs["extra"][name].extend(values if fits else [None] * len(self._logs["prompt"]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
+from accelerate.utils import is_peft_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel, Trainer, set_seed
 from trl.models import unwrap_model_for_generation
@@ -71,7 +72,9 @@ class ResumableTrainer(Trainer):
 
     def save_in_float32(self, output: Path) -> None:
         """Under DeepSpeed, `save_model` writes the bfloat16 copies that the model computes with."""
-        weights, masters = self.accelerator.get_state_dict(self.deepspeed), master_weights(self.model)
+        # An adapter is all trained weights, and its base may be too large to gather.
+        weights = {} if is_peft_model(self.model) else self.accelerator.get_state_dict(self.deepspeed)
+        masters = master_weights(self.model)
         if ranks.rank() > 0:
             return
         self._save(str(output), state_dict=weights | masters)

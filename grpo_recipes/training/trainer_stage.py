@@ -31,13 +31,13 @@ from grpo_recipes.training.stage import Stage
 from grpo_recipes.training.update_kept import sample_start, share_kept_in_bfloat16
 
 _LEAST_KEPT_IN_SAVED_WEIGHTS = 0.9
-_LEAST_KEPT_WITHOUT_A_WARNING = 0.5
 
 
 class TrainerStage(Stage):
     """`name` is the stage's in every method, and `section` has its settings."""
 
     answers_live = True
+    least_kept_without_a_warning = 0.5
     name: str
     section: str
 
@@ -101,7 +101,8 @@ class TrainerStage(Stage):
         in_bfloat16 = any(w.dtype == torch.bfloat16 for w in trainer.model.parameters() if w.requires_grad)
         loses_too_much = kept is not None and kept < _LEAST_KEPT_IN_SAVED_WEIGHTS
         wanted = run.strategy.saved_dtype
-        if in_bfloat16 and (wanted == "float32" or (wanted == "auto" and loses_too_much)):
+        wants_float32 = wanted == "float32" or (wanted == "auto" and loses_too_much)
+        if in_bfloat16 and trainer.is_deepspeed_enabled and wants_float32:
             trainer.save_in_float32(context.output)
             in_bfloat16 = False
         else:
@@ -110,7 +111,7 @@ class TrainerStage(Stage):
             return
         measured = UpdateKept(saved=kept if in_bfloat16 else 1.0, in_bfloat16=kept)
         status.update(update_kept=run.folder.read_state().get("update_kept", {}) | {self.name: measured})
-        if kept < _LEAST_KEPT_WITHOUT_A_WARNING and run.computes_in_bfloat16(bfloat16_device()):
+        if kept < self.least_kept_without_a_warning and run.computes_in_bfloat16(bfloat16_device()):
             status.warn(
                 f"bfloat16, in which the model is evaluated and usually served, keeps only {kept:.0%} of the update "
                 f"of the stage {self.name}. Raise {self.section}.learning_rate, or train for longer."

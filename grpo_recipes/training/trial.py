@@ -31,6 +31,9 @@ def noise(completion: str, example: Example) -> float:
 class Trial(Grpo):
     """GRPO on the longest prompts, and then once more from its checkpoint, with nothing left to train."""
 
+    # Its two steps say nothing about the size of the run's update.
+    least_kept_without_a_warning = 0
+
     def __init__(self, processes: int) -> None:
         self._processes = processes
         self._trainer: GrpoTrainer | None = None

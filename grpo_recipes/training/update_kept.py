@@ -6,7 +6,6 @@ All ranks call these functions together.
 
 from contextlib import AbstractContextManager, nullcontext
 
-import torch
 from torch import Tensor, nn
 
 from grpo_recipes.system import ranks
@@ -53,9 +52,9 @@ def _trained(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def _master(weight: nn.Parameter) -> Tensor:
-    if weight.dtype == torch.float32 and not hasattr(weight, "ds_id"):
-        return weight.detach()
-    # Only DeepSpeed trains weights that are sharded or in bfloat16, and it holds their float32 copies.
+    if not (hasattr(weight, "ds_id") or hasattr(weight, "_hp_mapping")):
+        return weight.detach().float()
+    # ZeRO-3 and ZeRO-2 mark in these ways the weights whose float32 copies they hold.
     from deepspeed.utils import safe_get_full_fp32_param
 
     return safe_get_full_fp32_param(weight)

@@ -124,3 +124,12 @@ def test_an_update_that_bfloat16_holds_is_saved_in_it(toy):
     folder = runs.train(*toy, "strategy=zero2", "model.dtype=bfloat16", "trainer.max_steps=2", "eval.size=0")
     assert {weight.dtype for weight in runs.weights(folder).values()} == {torch.bfloat16}
     assert folder.read_state()["update_kept"]["grpo"]["saved"] > 0.9
+
+
+@pytest.mark.slow
+def test_a_sharded_adapter_is_saved_from_its_master_weights(toy):
+    settings = "strategy=zero3_lora", "backend.processes=2", "model.dtype=bfloat16", "strategy.saved_dtype=float32"
+    folder = runs.train(*toy, *settings, "trainer.max_steps=2", "eval.size=0")
+    saved, rounded = runs.weights(folder), load_file(folder.checkpoints / "checkpoint-2/adapter_model.safetensors")
+    assert {weight.dtype for weight in saved.values()} == {torch.float32}
+    torch.testing.assert_close({name: weight.bfloat16() for name, weight in saved.items()}, rounded, rtol=0, atol=0)

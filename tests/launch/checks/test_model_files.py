@@ -90,6 +90,13 @@ def test_it_trains_further_and_exports(toy, tiny_models, tmp_path, cli, family, 
     cli("check", *toy, f"model.id={folder.path}", f"output_dir={tmp_path}/next")
 
 
+def test_embeddings_that_train_whole_in_bfloat16_are_saved(toy, tiny_model, tmp_path):
+    write_adapter(tmp_path / "adapter", tiny_model, **KINDS["trained whole"])
+    folder = runs.train(*toy, *SHORT, f"model.id={tmp_path}/adapter", "model.dtype=bfloat16")
+    assert any("embed_tokens" in name for name in runs.weights(folder))
+    assert "grpo" in folder.read_state()["update_kept"]
+
+
 def test_embeddings_of_the_usual_size_stay_in_the_adapter(toy, tiny_model, tmp_path):
     """Qwen has spare rows, so tokens are added and trained with no resizing."""
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_model), LoraConfig(target_modules=["q_proj"]))
