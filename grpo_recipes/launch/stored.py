@@ -26,7 +26,10 @@ _ABOUT_THE_LAUNCH = ("output_dir", "origin", "backend.dry_run", "backend.wait")
 
 @dataclass(frozen=True)
 class Stored:
-    """A run that has trained. With `insists`, its rows are used even where they came from a file that may change."""
+    """A run that has trained or is submitted.
+
+    With `insists`, its rows are used even where they came from a file that may change.
+    """
 
     folder: RunFolder
     run: Run
@@ -35,7 +38,10 @@ class Stored:
 
     @classmethod
     def of(cls, folder: RunFolder, insists: bool = False) -> "Stored | None":
-        if not (folder.state.exists() and folder.config.exists() and (insists or folder.has_progress())):
+        if not (folder.state.exists() and folder.config.exists()):
+            return None
+        # A job that still waits for its machines has its settings already.
+        if not (insists or folder.has_progress() or (folder.read_job() and folder.is_unfinished())):
             return None
         return cls(folder, Run.from_folder(folder), folder.read_state(), insists)
 

@@ -13,6 +13,11 @@ from grpo_recipes.reports.record import Record, Row
 from grpo_recipes.store.results import Gain, Interval
 
 _SETTINGS_IN_A_LABEL = 3
+# The settings that change what these judges take as correct.
+_RULES_OF_JUDGES = {
+    "strict": ("grpo_recipes.rewards.tool_call.",),
+    "marked_answers": ("grpo_recipes.rewards.maths.", "grpo_recipes.rewards.final_answer."),
+}
 
 
 @dataclass(eq=False)
@@ -41,7 +46,9 @@ class Candidate:
         reward = self.records[0].run.reward
         if self.by_reward:
             return reward.terms
-        return reward.judge.target if reward.judge else None
+        judge = (reward.judge or next(iter(reward.terms.values()))).target
+        rules = [getattr(reward, setting) for setting, judges in _RULES_OF_JUDGES.items() if judge.startswith(judges)]
+        return judge, *rules
 
     @property
     def evaluated(self) -> list[Record]:

@@ -32,7 +32,8 @@ def test_the_headline_command_creates_the_recipes_job(aws, cli, shared_data, dow
 
     (job,) = aws.jobs
     assert job["TrainingJobName"] in output
-    assert "8 × 2 per device × 8 accumulation steps" in output
+    assert "100 of 128 prompts × 8 completions" in output
+    assert "8 × 2 per device × 64 accumulation steps" in output
     assert job["ResourceConfig"] == {"InstanceType": "ml.p4d.24xlarge", "InstanceCount": 1, "VolumeSizeInGB": 200}
     assert (job["StoppingCondition"], job["Environment"]["NCCL_DEBUG"]) == ({"MaxRuntimeInSeconds": 21600}, "WARN")
     assert job["AlgorithmSpecification"]["TrainingImage"].endswith("/pytorch:2.13-cu133-amzn2023-sagemaker")

@@ -31,7 +31,7 @@ def settle_automatic(run: Run, work: Workload, rows: int, rows_for_all: int) -> 
         run = with_settings(run, {"trainer.max_steps": _max_steps(run, work, rows)})
     run = with_settings(run, {"trainer": _with_schedule(run, rows)})
     if run.trainer.get("activation_checkpointing") == "auto":
-        run = with_checkpointing_if_needed(run, work)
+        run = _with_checkpointing_if_needed(run, work)
     return run
 
 
@@ -45,7 +45,7 @@ def grpo_steps(run: Run, rows: int) -> int:
     return math.ceil(run.trainer.get("num_train_epochs", 1) * _steps_per_epoch(run, rows))
 
 
-def with_checkpointing_if_needed(run: Run, work: Workload) -> Run:
+def _with_checkpointing_if_needed(run: Run, work: Workload) -> Run:
     """Activation checkpointing computes each layer twice. It stays on where the memory is not known."""
     keeping = with_settings(run, {"trainer.activation_checkpointing": False})
     return keeping if fits_well(keeping, work) else with_settings(run, {"trainer.activation_checkpointing": True})

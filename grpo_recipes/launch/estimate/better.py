@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.compose import deepspeed_of
-from grpo_recipes.core.hardware import Hardware
-from grpo_recipes.launch.estimate.automatic import with_checkpointing_if_needed
 from grpo_recipes.launch.estimate.duration import estimate_duration
 from grpo_recipes.launch.estimate.memory import fits_well, with_larger_micro_batches
 from grpo_recipes.launch.estimate.workload import Workload
@@ -22,9 +20,9 @@ _MOST_ROWS = 0.9
 
 @dataclass(frozen=True)
 class _Offer:
-    dollars: float
+    overrides: str
     seconds: float
-    override: str
+    dollars: float
 
 
 def better_choices(run: Run, work: Workload, gold_share: float) -> Iterator[str]:
@@ -42,12 +40,12 @@ def _unsharded_strategy(run: Run, work: Workload) -> str | None:
         return None
     name = "lora" if run.strategy.lora else "zero2"
     unsharded = with_settings(run, {"strategy.deepspeed": deepspeed_of(name)})
-    seconds = _seconds_if_it_fits(unsharded, work)
-    if seconds is None or seconds > _seconds(run, work):
+    offer = _offer(unsharded, work, f"strategy={name}")
+    if offer is None or offer.seconds > _seconds(run, work):
         return None
     return (
-        f"strategy={name}: the weights fit on each {work.hardware.gpu}, and ZeRO-3 gathers them again for every pass. "
-        "The run would learn the same."
+        f"{offer.overrides}: the weights fit on each {work.hardware.gpu}, and ZeRO-3 gathers them again for every "
+        "pass. The run would learn the same."
     )
 
 
@@ -56,7 +54,11 @@ def _cheaper_machine(run: Run, work: Workload) -> str | None:
     # A price of the person's own does not compare with list prices.
     if not (hourly and work.hardware.gpu) or run.backend.price_per_hour is not None:
         return None
-    offers = [_offer(run, work, override, hardware) for override, hardware in backend_of(run).other_machines(run)]
+    offers = [
+        _offer(run, replace(work, hardware=hardware), override)
+        for override, hardware in backend_of(run).other_machines(run)
+        if hardware.price and hardware.has_bfloat16 and run.batch.prompts * run.group_size % hardware.world_size == 0
+    ]
     best = min(filter(None, offers), key=lambda offer: offer.dollars, default=None)
     cost = hourly * _seconds(run, work) / 3600
     if not best or best.dollars > min(_CLEARLY_CHEAPER * cost, cost - _LEAST_SAVING_IN_DOLLARS):
@@ -65,25 +67,23 @@ def _cheaper_machine(run: Run, work: Workload) -> str | None:
     if work.sampled_steps:
         same_work += f" trainer.max_steps={work.sampled_steps}"
     return (
-        f"{best.override} {same_work}: the same steps for about {dollars(best.dollars)} in place of {dollars(cost)}, "
+        f"{best.overrides} {same_work}: the same steps for about {dollars(best.dollars)} in place of {dollars(cost)}, "
         f"in about {timespan(best.seconds)}."
     )
 
 
-def _offer(run: Run, work: Workload, override: str, hardware: Hardware) -> _Offer | None:
-    shares_evenly = run.batch.prompts * run.group_size % hardware.world_size == 0
-    if not (hardware.dollars_per_hour and hardware.has_bfloat16 and shares_evenly):
-        return None
-    seconds = _seconds_if_it_fits(run, replace(work, hardware=hardware))
-    if seconds is None or (hardware.max_hours and seconds > 3600 * hardware.max_hours):
-        return None
-    return _Offer(hardware.dollars_per_hour * seconds / 3600, seconds, override)
-
-
-def _seconds_if_it_fits(run: Run, work: Workload) -> float | None:
+def _offer(run: Run, work: Workload, overrides: str) -> _Offer | None:
+    """None where the run would not fit well in the memory, or in the time of one job."""
     work = replace(work, micro_batch_tokens=None)
-    run = with_checkpointing_if_needed(run, work)
-    return _seconds(run, with_larger_micro_batches(run, work)) if fits_well(run, work) else None
+    if not fits_well(run, work):
+        run = with_settings(run, {"trainer.activation_checkpointing": True})
+        overrides += " trainer.activation_checkpointing=true"
+    if not fits_well(run, work):
+        return None
+    seconds, hardware = _seconds(run, with_larger_micro_batches(run, work)), work.hardware
+    if hardware.max_hours and seconds > 3600 * hardware.max_hours:
+        return None
+    return _Offer(overrides, seconds, (hardware.dollars_per_hour or 0) * seconds / 3600)
 
 
 def _seconds(run: Run, work: Workload) -> float:

@@ -125,6 +125,7 @@ def test_zero2_is_named_only_where_the_weights_fit():
     assert "strategy=zero2" in advice("strategy=zero3")
     assert "strategy=lora" in advice("strategy=zero3_lora", "backend.instance_type=ml.p5.48xlarge")
     assert "strategy=" not in advice("strategy=zero2")
+    assert "strategy=zero2:" not in advice("strategy=zero3", "trainer.activation_checkpointing=false")
     assert "strategy=" not in advice("strategy=zero3", shape=replace(SMOLLM3, weights=8_000_000_000))
 
 
