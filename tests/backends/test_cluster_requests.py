@@ -38,8 +38,7 @@ RAY = ("backend=ray", "backend.storage=/mnt/shared")
         (["backend=slurm", "backend.sbatch.cpus_per_task=4"], "Use backend.cpus"),
         (["backend=slurm", "backend.sbatch.output=mine.log"], "backend.sbatch.output cannot be changed"),
         (["backend=slurm", "backend.sbatch.q=high"], "write sbatch's long option"),
-        (["backend=slurm", "+trainer.model_init_kwargs.use_kernels=true"], "use_kernels needs the Hub"),
-        (["backend=slurm", "trainer.push_to_hub=true"], "Set backend.offline=false"),
+        (["backend=slurm", "+trainer.model_init_kwargs.use_kernels=true"], "Set backend.offline=false"),
     ],
 )
 def test_a_setting_that_cannot_work_is_refused_with_its_fix(cli, toy, overrides, said):

@@ -45,10 +45,11 @@ def test_the_rest_still_runs():
 
 
 @pytest.mark.slow
-def test_a_hung_test_ends_and_so_do_its_children(tmp_path):
+def test_a_hung_test_ends_and_so_do_its_children(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # It may hold options that only our own plugins know.
     (tmp_path / "test_hung.py").write_text(HUNG)
     plugins = ["--disable-plugin-autoload", "-p", "xdist", "-p", "timeout", "-p", "tests.support.time_limit"]
-    options = ["-o", f"pythonpath={ROOT}", "--timeout=10", "--numprocesses=2", "--dist=loadgroup", "-rA"]
+    options = ["-o", f"pythonpath={ROOT}", "--timeout=5", "--numprocesses=2", "--dist=loadgroup", "-rA"]
     command = [sys.executable, "-m", "pytest", *plugins, *options]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     for name in ("leaves_its_child", "waits_for_its_child", "never_sees_the_signal", "hangs_after_failing"):

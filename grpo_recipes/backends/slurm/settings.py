@@ -83,8 +83,6 @@ class SlurmSettings(RemoteBackend):
         yield from self.process_problems(run, self.gpus)
         if "\\" in str(run.folder.path):
             yield f"output_dir={run.folder.path}: Slurm drops a backslash from a log's path. Choose another name."
-        if self.offline and run.trainer.get("push_to_hub"):
-            yield "trainer.push_to_hub needs the Hub. Set backend.offline=false, or push later with `export`."
         if self.offline and asks_for_hub_kernels(run):
             yield "trainer.model_init_kwargs.use_kernels needs the Hub. Set backend.offline=false, or leave it out."
         for name in self.sbatch:
