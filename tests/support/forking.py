@@ -65,8 +65,15 @@ class Program:
 
 def run_ranks(count, module, *arguments, log):
     """Does torchrun's work, and returns the ranks' exit statuses."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(listener.getsockname()[1])}
+    # While a socket is bound and does not listen, rank 0 can take its port, and the system gives it to nobody else.
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        return _run_ranks_at(reserved.getsockname()[1], count, module, arguments, log)
+
+
+def _run_ranks_at(port, count, module, arguments, log):
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     place |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
     command = [module, *map(str, arguments)]
     with log.open("ab") as file, multiprocessing.connection.Connection(os.dup(file.fileno())) as output:
