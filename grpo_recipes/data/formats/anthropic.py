@@ -3,6 +3,7 @@
 from typing import Any
 
 from grpo_recipes.data.parsing.parts import Part, Response
+from grpo_recipes.data.parsing.signals import marks_error
 
 
 def part_in(block: dict[str, Any]) -> Part | None:
@@ -10,7 +11,7 @@ def part_in(block: dict[str, Any]) -> Part | None:
         case "tool_use":
             return Part("call", {"name": block.get("name"), "arguments": block.get("input")}, block.get("id"))
         case "tool_result":
-            return Part("result", block.get("content", ""), block.get("tool_use_id"))
+            return Part("result", block.get("content", ""), block.get("tool_use_id"), marks_error(block))
         case "thinking" | "redacted_thinking":
             return Part("hidden")
     return None

@@ -38,7 +38,7 @@ def rewrite(row: Cells) -> Cells:
     if str(response.finish_reason).lower() in _CUT_OFF:
         raise Unwanted("a response that was cut off")
     # Earlier turns were the responses to earlier requests, which have rows of their own.
-    return cells | {"messages": [*as_context(parsed_list(cells.get("messages"), "the request")), *response.messages]}
+    return cells | {"messages": [*as_context(parsed_list(cells.get("messages"), "the request")), *response.turns()]}
 
 
 def _request(row: Cells) -> Cells | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from grpo_recipes.data.parsing.parts import Part, Response
+from grpo_recipes.data.parsing.signals import marks_error
 from grpo_recipes.data.parsing.values import parsed
 
 
@@ -13,7 +14,7 @@ def part_in(block: dict[str, Any]) -> Part | None:
         case {"toolResult": {"content": list(pieces)} as result}:
             content = [piece.get("json", piece) if isinstance(piece, dict) else piece for piece in pieces]
             is_json = content != pieces and len(content) == 1
-            return Part("result", content[0] if is_json else content, result.get("toolUseId"))
+            return Part("result", content[0] if is_json else content, result.get("toolUseId"), marks_error(result))
         case {"guardContent": {"text": {"text": str(text)}}}:
             return Part("text", text)
         case {"reasoningContent": _} | {"cachePoint": _}:

@@ -11,7 +11,9 @@ def part_in(block: dict[str, Any]) -> Part | None:
         case {"functionCall": dict(call)} | {"function_call": dict(call)}:
             return Part("call", {"name": call.get("name"), "arguments": call.get("args")}, call.get("id"))
         case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
-            return Part("result", result.get("response", ""), result.get("id"))
+            response = result.get("response", "")
+            is_error = isinstance(response, dict) and bool(response.get("error"))
+            return Part("result", response, result.get("id"), is_error)
         case {"thought": True}:
             return Part("hidden")
     return None

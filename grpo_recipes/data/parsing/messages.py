@@ -10,6 +10,7 @@ from grpo_recipes.data.collecting import demonstration_problem
 from grpo_recipes.data.discovery import read_piece
 from grpo_recipes.data.parsing.padding import unpad_calls
 from grpo_recipes.data.parsing.parts import Part
+from grpo_recipes.data.parsing.signals import marks_error, unfinished_reason
 from grpo_recipes.data.parsing.text_calls import blocks, calls_in_text
 from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, parsed_list
 
@@ -26,13 +27,20 @@ _LEARNED = ("weight", "loss", "train", "training")
 _CONTENT = ("content", "value", "parts", "refusal", "text")
 _CALLS = ("tool_calls", "function_call", "toolCalls", "tool_call", "function_calls", "functionCall")
 _ABOUT_A_MESSAGE = ("role", "from", "type", "id", "name", "tool_call_id", "reasoning_content", *_LEARNED)
+_MCP_ERROR = re.compile(r"""\bisError\\?["']?[:=] ?[Tt]rue""")
 _MESSAGE_LIST = re.compile(r"""\s*\[\s*\{(?=.*?["'](role|from)["']\s*:)""", re.DOTALL)
 
 
 class ParsedMessage(Message):
-    """`error` says why an assistant turn's calls cannot be read. A turn that `is_context` is no gold answer."""
+    """`error` says why an assistant turn's calls cannot be read. A turn that `is_context` is no gold answer.
+
+    The vendor's own signals are `is_error` on a tool's result, and on an assistant turn `unfinished`, which is the
+    vendor's reason for cutting or filtering it.
+    """
 
     error: NotRequired[str]
+    is_error: NotRequired[bool]
+    unfinished: NotRequired[str]
     is_context: NotRequired[bool]
     call_ids: NotRequired[list[object]]
 
@@ -133,12 +141,18 @@ def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMess
     role, parts = _role_and_parts(given, content)
     for part in parts:
         if part.kind == "result":
-            yield {"role": "tool", "content": _result(part.value), "call_ids": [part.call_id]}
+            result = ParsedMessage(role="tool", content=_result(part.value), call_ids=[part.call_id])
+            if part.is_error or marks_error(given) or _is_mcp_error(part.value):
+                result["is_error"] = True
+            yield result
     texts = [str(part.value) for part in parts if part.kind == "text"]
     text = "\n".join(texts)
     if role in ("assistant", "call"):
         is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
         turn = ParsedMessage(role="assistant", content=text, is_context=is_context, call_ids=[])
+        reason = unfinished_reason(given)
+        if reason:
+            turn["unfinished"] = reason
         listed = content if role == "call" else next(filter(None, map(given.get, _CALLS)), None)
         yield _with_calls(turn, listed, parts, given.get("metadata"), tools)
     # Qwen's and Hermes's logs give results to the user's role.
@@ -206,6 +220,11 @@ def _parts(content: object, what: str) -> list[Part]:
             kind = (block.get("type") or ", ".join(map(str, block))) if isinstance(block, dict) else block
             raise BadRow(f"{what} must be text, calls or results, and has a part of the kind {kind!r:.40}")
     return list(filter(None, parts))
+
+
+def _is_mcp_error(content: object) -> bool:
+    """An MCP server's result is often logged whole, as an object, as JSON text or as a repr."""
+    return bool(_MCP_ERROR.search(str(content)))
 
 
 def _result(content: Any) -> str:

@@ -14,6 +14,7 @@ class Part:
     kind: Literal["text", "call", "result", "hidden"]
     value: object = None
     call_id: object = None
+    is_error: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,10 @@ class Response:
 
     messages: list[object]
     finish_reason: object = None
+
+    def turns(self) -> list[object]:
+        """The messages, each with the reason why the reply ended."""
+        if not self.finish_reason:
+            return self.messages
+        reason = {"finish_reason": self.finish_reason}
+        return [message | reason if isinstance(message, dict) else message for message in self.messages]
