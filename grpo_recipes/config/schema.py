@@ -26,6 +26,7 @@ Share = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 StageName = Annotated[str, form(r"[a-z][a-z0-9_]*", "a lower-case letter, and then such letters, digits or _")]
 ProjectName = Annotated[str, form(r"[^/\\#?%:]{1,128}", "1 to 128 characters, and none of / \\ # ? % :")]
+ArgumentName = Annotated[str, form(r".+\.[^.]+", "a tool and one of its arguments, as in create_ticket.summary")]
 VariableName = Annotated[str, form(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")]
 
 
@@ -107,6 +108,7 @@ class Reward(Section):
     )
     call_syntax: str = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
     strict: bool = Field(True, description="Only what a server would hand over as a call counts as one.")
+    free_text: list[ArgumentName] = Field([], description="Arguments that may be worded freely, each as TOOL.ARGUMENT.")
     marked_answers: bool = Field(
         True, description="Prompts ask for a marked final answer, and an answer within a sentence is not correct."
     )

@@ -114,7 +114,12 @@ def _following_rules(section: Target, where: str, reward: Reward) -> Callable[..
     function = bind_scoring(section, where)
     if not section.target.startswith((f"{tool_call.__name__}.", f"{_OURS}final_answer.")):
         return function
-    rules = {"syntax": reward.call_syntax, "strict": reward.strict, "marked": reward.marked_answers}
+    rules = {
+        "syntax": reward.call_syntax,
+        "strict": reward.strict,
+        "marked": reward.marked_answers,
+        "free_text": reward.free_text,
+    }
     open_rules = (rules.keys() & inspect.signature(function).parameters.keys()) - section.options.keys()
     return functools.partial(function, **{name: rules[name] for name in open_rules})
 

@@ -1,6 +1,7 @@
 """The tool-calling rewards and their judge. docs/rewards.md has the table."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from grpo_recipes.chat.calls import Call, Reply, parse_reply
 from grpo_recipes.chat.declining import is_prose, tries_a_call
@@ -10,14 +11,18 @@ from grpo_recipes.core.verdict import Verdict
 from grpo_recipes.rewards.tool_call.expected import ExpectedCall, all_met, expected_calls
 
 
-def exact_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
-    verdict = judge(completion, example, syntax, strict)
+def exact_match(
+    completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False, free_text: Collection[str] = ()
+) -> float | None:
+    verdict = judge(completion, example, syntax, strict, free_text)
     return float(verdict.correct) if verdict else None
 
 
-def name_match(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
+def name_match(
+    completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False, free_text: Collection[str] = ()
+) -> float | None:
     """1 for the right calls and 0.5 for their names alone, whatever text surrounds them."""
-    verdict = judge(completion, example, syntax)
+    verdict = judge(completion, example, syntax, free_text=free_text)
     if not verdict:
         return None
     if not verdict.name_match:
@@ -43,9 +48,11 @@ def call_format(completion: str, example: Example, syntax: Syntax = "tagged", st
     return -0.2 - length_penalty
 
 
-def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged") -> float | None:
+def partial_credit(
+    completion: str, example: Example, syntax: Syntax = "tagged", free_text: Collection[str] = ()
+) -> float | None:
     """From 0 to 1, whatever text surrounds the calls. Missing and extra calls both dilute it."""
-    reply, expected = _read(completion, example, syntax)
+    reply, expected = _read(completion, example, syntax, free_text)
     if expected is None:
         return None
     if not expected:
@@ -64,8 +71,10 @@ def partial_credit(completion: str, example: Example, syntax: Syntax = "tagged")
     return total / max(len(expected), len(reply.calls))
 
 
-def judge(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> Verdict | None:
-    reply, expected = _read(completion, example, syntax)
+def judge(
+    completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False, free_text: Collection[str] = ()
+) -> Verdict | None:
+    reply, expected = _read(completion, example, syntax, free_text)
     if expected is None:
         return None
     if not expected and _declines(reply, example):
@@ -76,8 +85,11 @@ def judge(completion: str, example: Example, syntax: Syntax = "tagged", strict: 
     return Verdict(correct, lenient, names, mistake=None if correct else _mistake(reply, example, names, lenient))
 
 
-def _read(completion: str, example: Example, syntax: Syntax) -> tuple[Reply, list[ExpectedCall] | None]:
-    return parse_reply(completion, syntax, example.tools), expected_calls(example, family_of(syntax).needs_types)
+def _read(
+    completion: str, example: Example, syntax: Syntax, free_text: Collection[str] = ()
+) -> tuple[Reply, list[ExpectedCall] | None]:
+    expected = expected_calls(example, family_of(syntax).needs_types, free_text)
+    return parse_reply(completion, syntax, example.tools), expected
 
 
 def _well_formed(reply: Reply, strict: bool) -> bool:

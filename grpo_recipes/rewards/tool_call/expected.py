@@ -1,6 +1,6 @@
 """An example's answer as calls that can say whether they are met."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.core.tool_schema import Schema
 from grpo_recipes.rewards.tool_call.allowed import Choices, allows, allows_value
 from grpo_recipes.rewards.tool_call.arguments import as_declared, meanings, spelled_by
+from grpo_recipes.rewards.tool_call.free_text import free_arguments, in_golds_words
 
 _LEFT_OUT = object()
 
@@ -18,23 +19,26 @@ _LEFT_OUT = object()
 class ExpectedCall:
     """With `allowed`, BFCL's rules apply. Without it, a call is right if it means to the tool what `call` means.
 
-    `unquoted` says that the reply's syntax writes the text "5" and the number 5 alike.
+    `unquoted` says that the reply's syntax writes the text "5" and the number 5 alike. `free_text` is the setting.
     """
 
     call: Call
     allowed: Choices | None
     schema: Schema
     unquoted: bool = False
+    free_text: Collection[str] = ()
 
     def is_met_by(self, made: Call) -> bool:
         if made.name != self.call.name:
             return False
+        made = self._reworded(made)
         if self.allowed is not None:
             return allows(self.allowed, made.arguments, self.schema.contents)
         return made.identity == self.call.identity or not self._wrong_keys(made)
 
     def arguments_of(self, made: Call) -> dict[str, bool]:
         """Whether each argument that counts is right. One that may be left out counts only where it is given."""
+        made = self._reworded(made)
         if self.allowed is not None:
             return {
                 key: key in made.arguments
@@ -45,6 +49,13 @@ class ExpectedCall:
         wrong = self._wrong_keys(made)
         right = {key: True for key in made.arguments if key not in wrong}
         return {key: key in right for key in self.call.arguments if key in right or key in wrong} | right
+
+    def _reworded(self, made: Call) -> Call:
+        free = free_arguments(self.call.name, self.free_text)
+        if not free:
+            return made
+        arguments = in_golds_words(made.arguments, self.call.arguments, free)
+        return Call(made.name, arguments, {key: comparable(value) for key, value in arguments.items()})
 
     @cached_property
     def _right(self) -> list[dict[str, Hashable]]:
@@ -90,14 +101,18 @@ def schema_for(name: str, arguments: JsonObject, tools: Sequence[ToolSchema]) ->
     return max(schemas, key=lambda schema: schema.fields(arguments).fit(arguments), default=Schema.of({}))
 
 
-def expected_calls(example: Example, unquoted: bool = False) -> list[ExpectedCall] | None:
+def expected_calls(
+    example: Example, unquoted: bool = False, free_text: Collection[str] = ()
+) -> list[ExpectedCall] | None:
     """None for a row of another task."""
     calls = [] if example.answer == [] else as_calls(example.answer)
     if calls is None:
         return None
     entries = example.answer if isinstance(example.answer, list) else [example.answer]
     return [
-        ExpectedCall(call, entry.get("allowed"), schema_for(call.name, call.arguments, example.tools), unquoted)
+        ExpectedCall(
+            call, entry.get("allowed"), schema_for(call.name, call.arguments, example.tools), unquoted, free_text
+        )
         for call, entry in zip(calls, entries, strict=True)
     ]
 
