@@ -63,6 +63,9 @@ SplitBy = Literal["conversation", "tool", "first_request"]
 
 class Dataset(Target):
     train_size: Positive | None = Field(None, description="At most this many training rows; null takes all.")
+    demonstrations: Count | None = Field(
+        None, description="Only this many training rows keep a gold answer to learn. The others are checked only."
+    )
     split_seed: Seed = Field(42, description="Chooses the held-out and training rows, independently of `seed`.")
     split_by: SplitBy = Field("conversation", description="What stays on one side of the split.")
     max_bad_share: float = Field(0.1, ge=0, le=1, description="With a larger share of bad rows, the run is refused.")

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from grpo_recipes.core.messages import Message, ToolSchema, UserTurn
 
-_OPTIONAL = ("demonstration", "columns", "user_turns", "scenario")
+_OPTIONAL = ("demonstration", "columns", "user_turns", "scenario", "checked_only")
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ class Example:
 
     `demonstration` has the replies that a supervised stage teaches, with any tool results between them. `columns` has
     the row's other columns, for the rewards. In an episode, each of the `user_turns` follows a reply in words.
-    `scenario` tells apart rows with one request whose environments begin differently.
+    `scenario` tells apart rows with one request whose environments begin differently. The answer of a row that is
+    `checked_only` serves the rewards, and is never shown to the model.
     """
 
     id: str
@@ -29,6 +30,7 @@ class Example:
     columns: dict[str, Any] = field(default_factory=dict)
     user_turns: list[UserTurn] = field(default_factory=list)
     scenario: str = ""
+    checked_only: bool = False
 
 
 def example_json(example: Example) -> dict[str, Any]:

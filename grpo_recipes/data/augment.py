@@ -109,7 +109,8 @@ def _masked(row: Example, chance: random.Random) -> Example | None:
         return None
     messages = list(map(masked_message, row.messages))
     demonstration = list(map(masked_message, row.demonstration))
-    return Example(row.id, messages, tools, list(map(masked_call, _calls(row.answer))), demonstration)
+    answer = list(map(masked_call, _calls(row.answer)))
+    return Example(row.id, messages, tools, answer, demonstration, checked_only=row.checked_only)
 
 
 def _rekeyed(value: Any, keys: dict[str, str]) -> Any:

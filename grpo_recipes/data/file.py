@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Literal
@@ -19,6 +20,7 @@ from grpo_recipes.data.columns.mapping import SPLIT_GROUP, ColumnMapping
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.columns.usual import FORMAT_COLUMNS, OTHER_NAMES, in_usual_columns
+from grpo_recipes.data.demonstrations import is_marked
 from grpo_recipes.data.discovery import columns_of, recognises, shipped_tasks
 from grpo_recipes.data.files.row import column_name, id_text
 from grpo_recipes.data.files.source import Source
@@ -73,7 +75,7 @@ def load(
     needs = rewards or RewardNeeds()
     ignored = {column_name(name) for name in ignore_columns or ()}
     roles = {*KNOWN_COLUMNS, *tasks.QUESTIONS, *columns_of([*shipped_tasks().values(), named_task])}
-    roles |= {"context", "options", "user_turns"}
+    roles |= {"context", "options", "user_turns", "checked_only"}
     refuse(f"dataset.columns.{r}: no format or task reads it. {suggestion(r, roles)}" for r in columns.keys() - roles)
     replaced = _replaced_columns(columns, named_task)
     mapping = ColumnMapping(columns, replaced)
@@ -118,7 +120,10 @@ def load(
     def mapper(row_id: str, row: TrackedCells) -> Iterator[Item]:
         group = id_text(row[SPLIT_GROUP]).strip().casefold() if first_of(row, SPLIT_GROUP) else None
         takes_context = "context" in columns or (interprets and not (needs.foreign and "prompt" in row))
+        checked_only = is_marked(row)
         for item in examples(row_id, row):
+            if checked_only and isinstance(item, Example):
+                item = replace(item, checked_only=True)
             if takes_context and isinstance(item, Example) and item.id == row_id:
                 item = with_context(item, row)
             yield item

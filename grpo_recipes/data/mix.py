@@ -17,6 +17,8 @@ def load(parts: dict[str, Dataset], rewards: RewardNeeds | None = None) -> Itera
         raise InputError("dataset=mix needs parts. Add, for example, dataset.parts.a=gsm8k dataset.parts.b=builtin.")
     for name, part in parts.items():
         where = f"dataset.parts.{name}"
+        if part.demonstrations is not None:
+            raise InputError(f"{where}.demonstrations: set dataset.demonstrations, which is spread over the parts.")
         with under_key("dataset", where):
             found = load_dataset(part, rewards or RewardNeeds())
         kept = split_examples(

@@ -15,6 +15,7 @@ from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.augment import derive_rows
+from grpo_recipes.data.demonstrations import limit_demonstrations
 from grpo_recipes.data.families import families, first_request
 from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.splits import Splits, split_examples
@@ -116,11 +117,14 @@ def prepare_data(
         raise InputError(message)
 
     # Add the derived rows. A list keeps them alive, since `prompts` knows them by their addresses.
-    derived = list(derive_rows(splits.train, settings.augment, settings.dataset.split_seed))
+    marked = limit_demonstrations(splits.train, settings)
+    derived = list(derive_rows(marked, settings.augment, settings.dataset.split_seed))
     splits = replace(splits, train=[*splits.train, *filter(prompts.fits, derived)])
 
     # Give each row its prompt, and say what was left out.
     rendered = {name: [prompts.rendered(row) for row in rows] for name, rows in vars(splits).items()}
+    for number, row in enumerate(marked):
+        rendered["train"][number] = replace(rendered["train"][number], example=row)
     in_use = [*splits.test, *splits.validation, *splits.train]
     lengths = prompts.lengths(in_use)
     notes = [note for source in sources for note in source.notes]
@@ -298,4 +302,6 @@ def _fingerprint(splits: dict[str, list[RenderedExample]]) -> str:
             digest.update(json.dumps([name, row.example.id, row.prompt, portable_answer(row.example.answer)]).encode())
             if row.example.user_turns:
                 digest.update(json.dumps(row.example.user_turns).encode())
+            if row.example.checked_only:
+                digest.update(b"checked only")
     return digest.hexdigest()[:16]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from grpo_recipes.core.example import Collection
 from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.data.augment import derived_kind
+from grpo_recipes.data.demonstrations import may_be_shown
 from grpo_recipes.data.families import families
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
@@ -107,7 +108,7 @@ def _data(plan: Plan) -> dict[str, str | None]:
     return {
         "Data": ", ".join(f"{count} {name}" for name, count in rows.items() if count) + " rows",
         "Derived": _derived(plan),
-        "Gold": plan.gold.describe() if plan.gold else None,
+        "Gold": plan.gold.describe() if plan.gold else _checked_only(plan),
         "Test": _what_the_test_shows(plan) if rows["test"] else None,
         "Overlap": overlap(data.overlap, rows["test"]),
         "Dropped": _dropped(data.dropped),
@@ -115,6 +116,15 @@ def _data(plan: Plan) -> dict[str, str | None]:
         "Prompts": _lengths(data.prompt_tokens, run.prompt.max_tokens),
         "Answers": _lengths(plan.gold_tokens, run.max_completion_tokens) if plan.gold_tokens else None,
     }
+
+
+def _checked_only(plan: Plan) -> str | None:
+    rows = [row.example for row in plan.data.splits["train"]]
+    marked = sum(row.checked_only for row in rows)
+    if not marked:
+        return None
+    shown = sum(may_be_shown(row, plan.run) for row in rows)
+    return f"{shown} of {len(rows)} training rows have a demonstration; {marked} are checked only"
 
 
 def _hardware(hardware: Hardware) -> str:
@@ -215,7 +225,7 @@ def _strategy(plan: Plan) -> str:
 
 def _supervised_steps(plan: Plan, stage: SupervisedWork) -> str:
     assert plan.gold
-    epochs = stage.steps / (plan.gold.usable // stage.rows)
+    epochs = stage.steps / (plan.gold.usable // stage.rows or plan.gold.usable / stage.rows)
     rate = stage.trainer_fields(plan.run).get("learning_rate", 2e-5)
     return f"{stage.steps} steps of {stage.rows} rows, {epochs:.2g} epochs; learning rate {rate:g}"
 

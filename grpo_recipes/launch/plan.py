@@ -43,6 +43,7 @@ from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import Task
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.training.gold import CHECKED_ONLY
 
 T = TypeVar("T")
 # Rendering and tokenizing take about a millisecond for each row, and `check` should not take many minutes.
@@ -287,7 +288,7 @@ def _settle_training(
 ) -> tuple[Run, Workload]:
     """The automatic settings depend on the stages' work, which then follows from the settled ones."""
     work = _with_stages(run, work, rows, gold)
-    rows_for_all = gold.usable if gold and "sft" in work.stages else rows
+    rows_for_all = gold.usable + gold.left_out[CHECKED_ONLY] if gold and "sft" in work.stages else rows
     run = found.attempt(settle_automatic, run, work, rows, rows_for_all) or run
     return run, _with_stages(run, work, rows, gold)
 

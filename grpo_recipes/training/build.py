@@ -1,6 +1,7 @@
 """Builds the trainers that a Run describes."""
 
 import copy
+import math
 from typing import Any
 
 import torch
@@ -89,6 +90,8 @@ def build_sft_trainer(context: StageContext) -> SftTrainer:
     model = _load(context)
     if run.trainer.get("disable_dropout"):
         disable_dropout_in_model(model)
+    # A few demonstrations may not fill a step.
+    repeats = math.ceil(sft_batch(run, ranks.world_size()).rows / len(gold.usable))
     trainer = SftTrainer(
         first_token_weight=run.augment.first_token_weight,
         rows_per_pass=run.batch.per_device or DEFAULT_PER_DEVICE,
@@ -96,7 +99,7 @@ def build_sft_trainer(context: StageContext) -> SftTrainer:
         model=model,
         args=arguments,
         processing_class=context.tokenizer,
-        train_dataset=Dataset.from_dict({"row": gold.usable}),
+        train_dataset=Dataset.from_dict({"row": gold.usable * repeats}),
         data_collator=lambda items: {"rows": [gold.row(item["row"]) for item in items]},
         peft_config=loading.lora_config(run, context.trainable_source),
     )

@@ -13,6 +13,7 @@ from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, opened_thi
 from grpo_recipes.chat.replies import THINKING
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.messages import Message
+from grpo_recipes.data.demonstrations import may_be_shown
 from grpo_recipes.engine.loading import end_tokens, stop_tokens
 from grpo_recipes.engine.sharing.log_probs import IGNORED
 from grpo_recipes.engine.sharing.tree import Tokens
@@ -23,6 +24,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.tools.dialogue import first_observation
 from grpo_recipes.tools.toolbox import Toolbox
 
+CHECKED_ONLY = "are checked only"
 NO_GOLD = "have no gold answer"
 NO_EPISODE = "have no gold episode in `demonstration`"
 TOO_LONG = "have one that is too long (trainer.max_completion_length, tools.max_turns)"
@@ -70,6 +72,8 @@ class GoldAnswers:
 
     def obstacle(self, number: int) -> str | None:
         run, example = self._run, self._rows[number].example
+        if example.checked_only:
+            return CHECKED_ONLY
         turns = self.turns(example)
         if not turns:
             return NO_EPISODE if run.tools.use else NO_GOLD
@@ -85,7 +89,9 @@ class GoldAnswers:
         return None
 
     def turns(self, example: Example) -> list[Message]:
-        """With live tools the bare answer is no gold reply, since it would teach the model to guess."""
+        """Whatever teaches or shows a gold answer takes it from here."""
+        if not may_be_shown(example, self._run):
+            return []
         if self._run.tools.use or len(example.demonstration) == 1:
             return example.demonstration
         if example.answer and is_calls(example.answer):

@@ -31,6 +31,7 @@ _PARTS = {
     SPLIT_GROUP: "the split's groups",
     "system": "the system text",
     "demonstration": "the demonstration",
+    "checked_only": "the mark of rows that are checked only",
 }
 # What a column's name suggests that it is, by the mapping that would use it.
 _BY_NAME = {

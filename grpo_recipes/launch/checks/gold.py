@@ -22,7 +22,7 @@ from grpo_recipes.rewards.shortcuts import score_texts
 from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
-from grpo_recipes.training.gold import TOO_LONG, GoldAnswers
+from grpo_recipes.training.gold import CHECKED_ONLY, TOO_LONG, GoldAnswers
 from grpo_recipes.training.stage import build_stages
 
 _TRIED_ROWS = 100
@@ -91,12 +91,16 @@ def unused_gold_share(run: Run, rows: Sequence[RenderedExample], tokenizer: Any)
 
 
 def check_gold(run: Run, gold: GoldCount, hardware: Hardware) -> Iterator[Finding]:
-    needed = sft_batch(run, hardware.world_size).rows if "sft" in run.method.stages else 1
+    # Where the person has chosen to have few demonstrations, they are repeated to fill a step.
+    checked_only = gold.left_out[CHECKED_ONLY]
+    needed = sft_batch(run, hardware.world_size).rows if "sft" in run.method.stages and not checked_only else 1
     if gold.usable < needed:
         step = f", and a supervised step takes {needed} (batch.prompts_per_step)" if gold.usable else ""
         fix = "Raise those limits" if gold.left_out[TOO_LONG] else "Give the rows a `demonstration`"
+        if checked_only and not gold.left_out[TOO_LONG]:
+            fix += " and no mark `checked_only`, raise dataset.demonstrations"
         yield Finding(f"method: {gold.describe()}{step}. {fix}, or use method=grpo, which needs only a reward.")
-    elif gold.left_out.total() > _TOLERATED_SHARE * gold.usable:
+    elif gold.left_out.total() - checked_only > _TOLERATED_SHARE * gold.usable:
         yield warning(f"Only {gold.describe()}.")
     if gold.judged_wrong:
         yield Finding(
@@ -113,7 +117,7 @@ def supervised_work(run: Run, gold: GoldCount, hardware: Hardware) -> Supervised
     rows = sft_batch(run, hardware.world_size).rows
     steps = run.sft.get("max_steps", -1)
     if steps < 0:
-        steps = math.ceil(run.sft.get("num_train_epochs", 1) * (gold.usable // rows))
+        steps = math.ceil(run.sft.get("num_train_epochs", 1) * max(gold.usable // rows, 1))
     return SupervisedWork(steps, rows, gold.mean_tokens, gold.shared_tokens)
 
 

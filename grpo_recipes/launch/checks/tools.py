@@ -15,7 +15,7 @@ from grpo_recipes.system.text import visible
 from grpo_recipes.tools.dialogue import first_observation
 from grpo_recipes.tools.toolbox import Toolbox
 
-_READ_HERE = ("id", "prompt", "answer", "expected_state", "tools", "user_turns", "demonstration")
+_READ_HERE = ("id", "prompt", "answer", "expected_state", "tools", "user_turns", "demonstration", "checked_only")
 _NOT_WORDS = re.compile(r"-?\d+(\.\d+)?|true|false|\[.*\]|\{.*\}", re.IGNORECASE | re.DOTALL)
 
 
