@@ -11,7 +11,11 @@ _FORMAT_ONLY_STEPS = 5
 
 
 def stop_reason(history: Sequence[Metrics], guards: Guards, masks_truncated: bool = False) -> str | None:
-    return _collapse(history, guards.collapse) or _no_signal(history, guards.no_signal, masks_truncated)
+    return (
+        _collapse(history, guards.collapse)
+        or _no_signal(history, guards.no_signal, masks_truncated)
+        or _nothing_accepted(history, guards.no_signal)
+    )
 
 
 def format_only_warning(history: Sequence[Metrics], max_steps: int) -> str | None:
@@ -65,6 +69,17 @@ def _no_signal(history: Sequence[Metrics], guard: NoSignalGuard, masks_truncated
     return (
         f"no signal: for {len(stretch)} steps all completions of each prompt earned the same reward. "
         f"{advice}, or set guards.no_signal.enabled=false."
+    )
+
+
+def _nothing_accepted(history: Sequence[Metrics], guard: NoSignalGuard) -> str | None:
+    """Partial credit is a signal for GRPO, and none for rejection sampling."""
+    stretch = _stretch(history, lambda step: step.get("accepted_rate") == 0)
+    if not guard.enabled or len(stretch) < guard.patience:
+        return None
+    return (
+        f"no signal: for {len(stretch)} steps no completion was accepted. Use method=sft_rejection, raise "
+        "trainer.num_generations, or set guards.no_signal.enabled=false."
     )
 
 

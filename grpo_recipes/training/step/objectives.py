@@ -1,5 +1,6 @@
 """Each objective turns a step's groups into what is to be learned. None of them needs a model."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from trl.trainer.utils import nanstd
 
-from grpo_recipes.training.step.groups import Group, Targets, trajectories_of
+from grpo_recipes.training.step.groups import Group, Targets, Trajectory, trajectories_of
 
 _EPSILON = 1e-4
 
@@ -52,6 +53,31 @@ def guided(
         gold_weight=weight,
         metrics={**usual.metrics, "guided_rate": len(failed) / len(groups)},
     )
+
+
+def rejection(groups: Sequence[Group], knows_correct: bool, equal_prompts: bool) -> Targets:
+    """Learns the accepted completions and no others. A positive advantage makes TRL's loss their likelihood.
+
+    Without `equal_prompts`, the easy prompts, which have the most accepted completions, crowd out the hard ones.
+    """
+    kept = [accepted for accepted in (_accepted(group, knows_correct) for group in groups) if accepted]
+    count = sum(map(len, kept))
+    weights = {}
+    for accepted in kept:
+        # Their mean is 1, so a learning rate means the same either way.
+        weights |= dict.fromkeys(accepted, count / len(kept) / len(accepted) if equal_prompts else 1.0)
+    return Targets(weights, metrics={"accepted_rate": count / len(trajectories_of(groups))})
+
+
+def _accepted(group: Group, knows_correct: bool) -> list[Trajectory]:
+    """The correct completions. Where nothing says what is correct, those that beat the rest of their group."""
+    usable = [each for each in group.trajectories if not (each.masked or math.isnan(each.reward))]
+    if knows_correct:
+        return [each for each in usable if each.correct]
+    if not group.has_signal:
+        return []
+    best = max(each.reward for each in usable)
+    return [each for each in usable if each.reward == best]
 
 
 def _sum_of_normalized_terms(groups: Sequence[Group], weights: Sequence[float]) -> Tensor:

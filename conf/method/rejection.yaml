@@ -1,0 +1,4 @@
+stages:
+  grpo:
+    _target_: grpo_recipes.training.rejection.Rejection
+    equal_prompts: true
