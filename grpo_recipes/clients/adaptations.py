@@ -62,6 +62,11 @@ ADAPTATIONS = (
     Adaptation("reasoning_content", _add_empty_reasoning),
     _optional("parallel_tool_calls"),
     STRICT_TOOLS,
+    Adaptation(
+        r"response.?format|json.?schema|grammar",
+        functools.partial(_leave_out, "response_format"),
+        "The server refuses `response_format`, so nothing holds its replies to the form that they are asked for.",
+    ),
     Adaptation(r"\bmax_tokens\b", _rename_max_tokens),
     _optional("temperature", "The server refuses `temperature`, so its answers may differ from one time to the next."),
     _optional("top_p"),

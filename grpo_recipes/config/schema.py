@@ -244,6 +244,21 @@ class Evaluation(Section):
     request: dict[str, Any] = Field({}, description="Fields to add to each request. A null leaves one of ours out.")
 
 
+class Teacher(Section):
+    model: Text | None = Field(None, description="The model that writes rows. With null, the server's only one.")
+    endpoint: ApiAddress | None = Field(None, description="The URL of its OpenAI-compatible server, which ends in /v1.")
+    key_variable: VariableName | None = Field(
+        None, description="The variable with that server's key. With null, only OpenAI gets one: OPENAI_API_KEY."
+    )
+    max_tokens: Positive = Field(2048, description="Caps one of the teacher's replies, with its reasoning.")
+    concurrency: Positive = Field(8, description="Tasks that the teacher works on at one time.")
+    retries: Count = Field(5, description="How often a request to the teacher is sent again after a failure.")
+    timeout_seconds: float = Field(300, gt=0, description="How long the teacher may take for one reply.")
+    request: dict[str, Any] = Field({}, description="Fields to add to each request. A null leaves one of ours out.")
+    input_price: float | None = Field(None, ge=0, description="In dollars, of a million tokens that the teacher reads.")
+    output_price: float | None = Field(None, ge=0, description="In dollars, of a million tokens that it writes.")
+
+
 class CollapseGuard(Section):
     enabled: bool = Field(True, description="Stop when completions are cut off and none is correct.")
     from_step: Positive = Field(2, description="The first step that counts.")
@@ -314,6 +329,7 @@ class Settings(Section):
     decoding: Decoding = Decoding()
     eval: Evaluation = Evaluation()
     tools: Tools = Tools()
+    teacher: Teacher = Teacher()
     sandbox: Sandbox = Sandbox()
     guards: Guards = Guards()
     check: Check = Check()

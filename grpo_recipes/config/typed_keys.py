@@ -54,7 +54,7 @@ _RIGHT_WAYS = {
     r"^backend\.": "Give the job the variable with backend.secrets.NAME=SECRET, or backend.plain_secrets=[NAME].",
     r"^(tools\.use\.\w+)\.command": r"Put it in a variable that the server reads, and set '\1.variables=[NAME]'.",
     r"^(tools\.use\.mcp)\.": r"Put it in a variable, and set \1.token_variable=NAME, or its header_variables.",
-    r"^(eval|reward\.terms\.\w+)\.(request|endpoint)": r"Put it in a variable, and set \1.key_variable=NAME.",
+    r"^(eval|teacher|reward\.terms\.\w+)\.(request|endpoint)": r"Put it in a variable, and set \1.key_variable=NAME.",
     r"^trainer\.": "Put it in the environment variable that the library reads, such as HF_TOKEN.",
 }
 _USUAL_WAY = "Put it in an environment variable, and read that in your code. A remote job gets it by backend.secrets."

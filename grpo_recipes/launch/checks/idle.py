@@ -50,6 +50,7 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (("decoding.compile",), not engine_of(run).uses_trained_model, "vLLM generates for training"),
         (("augment.distractor_tools",), not run.augment.distractors, "augment.distractors is 0"),
         (_FOR_A_SERVER, not run.eval.endpoint, "no server is evaluated (eval.endpoint)"),
+        (("teacher.",), True, "only the verb `synthesize` asks a teacher"),
         (("eval.samples", "eval.batch_size"), run.eval.size == 0, "eval.size=0 skips evaluation"),
         (_FOR_TOOLS, not run.tools.use, "the run has no live tools (tools=)"),
         (_FOR_CALLS, not (has_tools or run.tools.use), "no row has tools"),
