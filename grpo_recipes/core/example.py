@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from grpo_recipes.core.messages import Message, ToolSchema, UserTurn
 
-_OPTIONAL = ("demonstration", "columns", "user_turns", "scenario", "checked_only")
+_OPTIONAL = ("demonstration", "columns", "user_turns", "scenario", "checked_only", "synthesized_by", "synthesized_task")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,9 @@ class Example:
     user_turns: list[UserTurn] = field(default_factory=list)
     scenario: str = ""
     checked_only: bool = False
+    # The teacher that wrote the row, and the task that the row is one wording of.
+    synthesized_by: str = ""
+    synthesized_task: str = ""
 
 
 def example_json(example: Example) -> dict[str, Any]:

@@ -36,7 +36,20 @@ def families(examples: Sequence[Example]) -> list[str]:
     for found in longest.values():
         for opening, longer in itertools.pairwise(found):
             ways[opening].add(longer)
-    return [next((o for o in longest[key] if len(ways.get(o, ())) < _GREETING_WAYS), longest[key][-1]) for key in keys]
+    names = [next((o for o in longest[key] if len(ways.get(o, ())) < _GREETING_WAYS), longest[key][-1]) for key in keys]
+    return _with_variants_joined(examples, names)
+
+
+def _with_variants_joined(examples: Sequence[Example], names: list[str]) -> list[str]:
+    """The wordings of one synthesized task are one family, which is named after the shortest."""
+    variants = defaultdict(list)
+    for example, name in zip(examples, names, strict=True):
+        if example.synthesized_task:
+            variants[example.synthesized_task].append(name)
+    joined: dict[str, str] = {}
+    for wordings in variants.values():
+        joined |= dict.fromkeys(wordings, min(sorted(wordings), key=len))
+    return [joined.get(name, name) for name in names]
 
 
 def fingerprint(opening: str) -> str:

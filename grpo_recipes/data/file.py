@@ -29,6 +29,7 @@ from grpo_recipes.data.parsing.script import with_script
 from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.rows import map_rows
+from grpo_recipes.data.synthesized import with_marks
 from grpo_recipes.data.task_choice import detect_task
 from grpo_recipes.data.task_reader import SHIPPED, TaskReader, find_task
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
@@ -126,6 +127,8 @@ def load(
                 item = replace(item, checked_only=True)
             if takes_context and isinstance(item, Example) and item.id == row_id:
                 item = with_context(item, row)
+            if isinstance(item, Example):
+                item = with_marks(item, row)
             yield item
             if split_column:
                 yield Placement(item.id, group=group)

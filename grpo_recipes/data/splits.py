@@ -79,6 +79,8 @@ def _links(example: Example, by: SplitBy, placement: Placement | None) -> list[H
     links: list[Hashable] = []
     if by == "tool":
         links += [("tool", expected.call.name) for expected in expected_calls(example) or ()]
+    if example.synthesized_task:
+        links.append(("task", example.synthesized_task))
     if placement and placement.group:
         links.append(("group", placement.group))
     return links

@@ -1,5 +1,6 @@
 """Writes eval.json and eval_samples.jsonl from the judged answers of both models."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -54,6 +55,9 @@ def write_results(
     ]
     if not evaluator.by_reward:
         evaluation["constant"] = best_constant(evaluator.scorer, tested, run.reward.call_syntax, bool(run.tools.use))
+    teachers = Counter(example.synthesized_by for example in tested if example.synthesized_by)
+    if teachers:
+        evaluation["synthesized"] = dict(teachers)
     if served:
         evaluation["served"] = served
     write_lines(folder.samples, samples)

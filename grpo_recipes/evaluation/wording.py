@@ -22,7 +22,17 @@ def conclusion(evaluation: Evaluation) -> str:
         sentences.append(f"{name[0].upper()}{name[1:]} {harm}, from {figure(earlier)} to {figure(stage)}.")
     if sentences and "best_stage" in evaluation:
         sentences.append(f"The run keeps the model after {stage_name(evaluation['best_stage'])}.")
-    return " ".join([*sentences, _overall(evaluation)])
+    return " ".join([*sentences, _overall(evaluation), *_whose_rows(evaluation)])
+
+
+def _whose_rows(evaluation: Evaluation) -> list[str]:
+    written = sum(evaluation.get("synthesized", {}).values())
+    if not written:
+        return []
+    return [
+        f"A teacher model wrote {written} of the {evaluation['n']} test rows, so on those this measures agreement "
+        "with the teacher. Also test on some real requests, with answers that you have checked (eval.dataset)."
+    ]
 
 
 def _overall(evaluation: Evaluation) -> str:

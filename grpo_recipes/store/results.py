@@ -116,4 +116,6 @@ class Evaluation(SplitResult, StageFigures):
     parts: NotRequired[list[Part]]
     constant: NotRequired[Constant]
     served: NotRequired[Served]
+    # For each teacher, how many of the test rows it wrote.
+    synthesized: NotRequired[dict[str, int]]
     unscored: NotRequired[int]

@@ -29,6 +29,8 @@ _PARTS = {
     **dict.fromkeys(TOOLS, "the tools"),
     **dict.fromkeys(("id", "uuid"), "the id"),
     SPLIT_GROUP: "the split's groups",
+    "synthesized_by": "the teacher's name",
+    "synthesized_task": "the split's groups",
     "system": "the system text",
     "demonstration": "the demonstration",
     "checked_only": "the mark of rows that are checked only",
