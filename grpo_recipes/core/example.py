@@ -36,6 +36,11 @@ class Example:
     synthesized_task: str = ""
 
 
+def last_request(example: Example) -> str:
+    requests = [message["content"] for message in example.messages if message["role"] == "user"]
+    return requests[-1] if requests else ""
+
+
 def example_json(example: Example) -> dict[str, Any]:
     return {key: value for key, value in vars(example).items() if value or key not in _OPTIONAL}
 

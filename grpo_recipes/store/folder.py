@@ -69,7 +69,8 @@ class RunFolder:
         self.evaluation = path / "eval.json"
         self.samples = path / "eval_samples.jsonl"
         self.baseline = path / "eval_before.jsonl"
-        self.results = (*(log.metrics for log in self.step_logs), self.baseline, self.samples, self.evaluation)
+        logged = [*(log.metrics for log in self.step_logs), self.grpo.groups]
+        self.results = (*logged, self.baseline, self.samples, self.evaluation)
         self.data = path / "data"
         self.shared_baseline = self.data / "baseline.jsonl"
         self.fingerprints = self.data / FINGERPRINTS
@@ -194,12 +195,12 @@ class RunFolder:
 
     def copy_history(self, log: StepLog, checkpoint: Path) -> None:
         """Where only checkpoints outlive a job, these must travel inside them."""
-        for file in (log.metrics, self.baseline, self.fingerprints):
+        for file in (log.metrics, log.groups, self.baseline, self.fingerprints):
             if file.exists():
                 shutil.copyfile(file, checkpoint / file.name)
 
     def restore_history(self, log: StepLog, checkpoint: Path) -> None:
-        for file in (log.metrics, self.baseline):
+        for file in (log.metrics, log.groups, self.baseline):
             copy = checkpoint / file.name
             if copy.exists():
                 write_text(file, copy.read_text(encoding="utf-8"))

@@ -1,4 +1,4 @@
-"""The content of eval.json, eval_samples.jsonl and metrics.jsonl. docs/run-folder.md explains each key."""
+"""The content of eval.json, eval_samples.jsonl, metrics.jsonl and groups.jsonl. docs/run-folder.md has each key."""
 
 from typing import Any, NotRequired
 
@@ -30,6 +30,36 @@ class Sample(TypedDict):
     answer: JsonValue
     before: Answer | None
     after: Answer
+
+
+class Span(TypedDict):
+    """A piece of a completion. In an episode, tools' results and the user's turns lie between the model's own."""
+
+    by_model: bool
+    text: str
+
+
+class SampledCompletion(TypedDict):
+    spans: list[Span]
+    correct: bool
+    mistake: str | None
+    reward: float | None
+    rewards: dict[str, float | None]
+    # None if the step left it out.
+    advantage: float | None
+
+
+class SampledGroup(TypedDict):
+    """`correct` and `size` count the whole group, of which `completions` may be a part."""
+
+    step: int
+    id: str
+    request: str
+    correct: int
+    size: int
+    # Whether the step learned the row's gold answer.
+    guided: bool
+    completions: list[SampledCompletion]
 
 
 class Interval(TypedDict):

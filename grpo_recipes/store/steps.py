@@ -11,11 +11,12 @@ from pydantic import FiniteFloat, TypeAdapter
 
 from grpo_recipes.store import migrate
 from grpo_recipes.store.files import read_lines, write_lines
-from grpo_recipes.store.results import Metrics
+from grpo_recipes.store.results import Metrics, SampledGroup
 from grpo_recipes.store.state import StateChanges, StepCounts
 
 _MAIN = "grpo"
 _NUMBERS = TypeAdapter(dict[str, int | FiniteFloat | None])
+_GROUP = TypeAdapter(SampledGroup)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class StepLog:
     def of(cls, stage: str, run: Path) -> "StepLog":
         own = "" if stage == _MAIN else stage
         return cls(stage, run / own / "metrics.jsonl", run / "checkpoints" / own)
+
+    @property
+    def groups(self) -> Path:
+        return self.metrics.with_name("groups.jsonl")
 
     @property
     def is_main(self) -> bool:
@@ -76,6 +81,12 @@ class StepLog:
     def rewind(self, step: int) -> None:
         """Steps after the checkpoint will be trained, and logged, again."""
         self.write(line for line in self.written() if line["step"] <= step)
+        if self.groups.exists():
+            write_lines(self.groups, [group for group in self.read_groups() if group["step"] <= step])
+
+    def read_groups(self) -> list[SampledGroup]:
+        """They are only examples, so a damaged one is left out."""
+        return read_lines(self.groups, _GROUP.validate_python, skip_damaged=True)
 
 
 def as_json_numbers(metrics: Metrics) -> Metrics:

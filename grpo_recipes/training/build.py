@@ -23,6 +23,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.store.steps import StepLog
 from grpo_recipes.system import ranks
 from grpo_recipes.training.context import StageContext
+from grpo_recipes.training.group_log import GroupLog
 from grpo_recipes.training.grpo_trainer import GrpoTrainer
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.sft_trainer import SftTrainer
@@ -58,6 +59,7 @@ def build_grpo_trainer(context: StageContext, objective: Objective) -> GrpoTrain
             sampler=sampler,
             objective=objective,
             update=Update(reference, context.gold, run.batch.per_device or DEFAULT_PER_DEVICE),
+            group_log=GroupLog(context.log, context.rows, context.tokenizer),
             model=model,
             args=arguments,
             processing_class=context.tokenizer,

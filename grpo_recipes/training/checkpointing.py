@@ -40,7 +40,7 @@ def rewind_to_checkpoint(folder: RunFolder, log: StepLog, status: Status) -> Pat
     checkpoint = checkpoints.at_step(root, step) if step else None
     if status.writes:
         _set_aside_the_broken(folder, log, status, whole)
-        log.write([])
+        log.rewind(0)
         if checkpoint:
             folder.restore_history(log, checkpoint)
     elif ranks.keeps_disk():

@@ -16,6 +16,7 @@ from grpo_recipes.engine.sharing.log_probs import shared_log_probs
 from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.system import ranks
 from grpo_recipes.system.secrets import redact
+from grpo_recipes.training.group_log import GroupLog
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.step.groups import Group, Objective, Targets, trajectories_of
 from grpo_recipes.training.step.metrics import StepMetrics, add_rewards
@@ -34,7 +35,13 @@ class _OverTree:
 
 class GrpoTrainer(ResumableTrainer, GRPOTrainer):
     def __init__(
-        self, generation: Generation, sampler: Sampler, objective: Objective, update: Update, **options: Any
+        self,
+        generation: Generation,
+        sampler: Sampler,
+        objective: Objective,
+        update: Update,
+        group_log: GroupLog | None = None,
+        **options: Any,
     ) -> None:
         # transformers counts steps and epochs by a dataset. The sampler chooses the rows.
         rows = Dataset.from_dict({"row": range(sampler.row_count)})
@@ -44,6 +51,7 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
         self.sampler = sampler
         self.objective = objective
         self.update = update
+        self.group_log = group_log
         # With num_iterations above 1, several steps learn from the same completions.
         self._lesson: Lesson | None = None
 
@@ -81,6 +89,8 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
         add_rewards(metrics, groups)
         for name, value in targets.metrics.items():
             metrics.add(name, value)
+        if self.group_log:
+            self.group_log.add(self.state.global_step + 1, groups, targets)
         if self.log_completions:
             self._keep_for_the_table(groups, targets, metrics)
         return self.update.prepare(self, groups, targets, policy.prompt_graph)

@@ -98,6 +98,7 @@ def assert_same_run(actual, expected):
 
     assert untimed_metrics(actual) == untimed_metrics(expected)
     torch.testing.assert_close(weights(actual), weights(expected), rtol=0, atol=0)
+    assert actual.grpo.read_groups() == expected.grpo.read_groups()
     assert untimed_evaluation(actual) == untimed_evaluation(expected)
 
 

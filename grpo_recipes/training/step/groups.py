@@ -32,6 +32,7 @@ class Trajectory:
     reward: float
     correct: bool
     masked: bool = False
+    mistake: str | None = None
 
 
 @dataclass(frozen=True)

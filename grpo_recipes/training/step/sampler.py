@@ -73,6 +73,7 @@ class Sampler:
             reward=math.nan if terms.isnan().all() else reward,
             correct=score.verdict.correct,
             masked=self.args.mask_truncated_completions and completion.tokens[-1] not in stops,
+            mistake=score.verdict.mistake,
         )
 
 
