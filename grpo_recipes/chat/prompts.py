@@ -28,6 +28,10 @@ _ONE_CALL = "Reply with exactly one tool call and no other text.\n"
 _ANY_CALLS = (
     "Reply with one block for each call that is needed, and no other text. If no tool fits, reply in plain words.\n"
 )
+_CONVERSATION = (
+    "To use tools, reply with their calls alone, and you get the results. "
+    "When no further call is needed, reply in plain words.\n"
+)
 # Shown a whole episode, small models go on to write the tool's result themselves.
 _EPISODE = "To use a tool, reply with its call alone, and you get its result. Then give the answer in plain words.\n"
 # SmolLM3's template takes these as commands wherever they stand in the system text.
@@ -50,8 +54,18 @@ def tools_text(settings: Settings, examples: Sequence[Example]) -> str:
 def _rule(settings: Settings, examples: Sequence[Example]) -> str:
     if settings.tools.use:
         return _EPISODE
-    one_call = all(isinstance(row.answer, list) and len(row.answer) == 1 for row in examples if row.tools)
-    return _ONE_CALL if one_call and not settings.augment.decline else _ANY_CALLS
+    rows = [row for row in examples if row.tools]
+    if all(map(_has_single_calls, rows)) and not settings.augment.decline:
+        return _ONE_CALL
+    if any(message["role"] == "tool" for row in rows for message in row.messages):
+        return _CONVERSATION
+    return _ANY_CALLS
+
+
+def _has_single_calls(row: Example) -> bool:
+    """The earlier turns count too, or the prompt would demand what its own conversation does not do."""
+    earlier = [message.get("tool_calls", []) for message in row.messages if message["role"] == "assistant"]
+    return all(isinstance(calls, list) and len(calls) == 1 for calls in [*earlier, row.answer])
 
 
 class PromptRenderer:

@@ -93,3 +93,14 @@ def test_long_prompts_are_dropped_and_counted_and_never_cut():
 def test_too_few_rows_are_refused_with_the_cause():
     with pytest.raises(InputError, match=r"16 prompts are longer than prompt.max_tokens=7"):
         prepare("prompt.max_tokens=7")
+
+
+def test_an_agent_that_has_replied_is_told_when_to_stop_even_if_only_its_calls_are_learned():
+    call = {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": ROW.answer[0]}]}
+    calling = [*ROW.messages, call, {"role": "tool", "content": "ok"}]
+    replying = [*calling, {"role": "assistant", "content": "Done."}, *ROW.messages]
+    run = compose("augment.decline=0")
+    assert "exactly one" in tools_text(run, [Example("1", calling, ROW.tools, ROW.answer)])
+    for row in (Example("1", replying, ROW.tools, ROW.answer), Example("1", calling, ROW.tools, [])):
+        assert "When no further call is needed" in tools_text(run, [ROW, row])
+        assert "exactly one" not in tools_text(run, [ROW, row])
