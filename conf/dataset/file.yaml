@@ -8,7 +8,7 @@ encoding: null
 columns: {}
 tools: null
 single_call: false
-no_call_turns: false
+no_call_turns: true
 task: auto
 instruction: null
 fields: null

@@ -1,7 +1,6 @@
 """The verb `data`: the usable examples, as JSON Lines."""
 
 import json
-import shutil
 import sys
 import tempfile
 from typing import TextIO
@@ -12,7 +11,7 @@ from grpo_recipes.config.schema import Augment
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, example_json
 from grpo_recipes.data.augment import derive_rows
-from grpo_recipes.data.collecting import sift
+from grpo_recipes.data.collecting import sift, withdrawn_ids
 from grpo_recipes.run.run import Run
 
 _SPLITS = ("train", "validation", "test")
@@ -52,14 +51,15 @@ def _print_examples(command: Command, records: TextIO) -> int:
 def _print_as_read(run: Run, records: TextIO) -> int:
     """The examples wait in a file and not in memory, since a dataset that is refused at its end must print none."""
     rest = Collection([], [])
-    kept = 0
+    ids = []
     with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
         for example in sift(run.read_items(run.dataset), rest, run.dataset.target, run.dataset.max_bad_share):
             waiting.write(json.dumps(example_json(example)) + "\n")
-            kept += 1
-        _print_counts(kept, rest)
+            ids.append(example.id)
+        withdrawn = withdrawn_ids(rest)
+        _print_counts(len(set(ids) - withdrawn), rest)
         waiting.seek(0)
-        shutil.copyfileobj(waiting, records)
+        records.writelines(line for name, line in zip(ids, waiting, strict=True) if name not in withdrawn)
     return 0
 
 

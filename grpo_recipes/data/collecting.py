@@ -8,14 +8,27 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, Item, Note, Placement
 
 
+class Withdrawn(Dropped):
+    """Takes back the example with this id, which a later row has shown to be wrong."""
+
+
+def withdrawn_ids(collection: Collection) -> set[str]:
+    return {row.id for row in collection.dropped if isinstance(row, Withdrawn)}
+
+
 def collect(rows: Iterable[Item], source: str, max_bad_share: float = 1) -> Collection:
     found = Collection([], [])
-    found.examples.extend(sift(rows, found, source, max_bad_share))
+    examples = list(sift(rows, found, source, max_bad_share))
+    withdrawn = withdrawn_ids(found)
+    found.examples.extend(example for example in examples if example.id not in withdrawn)
     return found
 
 
 def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: float) -> Iterator[Example]:
-    """Yields the examples as they are read, and puts all else into `rest`. It refuses a dataset only at its end."""
+    """Yields the examples as they are read, and puts all else into `rest`. It refuses a dataset only at its end.
+
+    The caller must then leave out the examples of `withdrawn_ids(rest)`.
+    """
     ids: set[str] = set()
     dropped = rest.dropped
     # Our own mappers check a row once, where this would check a conversation again for each of its turns.
@@ -34,6 +47,7 @@ def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: flo
         else:
             ids.add(row.id)
             yield row
+    ids -= withdrawn_ids(rest)
     bad = [row.detail for row in dropped if row.detail]
     total = len(ids) + len(dropped)
     if not ids:

@@ -32,7 +32,7 @@ from grpo_recipes.data.rows import map_rows
 from grpo_recipes.data.synthesized import with_marks
 from grpo_recipes.data.task_choice import detect_task
 from grpo_recipes.data.task_reader import SHIPPED, TaskReader, find_task
-from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
+from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, CallReader
 
 # A mapped column replaces every column that could play its part.
 _SYNONYMS = ({"id", "uuid"}, {*REQUESTS, "problem", *CONVERSATIONS}, set(ANSWERS), set(TOOLS))
@@ -55,7 +55,7 @@ def load(
     columns: dict[str, str | list[str]] | None = None,
     tools: LocalPath | None = None,
     single_call: bool = False,
-    no_call_turns: bool = False,
+    no_call_turns: bool = True,
     task: Task = "auto",
     instruction: str | None = None,
     fields: list[str] | None = None,
@@ -83,6 +83,7 @@ def load(
     groups = ColumnMapping({SPLIT_GROUP: split_column} if split_column else {}, ())
     shared_tools = _tools_file(tools) if tools else None
     reader = TaskReader(location if location.is_dir() else location.parent, instruction)
+    calls = CallReader(single_call, no_call_turns)
     # A task of the person's own, or a list of fields, decides by itself what a column means.
     interprets = task in SHIPPED and not fields
     usage = ColumnUsage(needs, refuses=interprets, set_aside=ignored | replaced)
@@ -114,7 +115,7 @@ def load(
         if not row_task and task == "auto":
             row_task = detect_task(dict(rest), needs)
         if not row_task:
-            return read_calls(row_id, row, single_call, no_call_turns)
+            return calls.read(row_id, row)
         example = reader.example(row_task, row_id, row if named_task else rest)
         return [with_script(example, row, has_live_tools)]
 
@@ -140,6 +141,7 @@ def load(
     yield from map_rows(source, mapper, usage, arranged)
     yield from reader.warnings()
     refuse([*groups.problems(), *mapping.problems()])
+    yield from calls.report()
     yield from usage.report()
 
 

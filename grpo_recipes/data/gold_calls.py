@@ -3,15 +3,18 @@
 import operator
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from grpo_recipes.core.messages import FunctionCall, ToolSchema
+from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 from grpo_recipes.core.tool_schema import Schema, type_of
 from grpo_recipes.data.parsing.tools import InferredSchema
 from grpo_recipes.rewards.tool_call.arguments import as_declared
 from grpo_recipes.rewards.tool_call.expected import schema_for
 
+UNLISTED = "answer calls an unlisted tool"
+BREAKS_SCHEMA = "answer breaks its tool's schema"
 _BOUNDS = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -20,6 +23,26 @@ _BOUNDS = {
 }
 # Not `format`: tools that declare a time commonly take "10:00", which that format rules out.
 _RULES_FOR_TEXT = ("pattern", "minLength", "maxLength")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why something is no gold answer. `reason` is the few words that it is counted by."""
+
+    reason: str
+    detail: str | None = None
+
+
+def call_fault(call: FunctionCall, tools: Sequence[ToolSchema], prompt: Sequence[Message]) -> Fault | None:
+    name = call["name"]
+    is_listed = any(tool["name"] == name for tool in tools)
+    # Without tools, the messages themselves must say what can be called.
+    if not tools:
+        is_listed = any(name in message["content"] for message in prompt)
+    if not is_listed:
+        return Fault(UNLISTED, f"{name!r} is not in `tools`")
+    detail = schema_fault(call, tools)
+    return Fault(BREAKS_SCHEMA, detail) if detail else None
 
 
 def schema_fault(call: FunctionCall, tools: Sequence[ToolSchema]) -> str | None:

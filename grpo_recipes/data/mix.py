@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from grpo_recipes.config.schema import Dataset
 from grpo_recipes.core.errors import InputError, under_key
-from grpo_recipes.core.example import Item, Note
+from grpo_recipes.core.example import Dropped, Item, Note
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.loading import load_dataset
 from grpo_recipes.data.splits import split_examples
@@ -34,7 +34,7 @@ def load(parts: dict[str, Dataset], rewards: RewardNeeds | None = None) -> Itera
         for example in found.examples:
             if example.id in chosen:
                 yield dataclasses.replace(example, id=f"{name}/{example.id}")
-        yield from (dataclasses.replace(row, id=f"{name}/{row.id}") for row in found.dropped)
+        yield from (Dropped(f"{name}/{row.id}", row.reason, row.detail) for row in found.dropped)
         yield from (dataclasses.replace(row, id=f"{name}/{row.id}") for row in found.placements.values())
         yield Note(f"{where} gives {len(chosen)} of its {len(found.examples)} rows")
         yield from (Note(f"{name}: {text}") for text in found.notes)

@@ -3,15 +3,38 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from grpo_recipes.core.example import Dropped, Example
+from grpo_recipes.core.example import Dropped, Example, Item
 from grpo_recipes.data.discovery import columns_of, first_match, formats_with
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.gold_calls import schema_fault
+from grpo_recipes.data.gold_calls import call_fault
+from grpo_recipes.data.grounding import UngroundedArguments
 from grpo_recipes.data.parsing.cells import ANSWERS, REQUESTS, SHARED, cell_of, has_any
 from grpo_recipes.data.parsing.messages import read_demonstration
 from grpo_recipes.data.parsing.values import BadRow, check_storable
+from grpo_recipes.data.turn_counts import TurnCounts
 
 KNOWN_COLUMNS = frozenset([*SHARED, *columns_of(formats_with("examples"))])
+
+
+class CallReader:
+    """Reads the rows of one dataset. Its `report` must follow them, since that may withdraw an example."""
+
+    def __init__(self, single_call: bool, no_call_turns: bool) -> None:
+        self._single_call = single_call
+        self._no_call_turns = no_call_turns
+        self._turns = TurnCounts()
+        self._ungrounded = UngroundedArguments()
+
+    def read(self, row_id: str, row: Cells) -> Iterator[Example | Dropped]:
+        items = read_calls(row_id, row, self._single_call, self._no_call_turns)
+        for item in self._turns.count(row_id, row, items):
+            if isinstance(item, Example):
+                self._ungrounded.record(item)
+            yield item
+
+    def report(self) -> Iterator[Item]:
+        yield from self._turns.report()
+        yield from self._ungrounded.report()
 
 
 def read_calls(
@@ -33,10 +56,12 @@ def read_calls(
             check_storable([example.demonstration])
         if single_call and len(example.answer) != 1:
             yield Dropped(example.id, "not exactly one call (dataset.single_call)")
-        else:
+        elif example.id == row_id:
             yield _unless_faulty(example)
+        else:
+            yield example  # The turns of a conversation were checked as they were read.
     if not example:
-        yield Dropped(row_id, "no tools, or no reply" if no_call_turns else "no call (dataset.no_call_turns)")
+        yield Dropped(row_id, "a row without a turn of the assistant's")
 
 
 def _lacking(row: Cells) -> str:
@@ -48,14 +73,8 @@ def _lacking(row: Cells) -> str:
 
 
 def _unless_faulty(example: Example) -> Example | Dropped:
-    unknown = {call["name"] for call in example.answer} - {tool["name"] for tool in example.tools}
-    # Without tools, the messages themselves must say what can be called.
-    if unknown and not example.tools:
-        unknown = {name for name in unknown if not any(name in message["content"] for message in example.messages)}
-    if unknown:
-        return Dropped(example.id, "answer calls an unlisted tool", f"{min(unknown)!r} is not in `tools`")
     for call in example.answer:
-        fault = schema_fault(call, example.tools)
+        fault = call_fault(call, example.tools, example.messages)
         if fault:
-            return Dropped(example.id, "answer breaks its tool's schema", fault)
+            return Dropped(example.id, fault.reason, fault.detail)
     return example

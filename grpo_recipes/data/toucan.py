@@ -1,6 +1,5 @@
 """`dataset=toucan`: Agent-Ark's conversations with real MCP servers."""
 
-import functools
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -12,7 +11,7 @@ from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.rows import map_rows
-from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, read_calls
+from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, CallReader
 
 
 def load(
@@ -25,7 +24,8 @@ def load(
     rewards: RewardNeeds | None = None,
 ) -> Iterator[Item]:
     source = Source(path, KNOWN_COLUMNS, hub_id, config, max_rows=max_rows)
-    mapper = functools.partial(read_calls, single_call=single_call, no_call_turns=no_call_turns)
+    calls = CallReader(single_call, no_call_turns)
     usage = ColumnUsage(rewards or RewardNeeds())
-    yield from map_rows(source, mapper, usage)
+    yield from map_rows(source, calls.read, usage)
+    yield from calls.report()
     yield from usage.report()

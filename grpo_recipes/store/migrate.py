@@ -20,6 +20,9 @@ def settings(stored: dict[str, Any]) -> dict[str, Any]:
     migrated = dict(stored)
     for section, earlier in _BEFORE_THE_SETTING.items():
         migrated[section] = earlier | stored.get(section, {})
+    # Only a dataset that the person's own config describes can lack this one.
+    if migrated["dataset"].get("_target_") == "grpo_recipes.data.file.load":
+        migrated["dataset"].setdefault("no_call_turns", False)
     # A test set is not split, so the default of that time meant nothing in it. It must not look like a change.
     test_set = migrated["eval"].get("dataset")
     if test_set and test_set.get("split_by") == "first_request":

@@ -13,9 +13,12 @@ CASES = Path(__file__).parent / "cases"
 @pytest.mark.parametrize("name", sorted(file.name.removesuffix(".case.json") for file in CASES.glob("*.case.json")))
 def test_case(name):
     case = json.loads((CASES / f"{name}.case.json").read_text(encoding="utf-8"))
-    run = runs.compose("dataset=file", f"dataset.path={CASES / case['file']}", *case.get("overrides", []))
+    # A case counts the turns that call, unless it asks for the replies too.
+    settings = ["dataset=file", f"dataset.path={CASES / case['file']}", "dataset.no_call_turns=false"]
+    run = runs.compose(*settings, *case.get("overrides", []))
     scorer, collection = run.build_scorer(), run.load_examples()
-    assert (len(collection.examples), collection.dropped, collection.warnings) == (case["examples"], [], [])
+    dropped = [row for row in collection.dropped if "no_call_turns" not in row.reason]
+    assert (len(collection.examples), dropped, collection.warnings) == (case["examples"], [], [])
     for check in case["checks"]:
         example = collection.examples[check["example"]]
         shown = "\n".join(message["content"] for message in example.messages)

@@ -25,10 +25,10 @@ def load(tmp_path):
     [
         ("file", "xlam/first_1200.jsonl", [], 1200, 0),
         ("file", "xlam/multi_call_500.json", [], 500, 0),
-        ("toucan", "toucan/rows.jsonl", [], 17, 0),
-        ("file", "toucan/rows.jsonl", ["dataset.no_call_turns=true"], 22, 0),
+        ("toucan", "toucan/rows.jsonl", [], 13, 9),
+        ("file", "toucan/rows.jsonl", ["dataset.no_call_turns=true"], 18, 4),
         ("file", "openai_chat/drone_training.jsonl", [], 87, 0),
-        ("file", "sharegpt/glaive_toolcall_en_demo.json", [], 210, 148),
+        ("file", "sharegpt/glaive_toolcall_en_demo.json", [], 559, 398),
         ("bfcl", "bfcl", [], 840, 0),
         ("bfcl", "bfcl", ["dataset.categories=[irrelevance]"], 240, 0),
         ("file", "bfcl/BFCL_v4_parallel.json", [], 200, 0),
@@ -80,7 +80,7 @@ def conversation(request):
 
 
 def test_each_calling_turn_is_an_example_whose_context_reaches_the_model(load):
-    first, second = load([conversation("Go.") | {"uuid": "u"}]).examples
+    first, second = load([conversation("Go.") | {"uuid": "u"}], "dataset.no_call_turns=false").examples
     assert (first.id, len(first.answer), second.id, len(second.answer)) == ("u#0", 2, "u#1", 1)
     # This template, like SmolLM3's, drops `tool_calls`.
     prompt = PromptRenderer(make_tokenizer(), compose(), "{tools}").render(second)
@@ -88,8 +88,8 @@ def test_each_calling_turn_is_an_example_whose_context_reaches_the_model(load):
     assert [prompt.index(part) for part in parts] == sorted(map(prompt.index, parts))
 
 
-def test_turns_without_a_call_can_be_kept(load):
-    examples = load([conversation("Go.")], "dataset.no_call_turns=true").examples
+def test_turns_without_a_call_are_kept(load):
+    examples = load([conversation("Go.")]).examples
     assert [len(row.answer) for row in examples] == [2, 0, 1]
 
 
@@ -97,7 +97,7 @@ def test_an_unreadable_turn_is_reported_and_the_turns_before_it_are_kept(load):
     row = conversation("Go.")
     row["messages"][-1]["tool_calls"] = [{"name": "ship", "arguments": "{oops"}]
     collection = load([row], "dataset.max_bad_share=0.5")
-    assert len(collection.examples) == 1
+    assert len(collection.examples) == 2
     assert "line 1: message 6" in collection.dropped[0].detail
 
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import re
 
 import pytest
 
-from grpo_recipes.core.example import Note
-from grpo_recipes.data import builtin, file, generated, tool_calls
+from grpo_recipes.core.example import Example, Note
+from grpo_recipes.data import builtin, file, generated, gold_calls, turns
 from tests.support import runs
 
 PUBLIC_FILES = {
@@ -14,7 +15,7 @@ PUBLIC_FILES = {
     "xlam/multi_call_500.json": "9de6268d29ff8944",
     "toucan/rows.jsonl": "1648b8566bfb7c9f",
     "openai_chat/drone_training.jsonl": "2e2a1c6c90e520fa",
-    "sharegpt/glaive_toolcall_en_demo.json": "dc1d28d925b0be15",
+    "sharegpt/glaive_toolcall_en_demo.json": "c7f9bea549ba9d32",
     "bfcl": "e6bbdebcf0faa00b",
     "gsm8k/test.jsonl": "4773c0b023c1db13",
     "humaneval/HumanEval.jsonl.gz": "47ee1ae2790ae09a",
@@ -42,17 +43,23 @@ def digest(text):
 
 
 def as_json(items):
-    """Without what has been added since: two fields, two more while they are empty, and the note on the columns."""
-    items = [vars(item) for item in items if not vars(item).get("text", "").startswith("columns: ")]
+    """Without what has been added since: two fields, two more while they are empty, and three notes."""
+    added = re.compile(r"columns: |\d+ assistant turns|\d+ examples have a gold argument")
+    items = [vars(item) for item in items if not added.match(vars(item).get("text", ""))]
     items = [{key: item[key] for key in item if item[key] or key not in ("user_turns", "scenario")} for item in items]
     return json.dumps([{key: item[key] for key in item if key not in ("demonstration", "columns")} for item in items])
 
 
 @pytest.mark.parametrize("name", PUBLIC_FILES)
 def test_a_public_file_gives_the_released_examples(shared_data, name, monkeypatch):
-    monkeypatch.setattr(tool_calls, "schema_fault", lambda call, tools: None)  # The next test has what this leaves out.
+    # Other tests have what these leave out.
+    monkeypatch.setattr(gold_calls, "schema_fault", lambda call, tools: None)
+    monkeypatch.setattr(turns, "is_error", lambda result: False)
     folder = shared_data.resolve()
-    items = [*file.load(str(folder / name)), *NO_LONGER_SAID.get(name, [])]
+    items = [*file.load(str(folder / name), no_call_turns=False), *NO_LONGER_SAID.get(name, [])]
+    # The release counted the rows without a call, and not the turns.
+    if name.startswith(("toucan", "sharegpt")):
+        items = [item for item in items if isinstance(item, Example)]
     assert digest(as_json(items).replace(str(folder), "")) == PUBLIC_FILES[name]
 
 
@@ -67,7 +74,8 @@ def test_a_spider_row_without_a_result_needs_no_warning(shared_data, number):
 
 @pytest.mark.parametrize("name", list(PUBLIC_FILES)[:5])
 def test_of_the_public_gold_calls_only_one_breaks_its_schema(shared_data, name):
-    faults = [item.detail for item in file.load(str(shared_data / name)) if "schema" in getattr(item, "reason", "")]
+    dropped = [item for item in file.load(str(shared_data / name)) if "schema" in getattr(item, "reason", "")]
+    faults = [item.detail or item.cause for item in dropped]
     expected = ["has [150, 350, 800] for `calories_per_item`, which is declared as number"] if "glaive" in name else []
     assert [fault.partition("'track_calories' ")[2] for fault in faults] == expected
 
