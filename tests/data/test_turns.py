@@ -166,7 +166,9 @@ def test_in_a_log_of_requests_the_error_in_the_next_row_counts(tmp_path, cli, lo
     assert orders(found) == [[568], []][::order]
     assert found.dropped_by_reason() == {FAILED: 1}
     printed = cli("data", "dataset=file", f"dataset.path={tmp_path / 'log.jsonl'}")
-    assert [json.loads(line)["id"] for line in printed.splitlines()] == [example.id for example in found.examples]
+    records = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    assert "kept 2\ndropped 1\n" in printed
+    assert [record["id"] for record in records] == [example.id for example in found.examples]
 
 
 def test_a_call_that_succeeded_stays_gold_though_it_failed_in_another_conversation(load):
