@@ -43,10 +43,11 @@ def digest(text):
 
 
 def as_json(items):
-    """Without what has been added since: two fields, two more while they are empty, and three notes."""
+    """Without what has been added since: two fields, others while they are empty, and three notes."""
     added = re.compile(r"columns: |\d+ assistant turns|\d+ examples have a gold argument")
     items = [vars(item) for item in items if not added.match(vars(item).get("text", ""))]
-    items = [{key: item[key] for key in item if item[key] or key not in ("user_turns", "scenario")} for item in items]
+    released = ("id", "messages", "tools", "answer", "reason", "detail", "text", "warns", "side", "group")
+    items = [{key: item[key] for key in item if item[key] or key in released} for item in items]
     return json.dumps([{key: item[key] for key in item if key not in ("demonstration", "columns")} for item in items])
 
 
