@@ -101,6 +101,12 @@ def losses(evaluation: Evaluation) -> list[str]:
     return sentences
 
 
+def clear_changes(evaluation: Evaluation) -> list[tuple[Part, Gain]]:
+    """The parts that rose or fell by more than chance."""
+    gains = [(part, part["gain"]) for part in evaluation.get("parts", []) if part["gain"]]
+    return [pair for pair, p in zip(gains, _adjusted(gains), strict=True) if p < 0.05]
+
+
 def _adjusted(gains: list[tuple[Part, Gain]]) -> list[float]:
     """Within each kind of part, so that hundreds of tools cannot hide a loss among the rows with no call."""
     kinds = {part["by"] for part, _ in gains}

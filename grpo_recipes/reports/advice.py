@@ -5,6 +5,7 @@ from statistics import fmean
 
 from grpo_recipes.config.schema import Method
 from grpo_recipes.evaluation.harm import direction, harmful_stages
+from grpo_recipes.reports.part_findings import dead_parts, traded_parts
 from grpo_recipes.reports.record import Record
 
 _SIGNAL_IS_RARE = 0.25
@@ -13,6 +14,9 @@ _HARDLY_EVER = 0.05
 _CLEAR_CHANGE = 0.1
 _FEW_PROMPTS = 500
 _LOW_LOSS = 0.05
+_MANY_BROKEN = 0.05
+# A row that was seen only once was new when it was answered.
+_PASSES_TO_MEMORISE = 2
 _STEPS_OR_REWARD = "GRPO's steps are too large, or the reward favours wrong answers, which the verb `score` shows."
 
 
@@ -27,6 +31,9 @@ def advise(record: Record) -> Advice | None:
     guarded = state["status"] == "stopped" and not (state["reason"] or "").startswith("interrupted")
     if state["task"] != "train" or not (guarded or state["status"] == "finished"):
         return None
+    of_parts = _collapse(record) or _forgetting(record) or _dead_parts(record)
+    if of_parts:
+        return _broken_steps(record) or _flawed_reward(record) or of_parts
     harm = _harm(record)
     if harm:
         return harm
@@ -52,6 +59,53 @@ def _failed_to_learn(record: Record) -> bool:
         return False
     first, last = _trend(record, "full_match_rate")
     return last - first <= _CLEAR_CHANGE
+
+
+def _collapse(record: Record) -> Advice | None:
+    """Also in a run that gained, since the other parts can hide it."""
+    if not record.collapses:
+        return None
+    return Advice(
+        "What the other rows taught has crowded out a weak part. Once all its completions are wrong, its groups have "
+        "no right answer to learn from, so it does not come back. It needs its share of every step, and gold answers.",
+        [*_for_weak_parts(record), *_rate(record, 0.5)],
+    )
+
+
+def _forgetting(record: Record) -> Advice | None:
+    traded = traded_parts(record)
+    if not traded:
+        return None
+    gained, lost = traded
+    return Advice(
+        f"Training gained on {gained} at the cost of {lost}. A model forgets what its steps do not show it, so the "
+        "training rows need to cover every part, also those that it has mastered.",
+        [*_adaptive_drawing(record), "trainer.beta=0.04", *_rate(record, 0.5)],
+    )
+
+
+def _dead_parts(record: Record) -> Advice | None:
+    gain = record.gain_of_stage("grpo")
+    dead = dead_parts(record) if gain and direction(gain) != "better" else None
+    if not dead:
+        return None
+    cause = f"The model is almost never right on {dead}, so those groups have no right answer to learn from."
+    overrides = _for_weak_parts(record)
+    if record.run.origin.choices.get("reward") == "tool_call_graded":
+        cause += " Only partial credit ranks their completions, and it may lead to another wrong answer."
+        overrides.append("reward=tool_call")
+    return Advice(f"{cause} They need gold answers or more tries, and larger steps would not help.", overrides)
+
+
+def _for_weak_parts(record: Record) -> list[str]:
+    run = record.run
+    # Where the rows have no gold answers, `check` says so.
+    guided = ["method=guided"] if run.method == Method() else []
+    return [*_adaptive_drawing(record), *guided, f"trainer.num_generations={2 * run.group_size}"]
+
+
+def _adaptive_drawing(record: Record) -> list[str]:
+    return []
 
 
 def _harm(record: Record) -> Advice | None:
@@ -159,10 +213,16 @@ def _little_effect(record: Record) -> Advice:
     if gain and gain["value"] > 0.05:
         cause = f"The gain may be real, but {rows['test']} test rows are too few to confirm it."
         return Advice(cause, [f"eval.size={min(4 * rows['test'], sum(rows.values()) // 2)}"])
+    prompts = steps * run.batch.prompts
     if gain and (last - first > _CLEAR_CHANGE or direction(gain) == "worse"):
+        cause = "The model may only have become surer of what it knew, or the held-out rows differ from the others."
+        if last - first > _CLEAR_CHANGE and prompts >= _PASSES_TO_MEMORISE * rows["train"]:
+            cause = (
+                f"The model may be learning its {rows['train']} training rows by heart, or the held-out rows differ "
+                "from them."
+            )
         return Advice(
-            f"Correct completions went {change} on the training rows, but the held-out rows did not gain. The model "
-            f"may be learning its {rows['train']} training rows by heart, or the held-out rows differ from them. Add "
+            f"Correct completions went {change} on the training rows, but the held-out rows did not gain. {cause} Add "
             "rows, or keep the best step.",
             ["eval.keep_best=true", f"eval.every_steps={_every(record)}"],
         )
@@ -171,12 +231,17 @@ def _little_effect(record: Record) -> Advice:
         cause = f"The term {term} rose while correct completions went only {change}, so the model learned that term."
         weight = f"reward.terms.{term}.weight={run.reward.terms[term].weight / 2:g}"
         return Advice(f"{cause} It may need longer to learn the rest.", [f"trainer.max_steps={3 * steps}", weight])
-    prompts = steps * run.batch.prompts
     cause = f"The groups had signal, but correct completions went only {change} in {prompts} prompts."
     longer = [f"trainer.max_steps={3 * steps}"] if prompts < _FEW_PROMPTS else []
     if last < _HARDLY_EVER and run.method == Method():
         return Advice(
             f"{cause} A model that is almost never right learns faster from gold answers.", ["method=sft_grpo"]
+        )
+    if gain and gain["broken"] >= _MANY_BROKEN * rows["test"]:
+        return Advice(
+            f"{cause} Training fixed {gain['fixed']} test rows and broke {gain['broken']}, so its steps are large "
+            "enough, but each undoes some of the others' work. More prompts in a step make it steadier.",
+            [f"batch.prompts_per_step={min(2 * run.batch.prompts, rows['train'])}", *longer],
         )
     return Advice(f"{cause} The run is too short, or its steps are too small.", [*longer, *_rate(record, 3)])
 

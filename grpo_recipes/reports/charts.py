@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from grpo_recipes.evaluation.results import figures_of
+from grpo_recipes.reports.part_history import PartHistory, joined, total
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.results import Interval, value_of
 from grpo_recipes.store.steps import StepLog
 
 WINDOW = 5
+_MOST_PART_CHARTS = 12
 # Paul Tol's muted and vibrant schemes, which colour-blind readers can tell apart.
 COLOURS = ("#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#999933", "#33bbee", "#882255", "#777777")
 Points = list[tuple[float, float]]
@@ -61,6 +63,10 @@ class Chart:
     lines: list[Line]
     is_share: bool = False
     axis: str = "step"
+    # Where the axis ends, if that is beyond the lines.
+    last_step: float = 0
+    # Small shares get an axis of their own, unless the chart is read beside others of its kind.
+    is_zoomed: bool = True
 
     def last_value(self, line: Line) -> str:
         return format(line.points[-1][1], ".0%" if self.is_share else ".3g")
@@ -84,6 +90,28 @@ def run_charts(record: Record) -> list[Chart]:
             if points:
                 charts.append(Chart(title, [Line(title, _smoothed(metric, points), colour, raw=points)], is_share))
     return charts
+
+
+def part_charts(record: Record) -> list[Chart]:
+    """Those that collapsed come first. Of many parts, the ones that were sampled least share the last chart."""
+    collapsed = {collapse.name for collapse in record.collapses}
+    histories = sorted(record.part_histories, key=lambda history: history.name not in collapsed)
+    if len(histories) > _MOST_PART_CHARTS:
+        rest = histories[_MOST_PART_CHARTS - 1 :]
+        histories = [*histories[: _MOST_PART_CHARTS - 1], joined(f"{len(rest)} more parts", rest)]
+    last_step = max((history.steps[-1] for history in histories), default=0)
+    return [_part_chart(history, history.name in collapsed, last_step) for history in histories]
+
+
+def _part_chart(history: PartHistory, has_collapsed: bool, last_step: int) -> Chart:
+    title = f"{history.name} (collapsed)" if has_collapsed else history.name
+    raw: Points = []
+    pooled: Points = []
+    for place, step in enumerate(history.steps):
+        raw.append((step, history.counts[place].share))
+        pooled.append((step, total(history.counts[max(0, place + 1 - WINDOW) : place + 1]).share))
+    colour = COLOURS[3] if has_collapsed else COLOURS[2]
+    return Chart(title, [Line(title, pooled, colour, raw)], is_share=True, last_step=last_step, is_zoomed=False)
 
 
 def pooled_charts(groups: dict[str, list[Record]]) -> list[Chart]:

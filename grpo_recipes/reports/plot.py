@@ -94,7 +94,7 @@ def _draw(axes: "Axes", chart: Chart) -> None:
             *zip(*line.points, strict=True), "-o", linewidth=2, markersize=5, markevery=[-1], gid="curve", **style
         )
     levels = MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]).tick_values(*_shown_range(chart, *axes.dataLim.intervaly))
-    last = max(line.points[-1][0] for line in chart.lines) or 1
+    last = max(chart.last_step, *(line.points[-1][0] for line in chart.lines)) or 1
     step_ticks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=True).tick_values(0, last)
     axes.set(frame_on=False, xticks=step_ticks, xlim=(0, last), yticks=levels, ylim=(levels[0], levels[-1]))
     axes.xaxis.set_major_formatter("{x:.0f}")
@@ -105,7 +105,7 @@ def _draw(axes: "Axes", chart: Chart) -> None:
 
 def _shown_range(chart: Chart, low: float, high: float) -> tuple[float, float]:
     if chart.is_share:
-        return (0, high) if 0 < high <= 0.2 else (0, 1)
+        return (0, high) if chart.is_zoomed and 0 < high <= 0.2 else (0, 1)
     if low < high:
         return low, high
     # The curve is flat, or has no finite value.

@@ -11,11 +11,12 @@ from pathlib import Path
 from grpo_recipes.core.example import Example, portable_answer
 from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.results import outcome_of, summarise
+from grpo_recipes.reports.part_history import Collapse, PartHistory, collapses, part_histories
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import migrate
 from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.results import Evaluation, Gain, StageResult
+from grpo_recipes.store.results import Evaluation, Gain, SampledGroup, StageResult
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,34 @@ class Record:
             _require_rows(self.folder.split(name), rows, self.state["data"]["rows"][name])
         return {(name, row.example.id): row.example for name, rows in splits.items() for row in rows}
 
+    @functools.cached_property
+    def groups(self) -> list[SampledGroup]:
+        """A step keeps its groups before it learns from them, and may never have ended."""
+        steps = {line["step"] for line in self.steps["grpo"]}
+        return [group for group in self.folder.grpo.read_groups() if group["step"] in steps]
+
+    @property
+    def knows_correct(self) -> bool:
+        """Whether anything said which of training's completions were correct."""
+        return any("full_match_rate" in line for line in self.steps["grpo"])
+
+    @functools.cached_property
+    def part_histories(self) -> list[PartHistory]:
+        return part_histories(self.steps["grpo"])
+
+    @functools.cached_property
+    def collapses(self) -> list[Collapse]:
+        return collapses(self.part_histories, self.run.group_size)
+
     @property
     def gain(self) -> Gain | None:
         return self.evaluation["gain"] if self.evaluation else None
+
+    def gain_of_stage(self, name: str) -> Gain | None:
+        """Over the model that the stage began with."""
+        if list(self.run.method.stages) == [name]:
+            return self.gain
+        return next((stage.get("gain") for stage in self.stage_results if stage["name"] == name), None)
 
     @property
     def stage_results(self) -> list[StageResult]:

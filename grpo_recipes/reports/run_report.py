@@ -7,10 +7,12 @@ from grpo_recipes.evaluation.harm import tone
 from grpo_recipes.evaluation.wording import conclusion
 from grpo_recipes.reports import samples, states
 from grpo_recipes.reports.advice import advise
-from grpo_recipes.reports.charts import run_charts
+from grpo_recipes.reports.charts import part_charts, run_charts
 from grpo_recipes.reports.output import write_csv, write_page
+from grpo_recipes.reports.part_history import describe_collapses
 from grpo_recipes.reports.plot import as_png
 from grpo_recipes.reports.record import Record
+from grpo_recipes.reports.wrong_rows import wrong_rows
 from grpo_recipes.store.files import write_bytes
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Metrics, Part
@@ -49,9 +51,13 @@ def write_report(record: Record) -> None:
             advice=advise(record),
             parts=sorted(record.evaluation.get("parts", []) if record.evaluation else [], key=_losses_first),
             charts=charts,
+            part_charts=part_charts(record),
+            describe_collapses=describe_collapses,
+            samples=samples,
             states=states,
             tested=len(tested),
             mistakes={} if record.by_reward else samples.mistakes(tested),
+            wrong=wrong_rows(record, [] if record.by_reward else tested),
             sections=samples.sections(record, tested),
             settings={key: value for key, value in flatten(settings).items() if value not in (None, [], {})},
         )

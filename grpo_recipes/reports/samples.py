@@ -6,9 +6,9 @@ from typing import Final
 
 from pydantic import JsonValue
 
-from grpo_recipes.core.example import portable_answer
+from grpo_recipes.core.example import last_request, portable_answer
 from grpo_recipes.reports.record import Record
-from grpo_recipes.store.results import Sample
+from grpo_recipes.store.results import Sample, SampledCompletion
 
 _SHOWN = 25
 _SHOWN_UNCHANGED = 5
@@ -28,13 +28,13 @@ def mistakes(samples: list[Sample]) -> dict[str, dict[str, int]]:
 
 
 def sections(record: Record, samples: list[Sample]) -> list[dict[str, object]]:
+    """All but the wrong rows, which have their filters."""
     groups = _by_reward(samples) if record.by_reward else _by_verdict(samples)
     found: list[dict[str, object]] = []
     for title, group in groups.items():
         if group:
             limit = _SHOWN_UNCHANGED if title.startswith(("Still", "Right")) else _SHOWN
-            shown = [s | {"request": _request(record, s), "expected": _text(s["answer"])} for s in group[:limit]]
-            found.append({"title": title, "count": len(group), "samples": shown})
+            found.append({"title": title, "count": len(group), "samples": group[:limit]})
     return found
 
 
@@ -44,23 +44,17 @@ def table(record: Record) -> list[list[object]]:
     rows: list[list[object]] = [[*header]]
     for sample in record.samples:
         answers = [dict(sample[side] or {}).get(name) for side in _SIDES for name in fields]
-        rows.append([sample["id"], sample["split"], _request(record, sample), _text(sample["answer"]), *answers])
+        rows.append([sample["id"], sample["split"], request(record, sample), _text(sample["answer"]), *answers])
     return rows
 
 
 def _by_verdict(samples: list[Sample]) -> dict[str, list[Sample]]:
-    titles = {
-        (True, False): "Broken",
-        (False, True): "Fixed",
-        (False, False): "Still wrong",
-        (True, True): "Still right",
-        (None, False): "Wrong",
-        (None, True): "Right",
-    }
+    titles = {False: "Fixed", True: "Still right", None: "Right"}
     groups: dict[str, list[Sample]] = {title: [] for title in titles.values()}
     for sample in samples:
         was_correct = sample["before"]["correct"] if sample["before"] else None
-        groups[titles[was_correct, sample["after"]["correct"]]].append(sample)
+        if sample["after"]["correct"]:
+            groups[titles[was_correct]].append(sample)
     return groups
 
 
@@ -81,10 +75,24 @@ def _by_reward(samples: list[Sample]) -> dict[str, list[Sample]]:
     }
 
 
-def _request(record: Record, sample: Sample) -> str:
+def request(record: Record, sample: Sample) -> str:
     example = record.examples.get((sample["split"], sample["id"]))
-    requests = [message["content"] for message in example.messages if message["role"] == "user"] if example else []
-    return requests[-1] if requests else sample["prompt"]
+    if example and last_request(example):
+        return last_request(example)
+    return sample["prompt"]
+
+
+def expected(record: Record, sample: Sample) -> str:
+    """Where no call is right, the logged words say more than an empty list."""
+    example = record.examples.get((sample["split"], sample["id"]))
+    if example and example.answer == [] and example.demonstration:
+        return example.demonstration[-1]["content"]
+    return _text(sample["answer"])
+
+
+def with_copies(completions: list[SampledCompletion]) -> list[tuple[SampledCompletion, int]]:
+    """A trained model repeats itself, so a group shows each completion once, with how often it came."""
+    return [(each, completions.count(each)) for n, each in enumerate(completions) if each not in completions[:n]]
 
 
 def _text(answer: JsonValue) -> str:

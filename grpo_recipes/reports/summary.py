@@ -8,6 +8,7 @@ from grpo_recipes.evaluation.harm import is_worse
 from grpo_recipes.evaluation.wording import conclusion, losses, notes, overlap, side_names, stage_findings, stage_table
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.pace import describe_remainder, describe_scores
+from grpo_recipes.reports.part_history import describe_collapses
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
@@ -47,17 +48,19 @@ def describe_result(result: Result) -> str:
         lines.append(f"{result.status.capitalize()}" + (f": {result.reason}" if result.reason else ""))
     try:
         record = Record(folder)
-        evaluation, advice = record.evaluation, advise(record)
+        evaluation, advice, collapses = record.evaluation, advise(record), record.collapses
     except InputError:  # update_report has named the damaged file.
-        evaluation, advice = result.evaluation, None
+        evaluation, advice, collapses = result.evaluation, None, []
     if evaluation:
         lines += _evaluation(evaluation)
         shared = overlap(state["data"].get("overlap"), state["data"]["rows"]["test"])
         if shared:
             lines.append(f"  {shared}")
     lines += describe_usage(state.get("reward_usage", {}))
+    if collapses:
+        lines.append(redact(visible(describe_collapses(collapses))))
     if advice:
-        lines.append(f"The likely cause: {advice.cause}")
+        lines.append(f"The likely cause: {redact(visible(advice.cause))}")
         if advice.overrides:
             lines.append(f"  Try a new run with: {shlex.join(advice.overrides)}")
     if evaluation and "stages" in evaluation and is_worse(evaluation):
