@@ -122,6 +122,7 @@ def _timed(workload: Workload, options: argparse.Namespace) -> list[str]:
         *_task(workload, steps * prompts, False, options),
         *(f"batch.prompts_per_step={prompts}", f"trainer.num_generations={workload.group}"),
         *(f"trainer.max_steps={steps}", "trainer.beta=0.1", "guards.collapse.enabled=false"),
+        "batch.draw=epochs",
         *("trainer.temperature=0.8", "trainer.warmup_steps=0", "trainer.lr_scheduler_type=constant"),
         "trainer.learning_rate='${with_lora:${strategy.lora},2.0e-5,1.0e-6}'",
     ]

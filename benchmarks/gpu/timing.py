@@ -30,7 +30,7 @@ def overrides(timed: Timed, options: Options) -> list[str]:
         *task.SETTINGS,
         *(f"model.id='{options.model}'", "model.dtype=auto", "model.attention=sdpa", f"strategy={timed.strategy}"),
         *(f"dataset.rows={steps * prompts}", f"batch.prompts_per_step={prompts}", f"trainer.num_generations={GROUP}"),
-        *(f"trainer.max_steps={steps}", f"backend.processes={options.processes}", "seed=0"),
+        *(f"trainer.max_steps={steps}", f"backend.processes={options.processes}", "seed=0", "batch.draw=epochs"),
         f"share_prompts={'auto' if timed.shares else 'false'}",
         # With a reference model, we cannot skip the groups whose rewards are all alike.
         "trainer.beta=0.1",

@@ -112,6 +112,9 @@ class Reward(Section):
     call_syntax: str = Field("auto", description="How the model writes a call; `auto` asks its chat template.")
     strict: bool = Field(True, description="Only what a server would hand over as a call counts as one.")
     free_text: list[ArgumentName] = Field([], description="Arguments that may be worded freely, each as TOOL.ARGUMENT.")
+    credit_wrong_calls: bool | None = Field(
+        None, description="Credit a wrong tool for being listed, and a needless call for its form; null: unless strict."
+    )
     marked_answers: bool = Field(
         True, description="Prompts ask for a marked final answer, and an answer within a sentence is not correct."
     )
@@ -134,6 +137,7 @@ class Tool(Target):
 class Tools(Section):
     use: dict[str, Tool] = Field({}, description="The live tools, by name. With any, a completion is an episode.")
     max_turns: Positive = Field(10, description="The model's replies to one turn of the user's, with the answer.")
+    final_reply: bool = Field(True, description="With false, calls that succeed end the turn, with no reply in words.")
     max_turn_tokens: Positive | None = Field(None, description="Caps one reply, within trainer.max_completion_length.")
     max_calls_per_turn: Positive = Field(4, description="Further calls in one reply are refused.")
     max_output_chars: Positive = Field(2000, description="A tool's output is cut to this.")
@@ -196,6 +200,9 @@ class Batch(Section):
     )
     max_tokens: Positive | None = Field(
         None, description="Caps the tokens in a shared micro-batch. With null: by the GPU's memory."
+    )
+    draw: Literal["auto", "adaptive", "epochs"] = Field(
+        "auto", description="`adaptive` draws rows by what they can teach. `auto` does so if they have several parts."
     )
     refill_rounds: Count = Field(0, description="How often a step may draw new prompts for its groups without signal.")
     revisit_solved: Annotated[Share, Field(gt=0)] = Field(

@@ -65,9 +65,9 @@ def _checked_only(row: Example) -> Example:
 
 
 def _part(row: Example, settings: Settings) -> tuple[str, ...]:
-    """Rows are of one part if they come from one dataset and environment, and call the same tools."""
+    """Rows are of one part if they have one dataset, environment and category, and call the same tools."""
     dataset = row.id.partition("/")[0] if "parts" in settings.dataset.options else ""
     names = [call["name"] for message in row.demonstration for call in calls_in(message)]
     if not names:
         names = [expected.call.name for expected in expected_calls(row) or ()]
-    return dataset, str(row.columns.get("environment")), *sorted(names)
+    return dataset, str(row.columns.get("environment")), str(row.columns.get("category")), *sorted(names)

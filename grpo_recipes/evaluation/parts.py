@@ -40,9 +40,9 @@ def _labels(example: Example, mixed: dict[str, object], trained: set[str]) -> It
     category = _BFCL_MULTI_TURN.fullmatch(own_id)
     if category:
         yield "category", category[1]
-    environment = example.columns.get("environment")
-    if isinstance(environment, str):
-        yield "environment", environment
+    for column in ("environment", "category"):
+        if isinstance(example.columns.get(column), str):
+            yield column, example.columns[column]
     calls = expected_calls(example)
     if calls is None:
         return

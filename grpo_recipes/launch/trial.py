@@ -62,6 +62,8 @@ def _trial_run(plan: Plan) -> Run:
         "report_to": "none",
     }
     settings["tools"]["max_turn_tokens"] = None
+    # Each step then has every one of the longest prompts.
+    settings["batch"]["draw"] = "epochs"
     # The splits stay the run's own, since a job may have to prepare them again.
     settings["eval"] |= {"every_steps": None, "keep_best": False, "validation_size": plan.work.validation_rows}
     settings["wandb"]["mode"] = "disabled"

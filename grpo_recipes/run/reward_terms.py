@@ -114,11 +114,15 @@ def _following_rules(section: Target, where: str, reward: Reward) -> Callable[..
     function = bind_scoring(section, where)
     if not section.target.startswith((f"{tool_call.__name__}.", f"{_OURS}final_answer.")):
         return function
+    credit_wrong_calls = reward.credit_wrong_calls
+    if credit_wrong_calls is None:
+        credit_wrong_calls = not reward.strict
     rules = {
         "syntax": reward.call_syntax,
         "strict": reward.strict,
         "marked": reward.marked_answers,
         "free_text": reward.free_text,
+        "credit_wrong_calls": credit_wrong_calls,
     }
     open_rules = (rules.keys() & inspect.signature(function).parameters.keys()) - section.options.keys()
     return functools.partial(function, **{name: rules[name] for name in open_rules})

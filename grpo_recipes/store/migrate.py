@@ -10,7 +10,8 @@ from grpo_recipes.store.state import RunState
 _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
     "dataset": {"split_by": "first_request"},
     "prompt": {"plain_schemas": False},
-    "reward": {"strict": False, "marked_answers": False},
+    "reward": {"strict": False, "marked_answers": False, "credit_wrong_calls": True},
+    "batch": {"draw": "epochs"},
     "eval": {"max_size": 256, "keep_best_stage": False},
     "tools": {"straggler_seconds": None},
 }

@@ -55,6 +55,8 @@ class Dialogue:
         following: list[Message] = []
         if was_cut:
             self.ending = "length_limit"
+        elif calls is not None and not limits.final_reply:
+            following = self._act(calls)
         elif calls is not None and self._replies == limits.max_turns:
             self.ending = "turn_limit"
         elif calls is not None:
@@ -62,16 +64,30 @@ class Dialogue:
         else:
             if is_malformed:
                 self.session.refuse(MALFORMED)
-            turn = self.session.next_user_turn()
-            if turn:
-                following = [turn]
-                self.answer = ""
-                self._replies = 0
-            else:
-                self.ending = "malformed_call" if is_malformed else "answered"
+            following = self._end_turn("malformed_call" if is_malformed else "answered")
         if self.session.problem:
             self.ending = "environment_lost"
         return [] if self.ending else following
+
+    def _act(self, calls: Sequence[Call]) -> list[Message]:
+        """Where no reply in words is wanted, the model reads the results only if it may correct a call."""
+        limits, earlier = self.settings.tools, len(self.session.calls)
+        results = self.session.call_all(calls, limits.max_calls_per_turn)
+        if not any(call.failed for call in self.session.calls[earlier:]):
+            return self._end_turn("answered")
+        if self._replies == limits.max_turns:
+            self.ending = "turn_limit"
+        return results
+
+    def _end_turn(self, ending: Ending) -> list[Message]:
+        """The user's next turn. If there is none, the episode is over."""
+        turn = self.session.next_user_turn()
+        if not turn:
+            self.ending = ending
+            return []
+        self.answer = ""
+        self._replies = 0
+        return [turn]
 
     def add(self, messages: Sequence[Message]) -> None:
         self.messages += [{"role": message["role"], "content": message["content"]} for message in messages]

@@ -13,6 +13,7 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from grpo_recipes.config.batch import DEFAULT_PER_DEVICE, BatchLayout, derive_batch, sft_batch
 from grpo_recipes.config.trainer_rules import SHARED_WITH_SFT
+from grpo_recipes.data.parts import parts_of
 from grpo_recipes.engine import loading
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.passes import passes_for
@@ -27,11 +28,13 @@ from grpo_recipes.training.group_log import GroupLog
 from grpo_recipes.training.grpo_trainer import GrpoTrainer
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.sft_trainer import SftTrainer
+from grpo_recipes.training.step.drawing import Parts
 from grpo_recipes.training.step.groups import Objective
+from grpo_recipes.training.step.metrics import logged_parts
 from grpo_recipes.training.step.policy import Generation
 from grpo_recipes.training.step.reference import Reference
 from grpo_recipes.training.step.rollouts import Episodes, Replies, Rollouts
-from grpo_recipes.training.step.sampler import RefillingSampler, Sampler
+from grpo_recipes.training.step.sampler import Drawing, Sampler
 from grpo_recipes.training.step.scoring import StepScorer
 from grpo_recipes.training.step.update import Update
 
@@ -80,10 +83,18 @@ def _sampler(context: StageContext, arguments: GRPOConfig, stops: list[int], obj
     knows_correct = not measures_reward(run.reward, examples)
     scorer = StepScorer(context.evaluator.scorer, examples, knows_correct, context.status.warn)
     weights = {name: term.weight for name, term in run.reward.terms.items()}
-    parts = arguments, len(rows), rollouts, scorer, weights
-    if run.batch.refill_rounds or run.batch.revisit_solved < 1:
-        return RefillingSampler(*parts, objective, run.batch.refill_rounds, run.batch.revisit_solved)
-    return Sampler(*parts)
+    parts = parts_of(examples, run)
+    adapts = run.batch.draw == "adaptive"
+    if run.batch.draw == "auto":
+        adapts = knows_correct and arguments.shuffle_dataset and len(set(parts)) > 1
+    drawing = Drawing(
+        parts=Parts(parts) if adapts else None,
+        revisit_solved=run.batch.revisit_solved,
+        refill_rounds=run.batch.refill_rounds,
+        teaches=lambda group: group.has_signal or bool(objective([group]).gold_rows),
+    )
+    logged = logged_parts(parts) if knows_correct else None
+    return Sampler(arguments, len(rows), rollouts, scorer, weights, drawing, logged)
 
 
 def build_sft_trainer(context: StageContext) -> SftTrainer:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_recipes import Example
+from grpo_recipes import Example, compose
 from grpo_recipes.chat import calls
 from grpo_recipes.rewards.tool_call import call_format, exact_match, judge, partial_credit
 
@@ -60,7 +60,7 @@ def test_right_and_clean(completion, answer):
 )
 def test_wrong_but_clean(completion, answer, mistake):
     row = example(*answer)
-    assert (exact_match(completion, row), call_format(completion, row)) == (0, 1)
+    assert (exact_match(completion, row), call_format(completion, row)) == (0, 1 if answer else 0)
     assert judge(completion, row).mistake == mistake
 
 
@@ -89,7 +89,6 @@ def test_unclean(completion, base, mistake):
 
 def test_partial_credit_rises_with_each_thing_that_is_right():
     ladder = [
-        tag({"name": "unlisted"}),
         tag(G),
         tag(F | {"name": "g"}),
         f(),
@@ -101,6 +100,43 @@ def test_partial_credit_rises_with_each_thing_that_is_right():
     credits = [partial_credit(completion, example(F)) for completion in ladder]
     assert credits == sorted(set(credits))
     assert (credits[0], credits[-1]) == (0, 1)
+
+
+def total(completion, row, *overrides):
+    return compose("reward=tool_call_graded", *overrides).build_scorer().score_all([completion], [row])[0].total
+
+
+NAMES = st.sampled_from(["f", "g", "ff", "unlisted"])
+ARGUMENTS = st.dictionaries(st.sampled_from("abc"), st.sampled_from([5, "x", 1, "y"]))
+
+
+@given(NAMES, ARGUMENTS)
+def test_mending_any_one_part_of_a_wrong_call_earns_more_and_another_wrong_name_does_not(name, arguments):
+    def credit(name, arguments):
+        return partial_credit(tag({"name": name, "arguments": arguments}), example(F))
+
+    earned = credit(name, arguments)
+    if name != "f":
+        assert credit("f", arguments) > earned
+        assert credit("g", arguments) == credit("unlisted", arguments) == earned
+    if "c" in arguments and arguments["c"] not in (5, "x"):
+        assert credit(name, {key: arguments[key] for key in arguments.keys() - {"c"}}) >= earned
+    for key, right in F["arguments"].items():
+        if arguments.get(key) not in (5, "x"):
+            # A right value under an invented key is mended by moving it.
+            others = {other: value for other, value in arguments.items() if (other, value) != ("c", right)}
+            assert credit(name, others | {key: right}) > earned
+
+
+def test_where_no_call_is_right_all_wrong_replies_earn_the_same():
+    replies = [tag(F), tag(G), f"Sure! {tag(F)}", json.dumps(F), tag("{broken"), ""]
+    assert {call_format(reply, example()) + partial_credit(reply, example()) for reply in replies} == {0}
+
+
+def test_a_stored_run_keeps_its_credit_for_wrong_calls():
+    earlier = "reward.credit_wrong_calls=true"
+    assert (total(tag(G), example(F)), total(tag(G), example(F), earlier)) == pytest.approx((0.5, 0.6))
+    assert (total(tag(G), example()), total(tag(G), example(), earlier)) == (0, 0.5)
 
 
 def test_listing_many_calls_dilutes_the_credit():

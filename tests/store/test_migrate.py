@@ -20,6 +20,8 @@ CHANGED = {
     "prompt.plain_schemas": (False, True),
     "reward.strict": (False, True),
     "reward.marked_answers": (False, True),
+    "reward.credit_wrong_calls": (True, None),
+    "batch.draw": ("epochs", "auto"),
     "eval.max_size": (256, 1000),
     "eval.keep_best_stage": (False, True),
     "tools.straggler_seconds": (None, 2),

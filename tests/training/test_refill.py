@@ -27,8 +27,8 @@ def test_each_epoch_has_every_row_once_in_an_order_of_its_own():
 def test_solved_rows_come_less_often_until_they_fail_again():
     rows = queue(0.2)
     for row in range(10):
-        rows.record(row, solved=True)
-    rows.record(0, solved=False)
+        rows.record(row, 4, 4)
+    rows.record(0, 3, 4)
     counts = collections.Counter(rows.take(3000))
     assert statistics.fmean(counts[row] for row in range(1, 10)) == pytest.approx(0.2 * counts[10], rel=0.15)
     assert abs(counts[0] - counts[10]) <= 1

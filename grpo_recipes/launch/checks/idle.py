@@ -15,7 +15,7 @@ _GRPO_ALONE = (
     *(f"trainer.{name}" for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup")),
     *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
     *("trainer.beta", "trainer.save_steps", "guards."),
-    *("batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
+    *("batch.draw", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
 )
 _SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
@@ -23,7 +23,13 @@ _FOR_A_SERVER = tuple(
     f"eval.{name}" for name in ("concurrency", "retries", "timeout_seconds", "request", "key_variable", "max_tokens")
 )
 _FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
-_FOR_TOOLS = ("tools.max_turn", "tools.max_calls_per_turn", "tools.max_output_chars", "tools.straggler_seconds")
+_FOR_TOOLS = (
+    "tools.max_turn",
+    "tools.max_calls_per_turn",
+    "tools.max_output_chars",
+    "tools.straggler_seconds",
+    "tools.final_reply",
+)
 
 
 def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools: bool) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ def check_tools(run: Run) -> Iterator[Finding]:
         yield warning(f"{giver.where} gives a reward that no term uses. Add `environment` to reward=[…].")
     if run.runs_code and run.sandbox.kind == "unconfined":
         yield warning("sandbox.kind=unconfined: the model's code can reach the files and the network of this user.")
-    if run.tools.use and run.tools.max_turns < 2:
+    if run.tools.use and run.tools.final_reply and run.tools.max_turns < 2:
         yield Finding("tools.max_turns=1 leaves no turn after a call, so no tool would run. Set it to 2 or more.")
 
 

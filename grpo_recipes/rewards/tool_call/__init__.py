@@ -32,11 +32,18 @@ def name_match(
     return credit / 2 if strict and expected_calls(example) and not reply.delivered else credit
 
 
-def call_format(completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False) -> float | None:
+def call_format(
+    completion: str, example: Example, syntax: Syntax = "tagged", strict: bool = False, credit_wrong_calls: bool = False
+) -> float | None:
     reply, expected = _read(completion, example, syntax)
     if expected is None:
         return None
-    if _well_formed(reply, strict) or (not expected and _declines(reply, example)):
+    if not expected and _declines(reply, example):
+        return 1.0
+    # Where no call is right, a better call is no step towards the answer.
+    if not expected and not credit_wrong_calls:
+        return 0.0
+    if _well_formed(reply, strict):
         return 1.0
     length_penalty = min(len(reply.text), 2000) / 20000
     if reply.tagged:
@@ -49,7 +56,11 @@ def call_format(completion: str, example: Example, syntax: Syntax = "tagged", st
 
 
 def partial_credit(
-    completion: str, example: Example, syntax: Syntax = "tagged", free_text: Collection[str] = ()
+    completion: str,
+    example: Example,
+    syntax: Syntax = "tagged",
+    free_text: Collection[str] = (),
+    credit_wrong_calls: bool = False,
 ) -> float | None:
     """From 0 to 1, whatever text surrounds the calls. Missing and extra calls both dilute it."""
     reply, expected = _read(completion, example, syntax, free_text)
@@ -57,9 +68,10 @@ def partial_credit(
         return None
     if not expected:
         return float(_declines(reply, example))
-    listed = {tool.get("name") for tool in example.tools}
+    # Credit for being listed turns a near miss of the right name into another tool, in groups with no right answer.
+    credited = {tool.get("name") for tool in example.tools} if credit_wrong_calls else set()
     pairs = [
-        (_call_credit(made, wanted, listed), made_index, wanted_index)
+        (_call_credit(made, wanted, credited), made_index, wanted_index)
         for wanted_index, wanted in enumerate(expected)
         for made_index, made in enumerate(reply.calls)
     ]
@@ -106,8 +118,8 @@ def _declines(reply: Reply, example: Example) -> bool:
     return not (disguised or reply.still_thinking or _attempts_a_call(reply, example)) and is_prose(reply.text)
 
 
-def _call_credit(made: Call, wanted: ExpectedCall, listed: set[str]) -> float:
-    """Half for the name and half for the arguments."""
+def _call_credit(made: Call, wanted: ExpectedCall, credited: set[str]) -> float:
+    """Half for the name and half for the arguments. A wrong name that is `credited` earns a little."""
     keys = wanted.arguments_of(made)
     count = max(len(keys), len(made.values))
     texts = {str(value) for value in made.arguments.values()}
@@ -121,8 +133,8 @@ def _call_credit(made: Call, wanted: ExpectedCall, listed: set[str]) -> float:
     earned = sum(map(argument_credit, keys)) / max(count, 1)
     if made.name == wanted.call.name:
         return 0.5 + 0.5 * (earned if count else 1.0)
-    # A small model first invents names. These steps lead it to the list, and stay below any right name.
-    return 0.1 * (made.name in listed) + 0.35 * earned
+    # This stays below any call with the right name.
+    return 0.1 * (made.name in credited) + 0.35 * earned
 
 
 def _mistake(reply: Reply, example: Example, names: bool, lenient: bool) -> str:

@@ -47,6 +47,10 @@ class Group:
         return sum(trajectory.correct for trajectory in self.trajectories)
 
     @property
+    def scored(self) -> int:
+        return sum(not math.isnan(trajectory.reward) for trajectory in self.trajectories)
+
+    @property
     def has_signal(self) -> bool:
         """Whether its rewards differ, and there is a completion left to learn that from."""
         scored = [trajectory for trajectory in self.trajectories if not math.isnan(trajectory.reward)]

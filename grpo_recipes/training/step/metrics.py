@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,8 +10,11 @@ from typing import Any
 import torch
 from trl.trainer.utils import nanstd
 
+from grpo_recipes.data.parts import OTHER
 from grpo_recipes.system import ranks
 from grpo_recipes.training.step.groups import Group, trajectories_of
+
+_MOST_PARTS = 24
 
 
 class StepMetrics:
@@ -61,6 +64,24 @@ def add_lengths(metrics: StepMetrics, groups: Sequence[Group], stops: Sequence[i
         metrics.add(f"completions/mean_{name}", statistics.fmean(values))
         metrics.add(f"completions/min_{name}", min(values))
         metrics.add(f"completions/max_{name}", max(values))
+
+
+def logged_parts(parts: Sequence[str]) -> list[str] | None:
+    """Each row's part in the log, where all but the largest count as one. With a single part there is none."""
+    largest = dict(Counter(parts).most_common(_MOST_PARTS))
+    if len(largest) < 2:
+        return None
+    return [part.replace("/", "_") if part in largest else OTHER for part in parts]
+
+
+def add_parts(metrics: StepMetrics, groups: Sequence[Group], parts: Sequence[str]) -> None:
+    """Counts completions, and not shares, so that steps can be added up. A part that was not drawn has no entry."""
+    counts: Counter[str] = Counter()
+    for group in groups:
+        counts[f"parts/{parts[group.row]}/correct"] += group.correct
+        counts[f"parts/{parts[group.row]}/sampled"] += group.scored
+    for name, count in sorted(counts.items()):
+        metrics.add(name, count)
 
 
 def add_rewards(metrics: StepMetrics, groups: Sequence[Group]) -> None:

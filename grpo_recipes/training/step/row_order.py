@@ -1,9 +1,22 @@
 """The order in which training rows are sampled. It depends on the seed and the step alone, so a resume repeats it."""
 
 import random
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import torch
+
+
+class Queue(Protocol):
+    """Gives a step its rows. All ranks hold the same queue, and `state` is saved with a checkpoint."""
+
+    @property
+    def state(self) -> dict[str, Any]: ...
+
+    def take(self, count: int) -> list[int]: ...
+
+    def record(self, row: int, correct: int, scored: int) -> None:
+        """How many completions of the row's group were correct, of those that have a score."""
 
 
 def epoch_order(rows: int, seed: int, epoch: int, shuffles: bool) -> list[int]:
@@ -13,8 +26,29 @@ def epoch_order(rows: int, seed: int, epoch: int, shuffles: bool) -> list[int]:
     return torch.randperm(rows, generator=generator).tolist()
 
 
+@dataclass(frozen=True)
+class WholeSteps:
+    """TRL's way, after `draws` steps that have sampled. An epoch leaves out the rows that would not fill a step."""
+
+    rows: int
+    seed: int
+    shuffles: bool
+    draws: int
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def take(self, count: int) -> list[int]:
+        epoch, place = divmod(self.draws, self.rows // count)
+        return epoch_order(self.rows, self.seed, epoch, self.shuffles)[place * count : (place + 1) * count]
+
+    def record(self, row: int, correct: int, scored: int) -> None:
+        pass
+
+
 class RowQueue:
-    """The training rows, epoch after epoch. All ranks hold the same queue, and `state` is saved with a checkpoint."""
+    """The rows, epoch after epoch, in any numbers. A solved one is used with the chance `revisit_solved`."""
 
     def __init__(self, rows: int, seed: int, shuffles: bool, revisit_solved: float, state: dict[str, Any]) -> None:
         self._rows = rows
@@ -37,8 +71,8 @@ class RowQueue:
                 taken.append(row)
         return taken
 
-    def record(self, row: int, solved: bool) -> None:
-        if solved and self._revisit_solved < 1:
+    def record(self, row: int, correct: int, scored: int) -> None:
+        if 0 < correct == scored and self._revisit_solved < 1:
             self._solved.add(row)
         else:
             self._solved.discard(row)

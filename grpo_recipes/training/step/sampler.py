@@ -1,8 +1,8 @@
 """Draws a step's training rows, has the policy complete them, and scores the completions."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from transformers import TrainerState
@@ -10,11 +10,12 @@ from trl import GRPOConfig
 
 from grpo_recipes.rewards.scorer import Score
 from grpo_recipes.system import ranks
-from grpo_recipes.training.step.groups import Completion, Group, Objective, Trajectory, trajectories_of
-from grpo_recipes.training.step.metrics import StepMetrics, add_lengths
+from grpo_recipes.training.step.drawing import AdaptiveQueue, Parts
+from grpo_recipes.training.step.groups import Completion, Group, Trajectory, trajectories_of
+from grpo_recipes.training.step.metrics import StepMetrics, add_lengths, add_parts
 from grpo_recipes.training.step.policy import Policy
 from grpo_recipes.training.step.rollouts import Rollouts
-from grpo_recipes.training.step.row_order import RowQueue, epoch_order
+from grpo_recipes.training.step.row_order import Queue, RowQueue, WholeSteps
 from grpo_recipes.training.step.scoring import StepScorer
 
 # Its place among the trainer's state, which goes into every checkpoint.
@@ -22,14 +23,42 @@ _QUEUE = "PromptQueue"
 
 
 @dataclass(frozen=True)
+class Drawing:
+    """How rows are chosen: by what they can teach if there are `parts`, and otherwise in epochs.
+
+    Up to `refill_rounds` times, new rows take the place of each group for which `teaches` is false.
+    """
+
+    parts: Parts | None = None
+    revisit_solved: float = 1
+    refill_rounds: int = 0
+    teaches: Callable[[Group], bool] = lambda group: group.has_signal
+
+    @property
+    def skips_rows(self) -> bool:
+        return self.refill_rounds > 0 or self.revisit_solved < 1
+
+    def queue(self, rows: int, args: GRPOConfig, state: TrainerState) -> Queue:
+        saved = state.stateful_callbacks.get(_QUEUE, {})
+        in_epochs: Queue = WholeSteps(rows, args.seed, args.shuffle_dataset, state.global_step // args.num_iterations)
+        if self.skips_rows:
+            in_epochs = RowQueue(rows, args.seed, args.shuffle_dataset, self.revisit_solved, saved)
+        if not self.parts:
+            return in_epochs
+        return AdaptiveQueue(self.parts, args.seed, self.revisit_solved, in_epochs, saved)
+
+
+@dataclass(frozen=True)
 class Sampler:
-    """Goes through the `row_count` training rows in epochs. `weights` are the reward terms', by name."""
+    """`weights` are the reward terms', by name. `logged_parts` has each row's part, where success is logged by part."""
 
     args: GRPOConfig
     row_count: int
     rollouts: Rollouts
     scorer: StepScorer
     weights: Mapping[str, float]
+    drawing: Drawing = field(default_factory=Drawing)
+    logged_parts: Sequence[str] | None = None
 
     @property
     def groups_per_step(self) -> int:
@@ -37,13 +66,36 @@ class Sampler:
 
     def sample(self, policy: Policy, state: TrainerState, metrics: StepMetrics) -> list[Group]:
         """All ranks call this together, and each gets all the groups."""
-        count = self.groups_per_step
-        # An epoch leaves out the rows that would not fill a step.
-        epoch, place = divmod(state.global_step // self.args.num_iterations, self.row_count // count)
-        order = epoch_order(self.row_count, self.args.seed, epoch, self.args.shuffle_dataset)
-        groups = self._sample_rows(order[place * count : (place + 1) * count], policy, state, metrics)
-        _count_tokens(groups, state, metrics)
-        return groups
+        queue = self.drawing.queue(self.row_count, self.args, state)
+        # Every round's completions must divide evenly among the ranks.
+        multiple = ranks.world_size() // math.gcd(ranks.world_size(), self.args.num_generations)
+        groups: list[Group] = []
+        teaching: list[Group] = []
+        for _ in range(1 + self.drawing.refill_rounds):
+            missing = self.groups_per_step - len(teaching)
+            if missing <= 0:
+                break
+            rows = queue.take(math.ceil(missing / multiple) * multiple)
+            for group in self._sample_rows(rows, policy, state, metrics):
+                queue.record(group.row, group.correct, group.scored)
+                groups.append(group)
+                if self.drawing.skips_rows and self.drawing.teaches(group):
+                    teaching.append(group)
+        state.stateful_callbacks[_QUEUE] = queue.state
+        self._count(groups, state, metrics)
+        if not self.drawing.skips_rows:
+            return groups
+        metrics.add("sampled_groups", len(groups))
+        others = [group for group in groups if group not in teaching]
+        return (teaching + others)[: self.groups_per_step]
+
+    def _count(self, groups: Sequence[Group], state: TrainerState, metrics: StepMetrics) -> None:
+        """Only once all is scored, since a step that cannot be scored is taken again after a resume."""
+        completions = [trajectory.completion for trajectory in trajectories_of(groups)]
+        state.num_input_tokens_seen += sum(len(each.prompt) + sum(each.mask) for each in completions)
+        metrics.add("num_tokens", state.num_input_tokens_seen)
+        if self.logged_parts:
+            add_parts(metrics, groups, self.logged_parts)
 
     def _sample_rows(self, rows: list[int], policy: Policy, state: TrainerState, metrics: StepMetrics) -> list[Group]:
         size = self.args.num_generations
@@ -75,43 +127,3 @@ class Sampler:
             masked=self.args.mask_truncated_completions and completion.tokens[-1] not in stops,
             mistake=score.verdict.mistake,
         )
-
-
-@dataclass(frozen=True)
-class RefillingSampler(Sampler):
-    """Spends rollouts where they teach: new rows replace groups without signal, and solved rows come less often."""
-
-    objective: Objective
-    refill_rounds: int
-    revisit_solved: float
-
-    def sample(self, policy: Policy, state: TrainerState, metrics: StepMetrics) -> list[Group]:
-        args, saved = self.args, state.stateful_callbacks.get(_QUEUE, {})
-        queue = RowQueue(self.row_count, args.seed, args.shuffle_dataset, self.revisit_solved, saved)
-        # Every round's completions must divide evenly among the ranks.
-        multiple = ranks.world_size() // math.gcd(ranks.world_size(), args.num_generations)
-        teaching: list[Group] = []
-        others: list[Group] = []
-        for _ in range(1 + self.refill_rounds):
-            missing = self.groups_per_step - len(teaching)
-            if missing <= 0:
-                break
-            rows = queue.take(math.ceil(missing / multiple) * multiple)
-            for group in self._sample_rows(rows, policy, state, metrics):
-                queue.record(group.row, solved=group.correct == args.num_generations)
-                if group.has_signal or self.objective([group]).gold_rows:
-                    teaching.append(group)
-                else:
-                    others.append(group)
-        state.stateful_callbacks[_QUEUE] = queue.state
-        groups = teaching + others
-        metrics.add("sampled_groups", len(groups))
-        _count_tokens(groups, state, metrics)
-        return groups[: self.groups_per_step]
-
-
-def _count_tokens(groups: Sequence[Group], state: TrainerState, metrics: StepMetrics) -> None:
-    """Only once all is scored, since a step that cannot be scored is taken again after a resume."""
-    completions = [trajectory.completion for trajectory in trajectories_of(groups)]
-    state.num_input_tokens_seen += sum(len(completion.prompt) + sum(completion.mask) for completion in completions)
-    metrics.add("num_tokens", state.num_input_tokens_seen)

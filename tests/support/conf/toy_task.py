@@ -22,6 +22,10 @@ def examples(rows: int, padding: int = 0, with_tools: bool = False):
         yield Example(str(number), [{"role": "user", "content": request}], tools, "yes")
 
 
+def in_categories(rows: int):
+    return (replace(row, columns={"category": ("even", "odd")[int(row.id) % 2]}) for row in examples(rows))
+
+
 def starts_with_answer(completion, example):
     return completion.split()[:1] == [example.answer]
 
@@ -129,6 +133,11 @@ def generous(completion, example):
 def right_by_row(completion, example, every: int):
     """A judge that takes anything as correct in every so many rows, and nothing in the others. 0 takes no row."""
     return bool(every) and int(example.id) % every == 0
+
+
+def right_in_even_rows(completion, example):
+    """And in the others by chance, about one time in three."""
+    return int(example.id) % 2 == 0 or len(completion) % 3 == 0
 
 
 def share_in_odd_rows(completion, example):

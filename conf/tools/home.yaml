@@ -1,0 +1,3 @@
+use:
+  home:
+    _target_: grpo_recipes.tools.home.Home

@@ -1,0 +1,34 @@
+"""`tools=home`: the devices of a house, as an environment that is judged by its final state."""
+
+from typing import Literal
+
+
+class Home:
+    """Its state is `rooms`, with the last setting of each device that was used."""
+
+    def __init__(self) -> None:
+        self.rooms: dict[str, dict[str, str]] = {}
+
+    def lights(self, room: str, set: Literal["on", "off"]) -> str:
+        """Set to on or off."""
+        return self._change(room, "lights", set)
+
+    def heating(self, room: str, set: Literal["up", "down"]) -> str:
+        """Set to up or down."""
+        return self._change(room, "heating", set)
+
+    def blinds(self, room: str, set: Literal["open", "closed"]) -> str:
+        """Set to open or closed."""
+        return self._change(room, "blinds", set)
+
+    def music(self, room: str, set: Literal["louder", "quieter"]) -> str:
+        """Set to louder or quieter."""
+        return self._change(room, "music", set)
+
+    def door(self, room: str, set: Literal["locked", "unlocked"]) -> str:
+        """Set to locked or unlocked."""
+        return self._change(room, "door", set)
+
+    def _change(self, room: str, device: str, setting: str) -> str:
+        self.rooms.setdefault(room.lower(), {})[device] = setting
+        return "ok"
