@@ -14,7 +14,7 @@ from grpo_recipes.data.augment import derive_rows
 from grpo_recipes.data.collecting import sift, withdrawn_ids
 from grpo_recipes.run.run import Run
 
-_SPLITS = ("train", "validation", "test")
+_SPLITS = ("train", "validation", "test", "earlier")
 
 
 def data(command: Command) -> int:
@@ -36,7 +36,7 @@ def _print_examples(command: Command, records: TextIO) -> int:
     if split:
         from grpo_recipes.launch.plan import prepare_rows
 
-        examples = [row.example for row in prepare_rows(run, collection).splits[split]]
+        examples = [row.example for row in prepare_rows(run, collection).splits.get(split, ())]
     else:
         derived = list(derive_rows(collection.examples, run.augment, run.dataset.split_seed))
         examples = [*collection.examples, *derived]

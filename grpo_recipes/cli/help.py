@@ -5,7 +5,7 @@ from grpo_recipes.config.compose import group_options
 # For each verb: its arguments, what it does, and an example's arguments.
 _VERBS = {
     "check": (
-        "[SETTINGS] [probe=true] [trial=true]",
+        "[SETTINGS] [probe=true] [trial=true] [--json]",
         "Print the plan, its cost and every problem. A probe samples here; a trial is a short job on the backend.",
         "experiment=quickstart probe=true",
     ),
@@ -25,19 +25,19 @@ _VERBS = {
         "completions=answers.jsonl dataset=builtin",
     ),
     "eval": (
-        "[RUN] [SETTINGS] [eval.endpoint=URL]",
+        "[RUN] [SETTINGS] [eval.endpoint=URL] [--json]",
         "Evaluate a model, a run's result or what a server answers, without training.",
         "runs/one eval.dataset=bfcl",
     ),
     "report": ("RUN", "Draw report.html, curves.png and metrics.csv again.", "runs/one"),
-    "compare": ("RUN_OR_SWEEP... [out=FILE.html]", "Print and draw how runs differ.", "runs/one runs/two"),
+    "compare": ("RUN_OR_SWEEP... [out=FILE.html] [--json]", "Print and draw how runs differ.", "runs/one runs/two"),
     "export": (
         "RUN DEST [stage=NAME] [merge=false] [dtype=bfloat16] [format=gguf [quantize=TYPE] [converter=FOLDER]] "
         "[push=OWNER/NAME] [private=false] [fingerprints=true]",
         "Write a model that serves without this package.",
         "runs/one my-model",
     ),
-    "status": ("RUN", "Say how far a run or a sweep has come, on any backend.", "runs/one"),
+    "status": ("RUN [--json]", "Say how far a run or a sweep has come, on any backend.", "runs/one"),
     "logs": ("RUN [follow=true]", "Print a run's log. -f follows it too.", "runs/one -f"),
     "stop": ("RUN", "Have a run or a sweep save and stop.", "runs/one"),
     "fetch": ("RUN [weights=false]", "Bring a remote run's results and model into its folder.", "runs/one"),
@@ -58,7 +58,7 @@ groups:
 common settings:
   output_dir  seed  model.id  dataset.path  dataset.train_size  eval.size  share_prompts
   eval.dataset  batch.prompts_per_step  backend.processes  trainer.FIELD (any field of TRL's GRPOConfig)
-  sft.FIELD (any field of TRL's SFTConfig)  augment.decline
+  sft.FIELD (any field of TRL's SFTConfig)  augment.decline  eval.min_accuracy  eval.no_worse
 
 flags:
   --cfg job [--resolve]    print every setting
@@ -66,6 +66,7 @@ flags:
   --config-name NAME       start from your own NAME.yaml, in --config-path DIR or here
   -sc install=bash         print a script for tab completion, also for zsh and fish
   -m                       sweep over comma-separated values, or search with sweep=optuna
+  --json                   print one JSON document, for check, eval, status and compare
   --hydra-help, --version
 
 example: grpo-recipes experiment=quickstart"""

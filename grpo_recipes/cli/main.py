@@ -6,11 +6,13 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from grpo_recipes.cli import verbs
 from grpo_recipes.cli.command import Command
 from grpo_recipes.cli.help import general_help, verb_help
 from grpo_recipes.cli.hydra_flags import complete_in_shell, delegate_to_hydra, warn_of_idle_overrides
+from grpo_recipes.cli.json_output import JSON_VERBS, Ending, print_as_json
 from grpo_recipes.cli.run_verbs import RUN_VERBS
 from grpo_recipes.config.compose import without_globs
 from grpo_recipes.config.typed_values import quote_values
@@ -42,23 +44,30 @@ def main() -> None:
 
 
 def run_command(arguments: Sequence[str]) -> int:
+    if "--json" in arguments:
+        return print_as_json(lambda: _run([text for text in arguments if text != "--json"], as_json=True))
+    return _run(arguments, as_json=False).exit_status
+
+
+def _run(arguments: Sequence[str], as_json: bool) -> Ending:
     try:
         with reporting_full_disk():
-            exit_status = _dispatch(arguments)
+            ending = _dispatch(arguments, as_json)
             sys.stdout.flush()
-        return exit_status
     except InputError as error:
         for warning in error.warnings:
             print(f"warning: {redact(warning)}", file=sys.stderr)
-        for problem in error.problems:
-            print(f"error: {redact(problem)}", file=sys.stderr)
-        return 2
+        ending = Ending(2, {"warnings": error.warnings}, error.problems)
     except ServiceError as error:
-        print(f"error: {redact(str(error))}", file=sys.stderr)
-        return 1
+        ending = Ending(1, errors=(str(error),))
+    if isinstance(ending, int):
+        return Ending(ending)
+    for problem in ending.errors:
+        print(f"error: {redact(problem)}", file=sys.stderr)
+    return ending
 
 
-def _dispatch(arguments: Sequence[str]) -> int:
+def _dispatch(arguments: Sequence[str], as_json: bool) -> int | Ending:
     options, hydra_flags = _parse(arguments)
     if options.version:
         print(f"grpo-recipes {importlib.metadata.version('grpo-recipes')}")
@@ -80,6 +89,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
     is_sweep = bool(options.multirun or (verb == "train" and Command(overrides).take("sweep")[0]))
     overrides = without_globs(quote_values(overrides, is_sweep), options.config_dir)
     command = Command(overrides, options.config_dir, options.config_name, tuple(words))
+    if as_json and (verb not in JSON_VERBS or is_sweep or hydra_flags or options.shell_completion):
+        raise InputError("--json goes with check, eval, status, compare, resume and a single training run.")
     if options.shell_completion:
         return complete_in_shell(command, [name for name in known if name != "train"])
     if hydra_flags:
@@ -99,9 +110,14 @@ def _is_word(text: str) -> bool:
     return stored or ("=" not in text and not text.startswith("~"))
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See grpo-recipes --help.")
+
+
 def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """Our own options, and the flags that only Hydra's entry point can serve."""
-    parser = argparse.ArgumentParser("grpo-recipes", usage="see grpo-recipes --help", add_help=False)
+    parser = _Parser("grpo-recipes", add_help=False)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--help", "-h", action="store_true")
     parser.add_argument("--version", action="store_true")

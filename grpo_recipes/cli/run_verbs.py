@@ -1,36 +1,53 @@
 """The verbs that act on run folders. All but `logs` and `export` also take a sweep's."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from grpo_recipes.api import comparing, exporting
+from grpo_recipes.api.runs import OpenedRun, one_run
 from grpo_recipes.backends import control
-from grpo_recipes.cli.command import Command, exit_status
+from grpo_recipes.cli.command import Command
 from grpo_recipes.cli.help import usage
+from grpo_recipes.cli.json_output import Ending
 from grpo_recipes.config.typed_values import text_of
 from grpo_recipes.core.errors import InputError, refuse
-from grpo_recipes.reports.compare_report import write_comparison
-from grpo_recipes.reports.comparison import Comparison
-from grpo_recipes.reports.comparison_table import describe_comparison
+from grpo_recipes.export.options import Options
+from grpo_recipes.reports.gate import describe_gate, result_of, sweep_gate
 from grpo_recipes.reports.record import Record
 from grpo_recipes.reports.run_report import update_report, write_report
-from grpo_recipes.reports.summary import describe_status
-from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.folder import RunFolder, exit_status
+from grpo_recipes.store.lock import holder
 from grpo_recipes.store.sweep import SweepFolder, runs_in
 
 
-def status(command: Command) -> int:
+def status(command: Command) -> Ending:
     paths, _ = _arguments(command, "status")
-    statuses = {exit_status(folder.result()) for folder in _shown_after(control.refresh, paths[0])}
-    return 1 if 1 in statuses else max(statuses)
+    runs, problems = _shown_after(control.refresh, paths[0])
+    sweep = SweepFolder(Path(paths[0]).expanduser())
+    if not sweep.points:
+        refuse(problems)
+        return Ending(runs[0].exit_status, vars(runs[0]))
+    if problems:
+        return Ending(2, {"runs": runs}, tuple(problems))
+    gate = sweep_gate(runs, is_complete=_has_ended(sweep, runs))
+    if gate:
+        print(f"\n=== The sweep ===\n{describe_gate(gate)}")
+    return Ending(exit_status([run.status for run in runs], gate), {"runs": runs, "gate": gate})
 
 
 def logs(command: Command) -> int:
     paths, options = _arguments(command, "logs", follow=False)
-    folder = _one_run(paths[0], "logs")
+    folder = one_run(paths[0], "logs")
     control.print_logs(folder, options["follow"])
     update_report(folder)
-    return exit_status(folder.result()) if options["follow"] else 0
+    if not options["follow"]:
+        return 0
+    result = result_of(folder)
+    if result.gate:
+        print(describe_gate(result.gate), file=sys.stderr)
+    return result.exit_status
 
 
 def stop(command: Command) -> int:
@@ -38,14 +55,16 @@ def stop(command: Command) -> int:
     sweep = SweepFolder(Path(paths[0]).expanduser())
     if sweep.points:
         control.terminate_holder(sweep.path)  # It would start the next point otherwise.
-    _shown_after(control.stop, paths[0])
+    _, problems = _shown_after(control.stop, paths[0])
+    refuse(problems)
     return 0
 
 
 def fetch(command: Command) -> int:
     paths, options = _arguments(command, "fetch", weights=True)
-    folders = _shown_after(lambda folder: control.fetch(folder, options["weights"]), paths[0])
-    return int(any(folder.result().status == "failed" for folder in folders))
+    runs, problems = _shown_after(lambda folder: control.fetch(folder, options["weights"]), paths[0])
+    refuse(problems)
+    return int(any(run.status == "failed" for run in runs))
 
 
 def report(command: Command) -> int:
@@ -56,40 +75,31 @@ def report(command: Command) -> int:
     return 0
 
 
-def compare(command: Command) -> int:
+def compare(command: Command) -> Ending:
     paths, options = _arguments(command, "compare", out=None)
-    comparison = Comparison([folder for path in paths for folder in runs_in(path)])
     one_sweep = len(paths) == 1 and SweepFolder(Path(paths[0]).expanduser()).points
-    page = Path(options["out"] or Path(paths[0] if one_sweep else ".", "compare.html")).expanduser()
-    if page.suffix != ".html":
-        raise InputError(f"out={page}: name a file that ends in .html.")
-    print(describe_comparison(comparison))
-    print(f"Page: {write_comparison(comparison, page)}")
-    return 0
+    compared = comparing.compare(*paths, out=options["out"] or Path(paths[0] if one_sweep else ".", "compare.html"))
+    print(compared)
+    return Ending(0, {name: value for name, value in vars(compared).items() if name != "text"})
 
 
 def export(command: Command) -> int:
-    from grpo_recipes.export.model import Options, export_model
-
     paths, options = _arguments(command, "export", **vars(Options()))
     if len(paths) != 2:
         raise InputError(f"`export` needs a run's folder and a new one. Write: {usage('export')}")
-    folder = _one_run(paths[0], "export")
-    chosen = Options(**options)
-    if chosen.stage:
-        control.fetch_stage(folder, chosen.stage)
-    print(export_model(folder, Path(paths[1]).expanduser().absolute(), chosen))
+    print(exporting.export(*paths, **options))
     return 0
 
 
-RUN_VERBS: dict[str, Callable[[Command], int]] = {
+RUN_VERBS: dict[str, Callable[[Command], int | Ending]] = {
     verb.__name__: verb for verb in (status, logs, stop, fetch, report, compare, export)
 }
 
 
-def _shown_after(action: Callable[[RunFolder], None], path: str) -> list[RunFolder]:
-    """One damaged point of a sweep does not keep the others from being shown, or stopped."""
+def _shown_after(action: Callable[[RunFolder], None], path: str) -> tuple[list[OpenedRun], list[str]]:
+    """The runs and the problems. One damaged point of a sweep does not keep the others from being shown, or stopped."""
     folders = runs_in(path)
+    runs: list[OpenedRun] = []
     problems: list[str] = []
     for folder in folders:
         if len(folders) > 1:
@@ -97,20 +107,16 @@ def _shown_after(action: Callable[[RunFolder], None], path: str) -> list[RunFold
         try:
             action(folder)
             update_report(folder)
-            print(describe_status(folder))
+            runs.append(OpenedRun.of(folder))
+            print(runs[-1])
         except InputError as error:
             problems += error.problems
-    refuse(problems)
-    return folders
+    return runs, problems
 
 
-def _one_run(path: str, verb: str) -> RunFolder:
-    first, *others = runs_in(path)
-    if others:
-        raise InputError(
-            f"`{verb}` takes one run, and {path} is a sweep. Name one of its points, such as {first.path}."
-        )
-    return first
+def _has_ended(sweep: SweepFolder, runs: list[OpenedRun]) -> bool:
+    """A search places each point only when its turn comes, so its command may still add some."""
+    return len(runs) == len(sweep.points) and not holder(sweep.path)
 
 
 def _arguments(command: Command, verb: str, **options: Any) -> tuple[tuple[str, ...], dict[str, Any]]:

@@ -235,6 +235,9 @@ class Evaluation(Section):
     samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")
+    earlier: bool = Field(True, description="A run that continues another also tests on that run's test rows.")
+    min_accuracy: Share | None = Field(None, description="A gate: a lower accuracy on the test rows exits with 4.")
+    no_worse: bool = Field(False, description="A gate: a model that is worse or has regressed exits with 4.")
     baseline: Text | None = Field(None, description="For the verb `eval`: the model to compare with.")
     endpoint: ApiAddress | None = Field(
         None, description="For the verb `eval`: the URL of an OpenAI-compatible server, which ends in /v1."

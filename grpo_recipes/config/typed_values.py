@@ -38,6 +38,13 @@ def text_of(override: str) -> str:
     return value if isinstance(value, str) else text
 
 
+def take(overrides: Sequence[str], key: str) -> tuple[str | None, list[str]]:
+    """The text that the overrides give the key, and the other overrides."""
+    given = [text for text in overrides if text.lstrip("+").startswith(f"{key}=")]
+    value = text_of(given[-1]) if given else None
+    return value, [text for text in overrides if text not in given]
+
+
 def _for_hydra(key: str, value: str, is_sweep: bool) -> str:
     parsed = _parse(value)
     if parsed is None:

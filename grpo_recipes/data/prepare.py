@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import statistics
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.augment import derive_rows
 from grpo_recipes.data.demonstrations import limit_demonstrations
+from grpo_recipes.data.earlier import repeats
 from grpo_recipes.data.families import families, first_request
 from grpo_recipes.data.overlap import measure_overlap
 from grpo_recipes.data.splits import Splits, split_examples
@@ -23,6 +24,7 @@ from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import DataSummary, Overlap
 
 TOO_LONG = "prompt too long (prompt.max_tokens)"
+TESTED_EARLIER = "tested by an earlier run (eval.earlier)"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,12 @@ class PreparedData:
             digest.update(json.dumps(example.columns).encode())
         return digest.hexdigest()[:16]
 
+    def without(self, split: str) -> "PreparedData":
+        if split not in self.splits:
+            return self
+        splits = {name: rows for name, rows in self.splits.items() if name != split}
+        return replace(self, splits=splits, fingerprint=_fingerprint(splits))
+
     def summary(self) -> DataSummary:
         return {
             "fingerprint": self.fingerprint,
@@ -90,22 +98,29 @@ def prepare_data(
     test_source: Collection | None = None,
     text: str | None = None,
     measured_rows: int | None = None,
+    earlier: Sequence[Example] = (),
 ) -> PreparedData:
     """With a `test_source`, the test rows come from it, and the other splits from `collection`.
 
     `seen_before` has the fingerprints of what the model was trained on. `text` is the tools' text that a run stored.
     Without a tokenizer, a prompt is only a transcript, and none is too long. Beyond `measured_rows`, prompts are
     taken to fit and are left empty, which will do only for a plan that is not launched.
+    `earlier` are the test rows of earlier runs. They become a split of their own, and are not trained on.
     """
     sources = [collection, test_source] if test_source else [collection]
     examples = [example for source in sources for example in source.examples]
     text = text or tools_text(settings, examples)
     prompts = _Prompts(settings, tokenizer, text, measured_rows)
 
+    earlier = list(filter(prompts.fits, earlier))
+    only_tested = repeats(earlier, collection.examples)
+
     # Draw the splits. Validation rows that nobody asked for give way if a step cannot be filled.
     sizes = _held_out_sizes(settings, collection, test_source, for_training)
     least_train = settings.batch.prompts if for_training else 0
-    draw = functools.partial(_draw, settings, collection, test_source, prompts.fits, seen_before, for_training)
+    draw = functools.partial(
+        _draw, settings, collection, test_source, prompts.fits, seen_before, only_tested, for_training
+    )
     splits, tested_elsewhere = draw(sizes)
     if sizes.only_for_stages and len(splits.train) < least_train:
         splits, tested_elsewhere = draw(replace(sizes, validation=0))
@@ -114,6 +129,8 @@ def prepare_data(
         message = _shortage(settings, len(examples), len(prompts.too_long), held_out, len(splits.train), for_training)
         if seen_before:
             message += " Rows that the model was trained on cannot be held out."
+        if only_tested:
+            message += f" {len(only_tested)} rows were tested by an earlier run, and are not trained on (eval.earlier)."
         raise InputError(message)
 
     # Add the derived rows. A list keeps them alive, since `prompts` knows them by their addresses.
@@ -125,12 +142,16 @@ def prepare_data(
     rendered = {name: [prompts.rendered(row) for row in rows] for name, rows in vars(splits).items()}
     for number, row in enumerate(marked):
         rendered["train"][number] = replace(rendered["train"][number], example=row)
-    in_use = [*splits.test, *splits.validation, *splits.train]
+    if earlier:
+        rendered["earlier"] = [prompts.rendered(row) for row in earlier]
+    in_use = [*splits.test, *splits.validation, *splits.train, *earlier]
     lengths = prompts.lengths(in_use)
     notes = [note for source in sources for note in source.notes]
     if len(lengths) < len(in_use):
         notes.append(f"only {len(lengths)} prompts were measured here; a launch measures all, and drops the long ones")
     dropped = [row for source in sources for row in source.dropped] + [*prompts.too_long.values(), *tested_elsewhere]
+    left_out = only_tested - set(map(id, splits.test))
+    dropped += [Dropped(row.id, TESTED_EARLIER) for row in collection.examples if id(row) in left_out]
     return PreparedData(
         splits=rendered,
         dropped=Collection([], dropped, notes),
@@ -220,6 +241,7 @@ def _draw(
     test_source: Collection | None,
     fits: Callable[[Example], bool],
     seen_before: Set[str],
+    only_tested: Set[int],
     for_training: bool,
     sizes: _Sizes,
 ) -> tuple[Splits, list[Dropped]]:
@@ -229,6 +251,7 @@ def _draw(
         seed=settings.dataset.split_seed,
         fits=fits,
         seen_before=seen_before,
+        only_tested=only_tested,
         by=settings.dataset.split_by,
         placements=collection.placements,
         validation_size=sizes.validation,

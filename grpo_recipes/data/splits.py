@@ -30,6 +30,7 @@ def split_examples(
     fits: Callable[[Example], bool],
     seen_before: Collection[str] = (),
     validates_on_seen: bool = False,
+    only_tested: Collection[int] = (),
     by: SplitBy = "conversation",
     placements: Mapping[str, Placement] = MappingProxyType({}),
 ) -> Splits:
@@ -37,6 +38,7 @@ def split_examples(
 
     `fits` is asked only about rows that would be used. A family with a fingerprint in `seen_before` is never tested.
     With `validates_on_seen`, such families fill up the validation rows once the others have run out.
+    A row whose address is in `only_tested` becomes a test row or none.
     """
     names = list(map(first_request, examples)) if by == "first_request" else families(examples)
     family_of = {id(row): name for row, name in zip(examples, names, strict=True)}
@@ -44,6 +46,9 @@ def split_examples(
     order = sorted(groups, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest())
     sides = {name: {placements[row.id].side for row in rows if row.id in placements} for name, rows in groups.items()}
     held_out: set[str] = set()
+
+    def is_free(row: Example) -> bool:
+        return id(row) not in only_tested
 
     def hold_out(avoided: Collection[str]) -> Iterator[Example]:
         for name in sorted(order, key=lambda name: "train" in sides[name]):
@@ -65,9 +70,9 @@ def split_examples(
     candidates = hold_out(seen_before)
     if validates_on_seen:
         candidates = itertools.chain(candidates, hold_out(()))
-    validation = list(itertools.islice(candidates, validation_size))
+    validation = list(itertools.islice(filter(is_free, candidates), validation_size))
     trainable = (name for name in order if name not in held_out and "held_out" not in sides[name])
-    remaining = (row for name in trainable for row in groups[name])
+    remaining = (row for name in trainable for row in groups[name] if is_free(row))
     return Splits(test, validation, list(itertools.islice(filter(fits, remaining), train_size)))
 
 

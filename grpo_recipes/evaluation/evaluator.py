@@ -9,6 +9,7 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import HELD_OUT
 from grpo_recipes.store.results import Answer
 from grpo_recipes.system import ranks
 from grpo_recipes.system.signals import raise_if_interrupted, require_most_scored
@@ -39,7 +40,9 @@ class Evaluator:
     def __init__(self, run: Run, scorer: Scorer) -> None:
         self.run = run
         self.scorer = scorer
-        splits = {name: run.folder.read_split(name) for name in ("test", "validation")}
+        splits = {name: run.folder.read_split(name) for name in HELD_OUT}
+        if not splits["test"]:
+            del splits["earlier"]  # eval.size=0 skips evaluation, and these rows wait for the next run.
         self.held_out = {name: rows for name, rows in splits.items() if rows}
         self.rows = [row for rows in self.held_out.values() for row in rows]
         self.by_reward = measures_reward(run.reward, [row.example for row in self.rows])
@@ -50,6 +53,13 @@ class Evaluator:
         self.watched = splits["validation"] or splits["test"]
 
     def answer(self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int = 0) -> list[Answer]:
+        """A row that is in two splits, such as an earlier run's test row that is drawn again, is answered once."""
+        keys = list(map(repr, rows))
+        distinct = dict(zip(keys, rows, strict=True))
+        answers = dict(zip(distinct, self._answer_each(answerer, list(distinct.values()), samples), strict=True))
+        return [answers[key] for key in keys]
+
+    def _answer_each(self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int) -> list[Answer]:
         answers: dict[int, Answer] = {}
         lengths = answerer.prompt_lengths(rows)
         batch_size = self.run.eval.batch_size

@@ -1,9 +1,11 @@
 """Whether a gain is clear, and whether a run or one of its stages made the model worse."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Literal
 
-from grpo_recipes.store.results import Evaluation, Gain, StageResult, value_of
+from grpo_recipes.evaluation.statistics import holm
+from grpo_recipes.store.results import Evaluation, Gain, Part, StageResult, value_of
 
 Direction = Literal["better", "worse", "unclear"]
 _LARGE_LOSS = -0.5
@@ -20,6 +22,24 @@ def did_harm(gain: Gain | None) -> bool:
     if not gain:
         return False
     return direction(gain) == "worse" or (gain["value"] <= _LARGE_LOSS and not gain.get("of_reward"))
+
+
+def tested_parts(parts: Sequence[Part]) -> list[tuple[Part, Gain, float]]:
+    """Each with its gain and its p after Holm's correction, since among many parts some change by chance.
+
+    It is made within each kind of part, so that hundreds of tools cannot hide a loss among the rows with no call.
+    """
+    gains = [(part, part["gain"]) for part in parts if part["gain"]]
+    kinds = {part["by"] for part, _ in gains}
+    adjusted = {by: iter(holm([gain["p"] for part, gain in gains if part["by"] == by])) for by in kinds}
+    return [(part, gain, next(adjusted[part["by"]])) for part, gain in gains]
+
+
+def fallen_parts(parts: Sequence[Part]) -> tuple[list[Part], list[Part]]:
+    """Those that clearly fell, and those that may have by chance. The largest loss of rows comes first."""
+    by_loss = sorted(tested_parts(parts), key=lambda each: each[1]["value"] * each[0]["n"])
+    fallen = [(part, p) for part, gain, p in by_loss if gain["value"] < 0]
+    return [part for part, p in fallen if p < 0.05], [part for part, p in fallen if p >= 0.05]
 
 
 def harmful_stages(evaluation: Evaluation) -> list[tuple[StageResult, StageResult]]:

@@ -12,10 +12,12 @@ from grpo_recipes.evaluation.mean_reward import reward_gain, reward_interval
 from grpo_recipes.evaluation.parts import divide, trained_tools
 from grpo_recipes.evaluation.statistics import Units, accuracy_interval, paired_gain, pass_at
 from grpo_recipes.rewards.shortcuts import best_constant
+from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import write_json, write_lines
 from grpo_recipes.store.results import (
     Accuracy,
     Answer,
+    EarlierResult,
     Evaluation,
     Gain,
     Interval,
@@ -44,15 +46,10 @@ def write_results(
     if len(samples) < len(after):
         evaluation["unscored"] = len(after) - len(samples)
     tested = examples[: evaluation["n"]]
-    units = families(tested)
-    evaluation["parts"] = [
-        Part(
-            by=by,
-            name=name,
-            **_compare([samples[n] for n in members], [units[n] for n in members], evaluator.by_reward),
-        )
-        for (by, name), members in divide(run, tested, trained_tools(folder)).items()
-    ]
+    evaluation["parts"] = _parts(run, samples[: evaluation["n"]], tested, evaluator.by_reward)
+    earlier = earlier_result(run, samples, examples, evaluator.by_reward)
+    if earlier:
+        evaluation["earlier"] = earlier
     if not evaluator.by_reward:
         evaluation["constant"] = best_constant(evaluator.scorer, tested, run.reward.call_syntax, bool(run.tools.use))
     teachers = Counter(example.synthesized_by for example in tested if example.synthesized_by)
@@ -62,6 +59,25 @@ def write_results(
         evaluation["served"] = served
     write_lines(folder.samples, samples)
     write_json(folder.evaluation, {**evaluation, "best_step": None, **(stages or {})})
+
+
+def earlier_result(
+    run: Run, samples: Sequence[Sample], examples: Sequence[Example], by_reward: bool
+) -> EarlierResult | None:
+    members = [n for n, sample in enumerate(samples) if sample["split"] == "earlier"]
+    if not members:
+        return None
+    samples, examples = [samples[n] for n in members], [examples[n] for n in members]
+    parts = _parts(run, samples, examples, by_reward)
+    return EarlierResult(**_compare(samples, families(examples), by_reward), parts=parts)
+
+
+def _parts(run: Run, samples: Sequence[Sample], examples: Sequence[Example], by_reward: bool) -> list[Part]:
+    units = families(examples)
+    return [
+        Part(by=by, name=name, **_compare([samples[n] for n in members], [units[n] for n in members], by_reward))
+        for (by, name), members in divide(run, examples, trained_tools(run.folder)).items()
+    ]
 
 
 def scored_samples(
@@ -96,7 +112,7 @@ def summarise(samples: Sequence[Sample], examples: Sequence[Example], by_reward:
         return _compare([samples[n] for n in members], families([examples[n] for n in members]), by_reward)
 
     evaluation = Evaluation(**figures("test"))
-    if samples[-1]["split"] == "validation":
+    if any(sample["split"] == "validation" for sample in samples):
         evaluation["validation"] = figures("validation")
     return evaluation
 

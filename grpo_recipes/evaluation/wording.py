@@ -3,8 +3,7 @@
 import itertools
 
 from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
-from grpo_recipes.evaluation.harm import did_harm, direction, harmful_stages
-from grpo_recipes.evaluation.statistics import holm
+from grpo_recipes.evaluation.harm import did_harm, direction, fallen_parts, harmful_stages, tested_parts
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Part, Served
 from grpo_recipes.store.state import Overlap
 from grpo_recipes.system.text import timespan, visible
@@ -84,34 +83,25 @@ def side_names(evaluation: Evaluation | None) -> dict[str, str]:
 
 
 def losses(evaluation: Evaluation) -> list[str]:
-    """The parts that fell. Among many parts some fall by chance, so a clear loss must survive Holm's correction."""
-    gains = [(part, part["gain"]) for part in evaluation.get("parts", []) if part["gain"]]
-    clear: list[tuple[float, str]] = []
-    doubtful: list[tuple[float, str]] = []
-    for (part, gain), p in zip(gains, _adjusted(gains), strict=True):
-        if gain["value"] < 0 and part["before"]:
-            text = f"{part_name(part)}, from {count(part['before'], part)} to {count(part['after'], part)}"
-            (doubtful if p >= 0.05 else clear).append((gain["value"] * part["n"], text))
-    sentences = []
-    for lead, fallen in (("Got worse", clear), ("Fell, though perhaps by chance", doubtful)):
-        if fallen:
-            named = "; ".join(text for _, text in sorted(fallen)[:_LOSSES_NAMED])
-            more = f"; and {len(fallen) - _LOSSES_NAMED} more" if len(fallen) > _LOSSES_NAMED else ""
-            sentences.append(f"{lead}: {named}{more}.")
-    return sentences
+    clear, doubtful = fallen_parts(evaluation.get("parts", []))
+    leads = {"Got worse": clear, "Fell, though perhaps by chance": doubtful}
+    return [f"{lead}: {listed_losses(parts, _LOSSES_NAMED)}." for lead, parts in leads.items() if parts]
+
+
+def listed_losses(parts: list[Part], most: int) -> str:
+    named = [
+        f"{part_name(part)}, from {count(part['before'], part)} to {count(part['after'], part)}"
+        for part in parts[:most]
+        if part["before"]
+    ]
+    if len(parts) > most:
+        named.append(f"and {len(parts) - most} more")
+    return "; ".join(named)
 
 
 def clear_changes(evaluation: Evaluation) -> list[tuple[Part, Gain]]:
     """The parts that rose or fell by more than chance."""
-    gains = [(part, part["gain"]) for part in evaluation.get("parts", []) if part["gain"]]
-    return [pair for pair, p in zip(gains, _adjusted(gains), strict=True) if p < 0.05]
-
-
-def _adjusted(gains: list[tuple[Part, Gain]]) -> list[float]:
-    """Within each kind of part, so that hundreds of tools cannot hide a loss among the rows with no call."""
-    kinds = {part["by"] for part, _ in gains}
-    adjusted = {by: iter(holm([gain["p"] for part, gain in gains if part["by"] == by])) for by in kinds}
-    return [next(adjusted[part["by"]]) for part, _ in gains]
+    return [(part, gain) for part, gain, p in tested_parts(evaluation.get("parts", [])) if p < 0.05]
 
 
 def part_name(part: Part) -> str:

@@ -8,6 +8,7 @@ import yaml
 
 from grpo_recipes.chat.families import family_of
 from grpo_recipes.evaluation import figures, harm, wording
+from grpo_recipes.evaluation.regressions import has_regressed
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.files import read_json
 from grpo_recipes.system.secrets import redact_for_others
@@ -35,6 +36,8 @@ def model_card(record: Record, name: str, is_adapter: bool, gguf_file: str | Non
     parts = [f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---", f"# {name}"]
     if record.evaluation and harm.tone(record.evaluation) == "worse":
         parts.append(wording.conclusion(record.evaluation))
+    if record.evaluation and has_regressed(record.evaluation):
+        parts.append("The model has regressed on the test rows of the runs that it continues.")
     parts += [
         f"Trained {_training(record)}by grpo-recipes. The licences of the base model and of the data apply to it.",
         "## Evaluation",

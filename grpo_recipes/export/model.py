@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,11 @@ from safetensors import SafetensorError, safe_open
 from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.evaluation import harm, wording
+from grpo_recipes.evaluation.regressions import has_regressed, regressions
 from grpo_recipes.export.card import model_card
 from grpo_recipes.export.hub import push_to_hub
 from grpo_recipes.export.ollama import modelfile
+from grpo_recipes.export.options import GGUF_TYPES, Exported, Options
 from grpo_recipes.export.response import response_template
 from grpo_recipes.export.scratch import scratch_beside
 from grpo_recipes.export.stages import choose_model
@@ -27,35 +28,14 @@ from grpo_recipes.store.files import DamagedFile, read_json, write_text
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.system.disk import reporting_full_disk
 from grpo_recipes.system.noise import captured_noise
-
-_GGUF_TYPES = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
-
-
-@dataclass(frozen=True)
-class Options:
-    stage: str | None = None
-    merge: bool = True
-    dtype: str | None = None
-    format: str = "transformers"
-    quantize: str | None = None
-    converter: str | None = None
-    push: str | None = None
-    private: bool = True
-    fingerprints: bool = False
-
-    def __post_init__(self) -> None:
-        if self.dtype not in (None, *_GGUF_TYPES) or (self.dtype and not self.merge):
-            raise InputError(f"dtype={self.dtype}: use float32, bfloat16 or float16, and not with merge=false.")
-        if self.format not in ("transformers", "gguf"):
-            raise InputError(f"format={self.format}: write format=gguf, or leave it out for transformers and vLLM.")
-        if self.format != "gguf" and (self.quantize or self.converter):
-            raise InputError("quantize and converter are for GGUF files. Add format=gguf.")
-        if self.format == "gguf" and (not self.merge or (self.quantize and self.dtype)):
-            raise InputError("format=gguf writes one whole model. Leave out merge=false, and dtype beside quantize.")
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.text import visible
 
 
-def export_model(folder: RunFolder, target: Path, options: Options) -> str:
-    record = choose_model(Record(folder), options.stage)
+def export_model(folder: RunFolder, target: Path, options: Options) -> Exported:
+    whole = Record(folder)
+    record = choose_model(whole, options.stage)
+    stage = options.stage or whole.kept_stage
     if target.is_file() or any(target.glob("*")):
         raise InputError(f"{target} exists and is not empty. Name a new folder.")
     _check_files(record.model)
@@ -67,12 +47,15 @@ def export_model(folder: RunFolder, target: Path, options: Options) -> str:
                 partial.rename(target)
     except OSError as error:
         raise InputError(f"{target} cannot be written ({first_line(error)}).") from error
-    lines = [f"Exported to {target}", "Its README.md has the commands that serve it."]
+    pushed_to = None
     if options.push:
-        lines[0] += f" and {push_to_hub(target, options.push, options.private, options.fingerprints)}"
+        pushed_to = push_to_hub(target, options.push, options.private, options.fingerprints)
+    warnings = []
+    if record.evaluation and has_regressed(record.evaluation):
+        warnings.append(redact(visible(regressions(record.evaluation)[0])))
     if record.evaluation and harm.tone(record.evaluation) == "worse":
-        lines.insert(0, wording.conclusion(record.evaluation))
-    return "\n".join(lines)
+        warnings.append(wording.conclusion(record.evaluation))
+    return Exported(target, stage, next(target.glob("*.gguf"), None), pushed_to, warnings)
 
 
 def _check_files(model: Path) -> None:
@@ -146,7 +129,7 @@ class _Export:
     def _write_gguf(self, target: Path, name: str) -> str:
         from grpo_recipes.export.llama_cpp import GgufMaker
 
-        kind = (self.options.quantize or _GGUF_TYPES[self.options.dtype or "float32"]).lower()
+        kind = (self.options.quantize or GGUF_TYPES[self.options.dtype or "float32"]).lower()
         maker = GgufMaker.choose(kind, self.options.converter, self.config, self.tokenizer)
         file = target / f"{name}-{kind.upper()}.gguf"
         model = self._full_model()

@@ -5,11 +5,12 @@ from typing import cast
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.evaluation import harm, wording
-from grpo_recipes.evaluation.results import scored_samples, summarise
+from grpo_recipes.evaluation.results import earlier_result, scored_samples, summarise
 from grpo_recipes.reports.record import Record
 from grpo_recipes.run.reward_terms import measures_reward
 from grpo_recipes.store.checkpoints import OUTCOME
 from grpo_recipes.store.files import read_json
+from grpo_recipes.store.folder import HELD_OUT
 from grpo_recipes.store.results import Accuracy, Evaluation
 
 
@@ -69,6 +70,11 @@ def _from_answers(record: Record, name: str) -> Evaluation | None:
     answers = read_json(file, lambda outcome: outcome["answers"]) if file.exists() else []
     if not answers:
         return None
-    held_out = {split: record.folder.read_split(split) for split in ("test", "validation")}
+    held_out = {split: record.folder.read_split(split) for split in HELD_OUT}
     by_reward = measures_reward(record.run.reward, list(record.examples.values()))
-    return summarise(*scored_samples(held_out, record.baseline, answers, by_reward), by_reward)
+    samples, examples = scored_samples(held_out, record.baseline, answers, by_reward)
+    evaluation = summarise(samples, examples, by_reward)
+    earlier = earlier_result(record.run, samples, examples, by_reward)
+    if earlier:
+        evaluation["earlier"] = earlier
+    return evaluation

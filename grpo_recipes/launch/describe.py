@@ -89,7 +89,7 @@ def quoted(text: str) -> str:
 
 
 def _example(plan: Plan) -> list[str]:
-    row = next(row for split in reversed(plan.data.splits.values()) for row in split)
+    row = next(row for name in ("train", "validation", "test") for row in plan.data.splits[name])
     lines = [f"The prompt of the example {row.example.id}:", quoted(row.prompt), ""]
     observation = first_observation(Toolbox(plan.run.tools), plan.run, row.example)
     if observation:
@@ -110,6 +110,8 @@ def _data(plan: Plan) -> dict[str, str | None]:
         "Derived": _derived(plan),
         "Gold": plan.gold.describe() if plan.gold else _checked_only(plan),
         "Test": _what_the_test_shows(plan) if rows["test"] else None,
+        "Earlier": _earlier(plan),
+        "Gate": _gate(run),
         "Overlap": overlap(data.overlap, rows["test"]),
         "Dropped": _dropped(data.dropped),
         "Notes": "\n".join(data.dropped.notes),
@@ -144,6 +146,21 @@ def _what_the_test_shows(plan: Plan) -> str:
     if measures_reward(plan.run.reward, [row.example for row in plan.data.splits["test"]]):
         return f"{len(set(units))} independent requests; nothing says what is correct, so their mean reward decides"
     return f"{len(set(units))} independent requests, which can show {shown}"
+
+
+def _earlier(plan: Plan) -> str | None:
+    rows = len(plan.data.splits.get("earlier", ()))
+    use = "are tested again" if plan.data.splits["test"] else "are kept for a later run"
+    return f"{rows} test rows of earlier runs {use}, and are not trained on" if rows else None
+
+
+def _gate(run: Run) -> str | None:
+    conditions = []
+    if run.eval.min_accuracy is not None:
+        conditions.append(f"the accuracy is below {100 * run.eval.min_accuracy:g}%")
+    if run.eval.no_worse:
+        conditions.append("the model is worse")
+    return f"exit status 4 if {' or '.join(conditions)}" if conditions else None
 
 
 def _derived(plan: Plan) -> str | None:

@@ -11,15 +11,17 @@ from grpo_recipes.backends import control
 from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.launch.describe import describe_plan
-from grpo_recipes.launch.new_folder import new_state, write_inputs
+from grpo_recipes.launch.new_folder import new_state, write_gate, write_inputs
 from grpo_recipes.launch.plan import Plan, check_settings, make_plan
+from grpo_recipes.launch.plan_figures import plan_figures
 from grpo_recipes.launch.resume import Start, find_start
 from grpo_recipes.launch.stored import Stored
+from grpo_recipes.reports.gate import result_of
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import write_text
-from grpo_recipes.store.folder import Result
+from grpo_recipes.store.folder import HELD_OUT, Result
 from grpo_recipes.store.lock import lock_folder
 from grpo_recipes.store.state import RunState, Task
 from grpo_recipes.system.disk import full_disk_reason
@@ -43,17 +45,21 @@ def checked_plan(
     return dataclasses.replace(plan, library_output=noise.getvalue())
 
 
-def check(run: Run, with_probe: bool = False, with_trial: bool = False) -> Plan:
+def check(run: Run, with_probe: bool = False, with_trial: bool = False) -> tuple[Plan, dict[str, Any]]:
+    """Prints the plan, and also returns its figures."""
     plan = checked_plan(run, is_launched=with_probe or with_trial)
-    print(describe_plan(plan, find_start(plan), in_full=True), flush=True)
+    start = find_start(plan)
+    print(describe_plan(plan, start, in_full=True), flush=True)
+    figures = plan_figures(plan, start)
     if with_probe:
         with captured_noise():
             from grpo_recipes.launch.probe import probe
 
             found = probe(plan)
         print(found)
+        figures["probe"] = found
     print("No problem found." if not plan.warnings else "Nothing that would ruin the run was found.")
-    return plan
+    return plan, figures
 
 
 def launch(run: Run, task: Task = "train", stored: Stored | None = None) -> Result:
@@ -82,6 +88,8 @@ def execute(plan: Plan, detach: bool = False, baseline: Path | None = None, head
         start = find_start(plan, active)
         print(heading or describe_plan(plan, start), flush=True)
         try:
+            if active or start.finished:
+                write_gate(run)
             if active:
                 print(f"Still active: {folder.read_job()['where']}", flush=True)
             elif not start.finished:
@@ -101,7 +109,7 @@ def execute(plan: Plan, detach: bool = False, baseline: Path | None = None, head
             raise InputError(reason) from error
         finally:
             update_report(folder)
-        return folder.result()
+        return result_of(folder)
 
 
 @contextmanager
@@ -123,7 +131,7 @@ def _prepare_folder(plan: Plan, start: Start, baseline: Path | None) -> None:
     if start.fresh:
         folder.baseline.unlink(missing_ok=True)
     else:
-        folder.keep_baseline_only_with(len(plan.data.splits["test"] + plan.data.splits["validation"]))
+        folder.keep_baseline_only_with(sum(len(plan.data.splits.get(name, ())) for name in HELD_OUT))
         before = folder.read_state()
         if start.steps.get(folder.grpo.stage, 0) < before["checkpoint"]:
             folder.keep_metrics_aside()

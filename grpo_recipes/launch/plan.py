@@ -9,13 +9,14 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.config.batch import BatchLayout, derive_batch
 from grpo_recipes.config.trl_fields import checked_sft_fields, checked_trainer_fields
 from grpo_recipes.core.errors import InputError, first_line
-from grpo_recipes.core.example import Collection
+from grpo_recipes.core.example import Collection, Example
 from grpo_recipes.core.hardware import Hardware, Price
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.launch.checks import answers, features, settings, tools
+from grpo_recipes.launch.checks.gate import check_gate
 from grpo_recipes.launch.checks.gold import (
     GoldCount,
     check_derived_rows,
@@ -34,6 +35,7 @@ from grpo_recipes.launch.estimate.duration import Duration, check_time_limit, es
 from grpo_recipes.launch.estimate.memory import Estimate, estimate, with_larger_micro_batches
 from grpo_recipes.launch.estimate.workload import SampledWork, StageWork, Workload
 from grpo_recipes.launch.findings import Findings
+from grpo_recipes.launch.last_run import check_last_run, earlier_rows
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.chat_style import check_style, settle_style
@@ -111,7 +113,11 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
             found.check(answers.check_rewards, run, data.examples)
     else:
         seen = {request for source in (model, baseline) if source for request in trained_on(source)}
-        data = _new_data(run, trains, tokenizer, seen, stored, is_launched, known, found)
+        earlier = []
+        if trains and model:
+            found.check(check_last_run, run, model)
+            earlier = earlier_rows(run, model)
+        data = _new_data(run, trains, tokenizer, seen, earlier, stored, is_launched, known, found)
     if data is None:
         found.refuse()
     test_rows, validation_rows = len(data.splits["test"]), len(data.splits["validation"])
@@ -130,11 +136,14 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     found.check(answers.check_test_size, data.splits["test"])
     if not trains and not test_rows:
         found.problems.append(answers.NO_TEST_ROWS)
+    found.check(check_gate, run, data.splits["test"], trains or bool(baseline))
     found.check(settings.check_context, run, config, data.longest_prompt_tokens)
 
     # The work, and the settings that follow from it.
     sharing = found.attempt(decide_from_shapes, run, config, data.mean_prompt_tokens, data.longest_prompt_tokens)
     shares = bool(sharing and sharing.enabled)
+    tested = {row.prompt for row in data.splits["test"]}
+    test_rows += sum(row.prompt not in tested for row in data.splits.get("earlier", ()) if tested)
     work = found.attempt(Workload, shape, hardware, data.prompt_tokens, test_rows, validation_rows, shares)
     gold = batch = None
     if trains:
@@ -181,7 +190,8 @@ def prepare_rows(run: Run, collection: Collection) -> PreparedData:
     model = _find_model(run)
     tokenizer = model.load_tokenizer(run)
     run = settle_style(run, tokenizer)
-    return prepare_data(run, collection, tokenizer, trained_on(model), True, run.load_test_examples())
+    tests = run.load_test_examples()
+    return prepare_data(run, collection, tokenizer, trained_on(model), True, tests, earlier=earlier_rows(run, model))
 
 
 def _new_data(
@@ -189,6 +199,7 @@ def _new_data(
     trains: bool,
     tokenizer: Any,
     seen: set[str],
+    earlier: list[Example],
     stored: Stored | None,
     is_launched: bool,
     known: dict[str, Any],
@@ -222,10 +233,10 @@ def _new_data(
         tools_text = stored.state["data"]["tools_text"]
     measured_rows = None
     if not (is_launched or stored):
-        measured_rows = _MEASURED_ROWS + (run.eval.size or 0) + (run.eval.validation_size or 0)
+        measured_rows = _MEASURED_ROWS + len(earlier) + (run.eval.size or 0) + (run.eval.validation_size or 0)
 
     def prepare(collection: Collection, tokenizer: Any) -> PreparedData:
-        return prepare_data(run, collection, tokenizer, seen, trains, tests, tools_text, measured_rows)
+        return prepare_data(run, collection, tokenizer, seen, trains, tests, tools_text, measured_rows, earlier)
 
     prepare_once = once(prepare, run.model, run.batch.prompts_per_step, rows_settings(run), tools_text)
     lacks_tests = run.eval.dataset and not tests

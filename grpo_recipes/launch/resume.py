@@ -24,6 +24,7 @@ _MAY_CHANGE = (
     *("backend.", "guards.", "check.", "wandb.", "origin.", "decoding.", "dataset.", "prompt."),
     *("batch.per_device", "batch.max_tokens", "tools.straggler_seconds"),
     *("eval.dataset", "eval.batch_size", "eval.size", "eval.validation_size", "eval.every_steps"),
+    *("eval.earlier", "eval.min_accuracy", "eval.no_worse"),
     *("reward.timeout_seconds", "reward.retries", "reward.retry_seconds", "reward.workers"),
     *("trainer.log_", "trainer.report_to", "trainer.run_name"),
     *("trainer.ddp_timeout", "trainer.torch_empty_cache_steps"),

@@ -13,9 +13,11 @@ from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.kept_replies import KeptReplies, digest_of
 from grpo_recipes.evaluation.results import is_scored, outcome_of, write_results
 from grpo_recipes.launch.checks.answers import NO_TEST_ROWS, check_rewards, check_test_size
+from grpo_recipes.launch.checks.gate import check_gate
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.stored import Stored
+from grpo_recipes.reports.gate import result_of
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.run.chat_style import with_syntax
@@ -47,6 +49,7 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     found.check(check_test_size, data.splits["test"])
     if not data.splits["test"]:
         found.problems.append(NO_TEST_ROWS)
+    found.check(check_gate, run, data.splits["test"], bool(stored or run.eval.baseline))
     found.refuse()
     name = model or Endpoint(run).only_model()
     run = run.model_copy(update={"model": run.model.model_copy(update={"id": name, "revision": None})})
@@ -73,7 +76,7 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
         for file in run.folder.path.glob("replies-*.jsonl"):
             file.unlink()
         update_report(run.folder)
-    result = run.folder.result()
+    result = result_of(run.folder)
     print(describe_result(result), flush=True)
     return result
 
@@ -85,7 +88,9 @@ def _print_warnings(warnings: list[str]) -> None:
 
 def _rows(run: Run, stored: Stored | None) -> PreparedData:
     if stored and stored.has_rows_for(run):
-        return stored_data(stored.folder, None, for_training=False)
+        data = stored_data(stored.folder, None, for_training=False)
+        # Those show what training has cost the run's first model, which no server is compared with.
+        return data.without("earlier")
     source = find_model(str(stored.folder.path), None) if stored else None
     tokenizer = source.load_tokenizer(run) if source else None
     seen = trained_on(source) if source else set()
@@ -112,7 +117,8 @@ def _own_model(stored: Stored | None, is_named: bool) -> OwnModel | None:
     if not stored:
         return None
     answers = {}
-    for sample in stored.folder.read_samples():
+    # Where splits share an id, the test row's answer wins.
+    for sample in reversed(stored.folder.read_samples()):
         messages = sample["after"].get("episode", {}).get("messages", ())
         answers[sample["id"]] = "\n".join([sample["after"]["completion"], *(each["content"] for each in messages)])
     # Some families think whatever the setting is.
@@ -150,7 +156,7 @@ def _ask(run: Run, stored: Stored | None, kept: KeptReplies, own_model: OwnModel
 
 def _answers_of(stored: Stored, run: Run, evaluator: Evaluator) -> list[Answer] | None:
     """The trained model's, if the run answered these very rows under the same limits."""
-    samples = stored.folder.read_samples()
+    samples = [sample for sample in stored.folder.read_samples() if sample["split"] != "earlier"]
     same_limits = run.tools == stored.run.tools and run.max_completion_tokens == stored.run.max_completion_tokens
     answered = [(sample["id"], sample["prompt"]) for sample in samples]
     if not same_limits or answered != [(row.example.id, row.prompt) for row in evaluator.rows]:

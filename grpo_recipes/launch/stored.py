@@ -85,14 +85,14 @@ class Stored:
         return self.insists or not any(_is_own(key, value) for key, value in sources.items())
 
     def _was_trained_on_test_rows(self, baseline: str) -> bool:
-        tested = families([row.example for row in self.folder.read_split("test")])
+        tested = families([row.example for name in ("test", "earlier") for row in self.folder.read_split(name)])
         return not trained_on(find_model(baseline, None, "eval.baseline")).isdisjoint(map(fingerprint, tested))
 
 
 def rows_settings(run: Run) -> tuple[object, ...]:
     """All that the rendered splits depend on, beside the tokenizer."""
     sizes = run.eval.size, run.eval.max_size, run.eval.validation_size
-    held_out = *sizes, run.eval.keep_best, run.eval.keep_best_stage, run.eval.dataset
+    held_out = *sizes, run.eval.keep_best, run.eval.keep_best_stage, run.eval.dataset, run.eval.earlier
     template = run.model.chat_template, run.model.thinking, run.trainer.get("chat_template_kwargs")
     return (
         run.dataset,

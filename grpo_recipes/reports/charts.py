@@ -182,8 +182,9 @@ def _held_out_charts(record: Record, stage: str) -> list[Chart]:
 def _figures_before(record: Record, stage: str, split: str, by_reward: bool) -> Interval | None:
     """Those of the model that the stage began with."""
     # The baseline holds the test rows, and then the validation rows.
-    baseline = record.baseline[record.state["data"]["rows"]["test"] :] if split == "validation" else record.baseline
+    start = record.state["data"]["rows"]["test"] if split == "validation" else 0
     units = record.units(split)
+    baseline = record.baseline[start : start + len(units)]
     for earlier, later in itertools.pairwise(record.stage_results[1:]):
         if later["name"] == stage:
             return earlier.get("validation", earlier)

@@ -7,7 +7,7 @@ from grpo_recipes.reports.record import Record
 from grpo_recipes.system.secrets import flatten
 
 _NOT_A_DIFFERENCE = (
-    *("seed", "output_dir", "origin.", "wandb.", "check."),
+    *("seed", "output_dir", "origin.", "wandb.", "check.", "eval.min_accuracy", "eval.no_worse"),
     *("backend.wait", "backend.poll_seconds", "backend.max_parallel"),
 )
 _CHOSEN_BY_THE_PLAN = (

@@ -15,7 +15,7 @@ from grpo_recipes.reports.part_history import Collapse, PartHistory, collapses, 
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import migrate
 from grpo_recipes.store.files import DamagedFile
-from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.folder import HELD_OUT, RunFolder
 from grpo_recipes.store.results import Evaluation, Gain, SampledGroup, StageResult
 
 
@@ -41,7 +41,9 @@ class Record:
             self.samples = folder.read_samples()
             self.baseline = folder.read_baseline()
             if self.evaluation:
-                parts = filter(None, [self.evaluation, self.evaluation.get("validation")])
+                parts = filter(
+                    None, [self.evaluation, self.evaluation.get("validation"), self.evaluation.get("earlier")]
+                )
                 _require_rows(folder.samples, self.samples, sum(part["n"] for part in parts))
         except DamagedFile as error:
             fix = "Restore it from a copy, or move it away to go on without it."
@@ -58,9 +60,9 @@ class Record:
     @functools.cached_property
     def examples(self) -> dict[tuple[str, str], Example]:
         """The held-out ones, by split and id."""
-        splits = {name: self.folder.read_split(name) for name in ("test", "validation")}
+        splits = {name: self.folder.read_split(name) for name in HELD_OUT}
         for name, rows in splits.items():
-            _require_rows(self.folder.split(name), rows, self.state["data"]["rows"][name])
+            _require_rows(self.folder.split(name), rows, self.state["data"]["rows"].get(name, 0))
         return {(name, row.example.id): row.example for name, rows in splits.items() for row in rows}
 
     @functools.cached_property

@@ -4,10 +4,12 @@ import sys
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.evaluation.harm import tone
+from grpo_recipes.evaluation.regressions import has_regressed, regressions
 from grpo_recipes.evaluation.wording import conclusion
 from grpo_recipes.reports import samples, states
 from grpo_recipes.reports.advice import advise
 from grpo_recipes.reports.charts import part_charts, run_charts
+from grpo_recipes.reports.gate import result_of
 from grpo_recipes.reports.output import write_csv, write_page
 from grpo_recipes.reports.part_history import describe_collapses
 from grpo_recipes.reports.plot import as_png
@@ -46,6 +48,9 @@ def write_report(record: Record) -> None:
             folder.report,
             "run.html",
             record=record,
+            regressions=regressions(record.evaluation) if record.evaluation else [],
+            has_regressed=bool(record.evaluation and has_regressed(record.evaluation)),
+            gate=result_of(folder).gate,
             headline=_headline(record),
             tone=_tone(record),
             advice=advise(record),

@@ -5,8 +5,10 @@ import shlex
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.evaluation.figures import accuracy, changes
 from grpo_recipes.evaluation.harm import is_worse
+from grpo_recipes.evaluation.regressions import regressions
 from grpo_recipes.evaluation.wording import conclusion, losses, notes, overlap, side_names, stage_findings, stage_table
 from grpo_recipes.reports.advice import advise
+from grpo_recipes.reports.gate import describe_gate, result_of
 from grpo_recipes.reports.pace import describe_remainder, describe_scores
 from grpo_recipes.reports.part_history import describe_collapses
 from grpo_recipes.reports.record import Record
@@ -30,12 +32,20 @@ def describe_status(folder: RunFolder) -> str:
         step = f"{log.step_name} {metrics[-1]['step']} of {log.counts(state)['max_steps']}"
         lines.append(f"{step[0].upper()}{step[1:]}: {describe_scores(metrics, ', ')}{left}")
     lines += [f"Warning: {warning}" for warning in state["warnings"]]
+    result = result_of(folder)
     if not folder.is_unfinished():
-        lines.append(describe_result(folder.result()))
+        lines.append(describe_result(result))
+    elif result.gate:
+        lines.append(describe_gate(result.gate))
     return "\n".join(lines)
 
 
 def describe_result(result: Result) -> str:
+    text = _describe_ending(result)
+    return f"{text}\n{describe_gate(result.gate)}" if result.gate else text
+
+
+def _describe_ending(result: Result) -> str:
     folder = RunFolder(result.folder)
     path = shlex.quote(str(folder.path))
     if folder.is_unfinished():
@@ -90,7 +100,9 @@ def describe_usage(counts: dict[str, int]) -> list[str]:
 
 def _evaluation(evaluation: Evaluation) -> list[str]:
     before, after, gain = evaluation["before"], evaluation["after"], evaluation["gain"]
-    lines = [conclusion(evaluation), *(f"  {redact(visible(loss))}" for loss in losses(evaluation))]
+    regressed = [redact(visible(line)) for line in regressions(evaluation)]
+    lines = [*regressed[:1], *(f"  {line}" for line in regressed[1:])]
+    lines += [conclusion(evaluation), *(f"  {redact(visible(loss))}" for loss in losses(evaluation))]
     table = stage_table(evaluation)
     if table:
         label_width, figure_width = (max(len(row[column]) for row in table) for column in (0, 1))

@@ -3,7 +3,7 @@
 import functools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,9 +35,19 @@ FORMAT = 1
 # In a saved model, the requests that it was trained on.
 FINGERPRINTS = "training_fingerprints.txt"
 _RESERVED_BYTES = 64 << 10
+# In the order of their answers. Only a run that continues another has `earlier` rows.
+HELD_OUT = ("test", "validation", "earlier")
 T = TypeVar("T")
 # Every run has had these from its launch on, though their type is that of a change, in which any may be missing.
 _REQUIRED = ("status", "reason", "phase", "warnings", "checkpoint", "versions", "processes", "job", "remote_folder")
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The verdict of `eval.min_accuracy` and `eval.no_worse`. `passed` is None until the run has ended."""
+
+    passed: bool | None
+    reasons: list[str]
 
 
 @dataclass(frozen=True)
@@ -48,12 +58,27 @@ class Result:
     reason: str | None
     folder: Path
     evaluation: Evaluation | None
+    gate: Gate | None = None
+
+    @property
+    def exit_status(self) -> int:
+        """That of the command line."""
+        return exit_status([self.status], self.gate)
 
     @property
     def objective(self) -> float | None:
         """The trained model's result on the validation rows, by which a sweep chooses."""
         validation = self.evaluation.get("validation") if self.evaluation else None
         return value_of(validation["after"]) if validation else None
+
+
+def exit_status(statuses: Collection[str], gate: Gate | None) -> int:
+    """For one run, or for the points of a sweep."""
+    if "failed" in statuses:
+        return 1
+    if "stopped" in statuses:
+        return 3
+    return 4 if gate and gate.passed is False else 0
 
 
 class RunFolder:

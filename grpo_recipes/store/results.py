@@ -109,6 +109,12 @@ class Part(SplitResult):
     name: str
 
 
+class EarlierResult(SplitResult):
+    """On the test rows of the runs that the model came from."""
+
+    parts: list[Part]
+
+
 class Constant(TypedDict):
     completion: str
     correct: int
@@ -143,6 +149,7 @@ class Evaluation(SplitResult, StageFigures):
     """The test split's figures are at the top."""
 
     validation: NotRequired[SplitResult]
+    earlier: NotRequired[EarlierResult]
     parts: NotRequired[list[Part]]
     constant: NotRequired[Constant]
     served: NotRequired[Served]

@@ -57,7 +57,8 @@ def summary_of(run: Run) -> dict[str, Any]:
         parts = [part for part in parts if part["by"] in _PARTS_WITH_OUR_NAMES]
     evaluation["parts"] = {redact_for_others(f"{part['by']}/{part['name']}"): part for part in parts}
     evaluation["stages"] = {stage["name"]: stage for stage in evaluation.get("stages", [])}
-    splits = {"validation": evaluation.pop("validation", None), "test": evaluation}
+    earlier = evaluation.pop("earlier", {}) | {"parts": None}
+    splits = {"validation": evaluation.pop("validation", None), "earlier": earlier, "test": evaluation}
     summary: dict[str, Any] = {name.replace(".", "/"): value for name, value in figures_in(flatten(splits)).items()}
     if "best_stage" in evaluation:
         summary["test/best_stage"] = evaluation["best_stage"]

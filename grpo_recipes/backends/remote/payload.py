@@ -38,7 +38,8 @@ def lay_out_payload(
     files: Sequence[str],
     with_data: bool,
 ) -> None:
-    """Without the data, the job prepares it again."""
+    """Without the data, the job prepares it again. Rows of earlier runs are in no dataset, so those need the data."""
+    with_data = with_data or "earlier" in run.folder.read_state()["data"]["rows"]
     shutil.rmtree(root, ignore_errors=True)
     own = OwnCode()
     settings = _send_settings(run.to_settings(), own, with_data)
@@ -84,7 +85,7 @@ def _send_settings(settings: dict[str, Any], own: OwnCode, with_data: bool) -> d
 def _send_data(folder: RunFolder, sent: RunFolder | None, own: OwnCode) -> None:
     """The files that answers name go along, also where the job prepares the rows again."""
     move = functools.cache(own.add_path)
-    for name in ("train", "validation", "test"):
+    for name in folder.read_state()["data"]["rows"]:
         rows = folder.read_split(name)
         for row in rows:
             file = answer_file(row.example)

@@ -24,8 +24,10 @@ from grpo_recipes.launch.sweeps.space import corner_points, first_point, key_of,
 from grpo_recipes.reports.compare_report import write_comparison
 from grpo_recipes.reports.comparison import Comparison
 from grpo_recipes.reports.comparison_table import describe_comparison
+from grpo_recipes.reports.gate import describe_gate, result_of, sweep_gate
 from grpo_recipes.run.compose import compose_run
 from grpo_recipes.store.files import is_in_use
+from grpo_recipes.store.folder import exit_status
 from grpo_recipes.store.lock import lock_folder
 from grpo_recipes.store.sweep import SweepFolder
 from grpo_recipes.system.secrets import redact
@@ -81,17 +83,19 @@ def run_sweep(overrides: list[str], config_dir: str | None, config_name: str) ->
             # Optuna has no best trial to name where all have failed.
             if "No trials are completed" not in str(error):
                 raise
+        gate = None
         if sweep.runs() and not first.backend.dry_run:
             _conclude(sweep)
+            gate = sweep_gate([result_of(folder) for folder in sweep.runs()], is_complete=not scheduler.left_waiting)
     statuses = [result.status for result in scheduler.results.values()] + ["failed"] * len(refused)
     statuses += ["waiting"] * scheduler.left_waiting
     if statuses:
         print("Points: " + ", ".join(f"{statuses.count(name)} {name}" for name in dict.fromkeys(statuses)) + ".")
     if set(statuses) - {"finished"}:
         print(again)
-    if "failed" in statuses:
-        return 1
-    return 3 if "stopped" in statuses else 0
+    if gate:
+        print(describe_gate(gate))
+    return exit_status(statuses, gate)
 
 
 def _open(path: Path) -> SweepFolder:

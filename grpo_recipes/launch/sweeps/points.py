@@ -14,6 +14,7 @@ from grpo_recipes.launch.resume import find_start
 from grpo_recipes.launch.sweeps.space import key_of
 from grpo_recipes.run.compose import compose_run
 from grpo_recipes.run.run import Run
+from grpo_recipes.store.folder import HELD_OUT
 from grpo_recipes.store.sweep import SweepFolder
 
 
@@ -69,7 +70,7 @@ def is_done(plan: Plan) -> bool:
 def baseline_key(plan: Plan) -> str:
     """All that the untrained model's answers depend on. Rewards are not part of it: each point judges them anew."""
     run = plan.run
-    rows = [(row.prompt, row.example.answer) for name in ("test", "validation") for row in plan.data.splits[name]]
+    rows = [(row.prompt, row.example.answer) for name in HELD_OUT for row in plan.data.splits.get(name, ())]
     sandbox = run.sandbox if run.tools.use else None
     model = plan.model.fingerprint, repr((run.model, run.tools, sandbox)), run.trainer.get("model_init_kwargs")
     device = plan.hardware.bfloat16_device

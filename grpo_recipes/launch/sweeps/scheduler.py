@@ -10,6 +10,7 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.backends.remote.tracker import Tracker
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.launch.execute import execute
+from grpo_recipes.launch.new_folder import write_gate
 from grpo_recipes.launch.plan import Plan
 from grpo_recipes.launch.sweeps.points import baseline_key, has_active_job, is_done
 from grpo_recipes.reports.run_report import update_report
@@ -42,6 +43,8 @@ class Scheduler:
         waits = all(backend_of(plan.run).wait for plan in plans)
         for plan in {plan.run.folder.path: plan for plan in plans}.values():
             folder = plan.run.folder
+            if is_done(plan) or has_active_job(plan.run):
+                write_gate(plan.run)
             if is_done(plan):
                 print(f"{folder.path.name}: finished already.", flush=True)
                 self.results[folder.path] = folder.result()
