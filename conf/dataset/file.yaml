@@ -15,3 +15,4 @@ fields: null
 split_column: null
 ignore_columns: []
 sheet: null
+where: null

@@ -5,3 +5,4 @@ path: null
 max_rows: 2000
 single_call: false
 no_call_turns: false
+where: null

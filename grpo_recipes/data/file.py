@@ -20,6 +20,7 @@ from grpo_recipes.data.columns.mapping import SPLIT_GROUP, ColumnMapping
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.columns.usual import FORMAT_COLUMNS, OTHER_NAMES, in_usual_columns
+from grpo_recipes.data.columns.where import RowFilter
 from grpo_recipes.data.demonstrations import is_marked
 from grpo_recipes.data.discovery import columns_of, recognises, shipped_tasks
 from grpo_recipes.data.files.row import column_name, id_text
@@ -64,6 +65,7 @@ def load(
     split_column: str | None = None,
     ignore_columns: list[str] | None = None,
     sheet: str | None = None,
+    where: str | None = None,
     rewards: RewardNeeds | None = None,
 ) -> Iterator[Item]:
     location = Path(path or ".").expanduser()
@@ -86,7 +88,9 @@ def load(
     calls = CallReader(single_call, no_call_turns)
     # A task of the person's own, or a list of fields, decides by itself what a column means.
     interprets = task in SHIPPED and not fields
-    usage = ColumnUsage(needs, refuses=interprets, set_aside=ignored | replaced)
+    usage = ColumnUsage(
+        needs, refuses=interprets, set_aside=ignored | replaced, where=RowFilter(where) if where else None
+    )
 
     def arranged(row: TrackedCells) -> TrackedCells:
         group = groups.apply(row) if split_column else None

@@ -6,6 +6,7 @@ from dataclasses import replace
 from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usage import ColumnUsage
+from grpo_recipes.data.columns.where import LEFT_OUT
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
@@ -27,6 +28,8 @@ def map_rows(
         try:
             if row.error:
                 raise BadRow(row.error)
+            if usage and usage.where and not usage.where.keeps(row):
+                raise Unwanted(LEFT_OUT)
             if arrange:
                 cells = arrange(cells)
             for item in mapper(_id(cells, number), cells):

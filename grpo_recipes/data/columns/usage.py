@@ -12,10 +12,12 @@ from grpo_recipes.core.example import Example, Note
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.columns.context import CONTEXT, OPTIONS
 from grpo_recipes.data.columns.mapping import SPLIT_GROUP
+from grpo_recipes.data.columns.outcomes import Outcomes
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usual import OTHER_NAMES
+from grpo_recipes.data.columns.where import RowFilter
 from grpo_recipes.data.files.row import Row, column_name
-from grpo_recipes.data.parsing.cells import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS
+from grpo_recipes.data.parsing.cells import ANSWERS, CONVERSATIONS, REQUESTS, TOOLS, has_any
 from grpo_recipes.data.parsing.values import is_blank
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.text import visible
@@ -61,6 +63,8 @@ class ColumnUsage:
     rewards: RewardNeeds
     refuses: bool = False
     set_aside: Collection[str] = ()
+    where: RowFilter | None = None
+    _outcomes: Outcomes = field(default_factory=Outcomes)
     _shapes: Counter[object] = field(default_factory=Counter)
     _spellings: dict[str, str] = field(default_factory=dict)
     _parts: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
@@ -71,6 +75,8 @@ class ColumnUsage:
     def record(self, row: Row, cells: TrackedCells, example: Example) -> None:
         """Rows with the same columns that were read in the same way are only sampled."""
         self._answered[example.answer is not None] += 1
+        if self.refuses and _has_logged_answer(cells, example):
+            self._outcomes.record(row, self._parts_of(cells))
         shape = (row.spellings, frozenset(cells.read))
         self._shapes[shape] += 1
         if self._shapes[shape] > _SAMPLE:
@@ -104,6 +110,10 @@ class ColumnUsage:
         return json.loads(redact(json.dumps(kept, default=str)), parse_constant=lambda _: None)
 
     def report(self) -> Iterator[Note]:
+        if self.where:
+            yield from self.where.report()
+        filtered_by = self.where.used if self.where else set()
+        refuse(self._outcomes.problems({*filtered_by, *map(column_name, self.rewards.named)}, self.set_aside))
         doubts = list(self._doubts()) if self.refuses else []
         # A reward of the person's own may be what reads it.
         if not self.rewards.columns:
@@ -121,12 +131,16 @@ class ColumnUsage:
     def _use_of(self, name: str) -> str:
         if self._parts[name]:
             return f"as {' and '.join(self._parts[name])}"
+        if self.where and name in self.where.names:
+            return "for dataset.where"
         if not self.rewards.columns or _PRIVATE.search(name):
             return "unused"
         return "only for the environment and the rewards" if self.rewards.environment else "only for the rewards"
 
     def _doubts(self) -> Iterator[str]:
         accounted_for = {*self.set_aside, *map(column_name, self.rewards.named)}
+        if self.where:
+            accounted_for |= self.where.names
         for name, cells in self._unused.items():
             doubt = None if name in accounted_for else self._doubt(name, cells)
             if doubt:
@@ -164,6 +178,14 @@ class ColumnUsage:
             f"dataset: the column {spelling} is not used, and looks like part of the task: {new[0]!r:.80}. Add "
             f"dataset.columns.{part or 'context'}={name} to use it, or {ignore}."
         )
+
+
+def _has_logged_answer(cells: TrackedCells, example: Example) -> bool:
+    """Calls, or a conversation's own turns. Beside a task with a known answer, a score says how hard it is."""
+    if isinstance(example.answer, list):
+        return True
+    has_gold = example.answer is not None or bool(example.demonstration)
+    return has_gold and has_any(cells, *CONVERSATIONS) and not has_any(cells, *ANSWERS, "solution")
 
 
 def _part_played(name: str, cells: TrackedCells) -> str:

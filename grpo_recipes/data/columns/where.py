@@ -1,0 +1,219 @@
+"""`dataset.where`: a JMESPath expression that says which rows to keep."""
+
+import difflib
+import functools
+import json
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError, JMESPathTypeError, ParseError
+from jmespath.visitor import TreeInterpreter
+
+from grpo_recipes.core.errors import InputError, first_line, refuse, suggestion
+from grpo_recipes.core.example import Note
+from grpo_recipes.data.files.row import Row, column_name
+from grpo_recipes.data.parsing.values import BadRow, is_blank, parsed
+from grpo_recipes.system.personal import Masker
+from grpo_recipes.system.secrets import redact
+from grpo_recipes.system.text import visible
+
+LEFT_OUT = "a row that dataset.where leaves out"
+_EXAMPLE = "\"dataset.where=rating >= 4 && feedback != 'bad'\""
+# JMESPath wants its numbers between backticks, which a shell would run as a command.
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`|\[[-\d:\s]+\]"""
+_BARE_LITERAL = re.compile(rf"{_QUOTED}|(?<![\w.])(-?\d+(?:\.\d+)?|(?i:true|false|null))(?![\w.])")
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:[eE][-+]?\d+)?")
+_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_MOST_VALUES = 200
+
+Node = dict[str, Any]
+
+
+def as_value(cell: object) -> object:
+    """What a cell stands for, since a table has its numbers, its truth values and its gaps as text."""
+    if is_blank(cell):
+        return None
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip().lower()
+    if _NUMBER.fullmatch(text):
+        is_whole = text.lstrip("+-").isdecimal() and len(text) < 100
+        return int(text) if is_whole else float(text.replace(",", "."))
+    return {"true": True, "false": False, "null": None, "nan": None}.get(text, cell)
+
+
+def unpacked(cell: object) -> object:
+    """A table has a nested value as JSON text."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
+        try:
+            return parsed(cell, "a cell")
+        except BadRow:
+            return cell
+    return None if is_blank(cell) else cell
+
+
+class RowFilter:
+    def __init__(self, expression: str) -> None:
+        self._setting = f"dataset.where={visible(expression)}"
+        text = _BARE_LITERAL.sub(lambda found: f"`{found[1].lower()}`" if found[1] else found[0], expression)
+        try:
+            self._tree = jmespath.compile(text).parsed
+        except JMESPathError as error:
+            cause = error.msg if isinstance(error, ParseError) and hasattr(error, "msg") else "it is incomplete"
+            raise InputError(
+                f"{self._setting}: not a JMESPath expression ({cause}). Compare with == or !=, join with && or ||, "
+                f"put text in single quotes and the whole in double ones, as in {_EXAMPLE}."
+            ) from None
+        self._cells = _CellInterpreter()
+        self._rows = 0
+        self._kept = 0
+
+    @property
+    def names(self) -> set[str]:
+        return self._cells.found
+
+    @property
+    def used(self) -> set[str]:
+        """The names that it filters by. A filter that leaves nothing out has not dealt with them."""
+        return self.names if self._kept < self._rows else set()
+
+    def keeps(self, row: Row) -> bool:
+        try:
+            value = self._cells.visit(self._tree, row.values)
+        except (JMESPathError, TypeError) as error:
+            raise InputError(_shown(f"{self._setting} fails at {row.place}: {first_line(error):.200}")) from None
+        is_kept = not _is_false(value)
+        self._rows += 1
+        self._kept += is_kept
+        return is_kept
+
+    def report(self) -> Iterator[Note]:
+        if not self._rows:
+            return
+        refuse(map(_shown, self._unknown_names()))
+        refuse(map(_shown, self._misspelled_texts()))
+        values = "".join(
+            f" {name} has {', '.join(list(seen)[:6])}{' and more' if len(seen) > 6 else ''}."
+            for name, seen in self._cells.values.items()
+        )
+        if not self._kept:
+            raise InputError(_shown(f"{self._setting} keeps none of the {self._rows} rows.{values}"))
+        if self._kept == self._rows:
+            yield Note(_shown(f"{self._setting} leaves out none of the {self._rows} rows.{values}"), warns=True)
+            return
+        yield Note(f"dataset.where keeps {self._kept} of {self._rows} rows")
+        for text, seen in self._cells.compared.items():
+            if text and text not in seen:
+                yield Note(_shown(f"{self._setting}: no row has {text!r}.{values}"), warns=True)
+
+    def _unknown_names(self) -> Iterator[str]:
+        for name, others in self._cells.missed.items():
+            if column_name(name) not in self._cells.found:
+                yield (
+                    f"{self._setting}: no row has `{name}`. {suggestion(name, others)} If it is meant as text, "
+                    f"put it in single quotes and the whole in double ones, as in {_EXAMPLE}."
+                )
+
+    def _misspelled_texts(self) -> Iterator[str]:
+        for text, seen in self._cells.compared.items():
+            by_lower_case = {value.lower(): value for value in seen}
+            # Ids, dates and versions are alike without being misspelled.
+            if text in seen or re.search(r"\d", text):
+                continue
+            # Nor is `unresolved` a slip for `resolved`, in a log that happens to have none.
+            alike = difflib.get_close_matches(text.lower(), by_lower_case, cutoff=0.8)
+            for value in (value for value in alike if abs(len(value) - len(text)) <= 1):
+                yield f"{self._setting}: no row has {text!r}. Did you mean {by_lower_case[value]!r}?"
+                break
+
+
+class _CellInterpreter(TreeInterpreter):
+    """Gives a row of a table the meaning that it has as JSON, and notes what the expression met."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: set[str] = set()
+        # By a name that was looked for in vain, the names that were there.
+        self.missed: dict[str, set[str]] = defaultdict(set)
+        # By a name, some of its values. By a text in the expression, some of those that it was compared with.
+        self.values: dict[str, dict[str, None]] = defaultdict(dict)
+        self.compared: dict[str, set[str]] = defaultdict(set)
+
+    def visit_field(self, node: Node, value: object) -> object:
+        name = node["value"]
+        fields = value if isinstance(value, dict) else {}
+        key = name if name in fields else next((key for key in fields if _same_name(key, name)), None)
+        if key is None:
+            if len(self.missed[name]) < _MOST_VALUES:
+                self.missed[name].update(map(str, fields))
+            return None
+        self.found.add(column_name(name))
+        cell = unpacked(fields[key])
+        if not isinstance(cell, dict | list) and len(self.values[name]) < _MOST_VALUES:
+            self.values[name][f"{cell!r:.40}" if isinstance(cell, str) else json.dumps(cell, default=str)] = None
+        return cell
+
+    def visit_comparator(self, node: Node, value: object) -> bool | None:
+        left, right = (self.visit(child, value) for child in node["children"])
+        if node["value"] in _ORDERINGS:
+            return _ordered(node["value"], left, right)
+        self._note_texts(node["children"], left, right)
+        return _equal(left, right) == (node["value"] == "eq")
+
+    def visit_not_expression(self, node: Node, value: object) -> bool:
+        return _is_false(self.visit(node["children"][0], value))
+
+    def visit_function_expression(self, node: Node, value: object) -> object:
+        """A row that lacks its tags contains none."""
+        try:
+            return super().visit_function_expression(node, value)
+        except JMESPathTypeError as error:
+            if error.current_value is None:
+                return False
+            raise
+
+    def _is_false(self, value: object) -> bool:
+        return _is_false(value)
+
+    def _note_texts(self, children: list[Node], left: object, right: object) -> None:
+        for child, other in zip(children, (right, left), strict=True):
+            if child["type"] == "literal" and isinstance(child["value"], str) and isinstance(other, str):
+                seen = self.compared[child["value"]]
+                if len(seen) < _MOST_VALUES or other == child["value"]:
+                    seen.add(other.strip())
+
+
+@functools.lru_cache(maxsize=1024)
+def _same_name(key: object, name: str) -> bool:
+    return column_name(str(key)) == column_name(name)
+
+
+def _is_false(value: object) -> bool:
+    return not as_value(value)
+
+
+def _equal(left: object, right: object) -> bool:
+    """Two texts are compared as texts, so that the code 02134 is not 2134."""
+    if isinstance(left, str) and isinstance(right, str):
+        return left.strip() == right.strip()
+    return as_value(left) == as_value(right)
+
+
+def _ordered(ordering: str, left: Any, right: Any) -> bool | None:
+    """Numbers by their size, and other texts by the alphabet, which suits ISO dates."""
+    numbers: list[Any] = [as_value(left), as_value(right)]
+    if all(isinstance(number, int | float) for number in numbers):
+        return _ORDERINGS[ordering](*numbers)
+    # Parquet and workbooks have dates of their own.
+    texts = [side.isoformat() if hasattr(side, "isoformat") else side for side in (left, right)]
+    if all(isinstance(text, str) for text in texts):
+        return _ORDERINGS[ordering](*texts)
+    return None
+
+
+def _shown(text: str) -> str:
+    return visible(redact(Masker().mask(text)))
