@@ -7,8 +7,9 @@ from importlib import resources
 from types import ModuleType
 from typing import Any, Literal
 
-from grpo_recipes.data.files.row import Cells
+from grpo_recipes.data.files.row import Cells, Row
 
+Hook = Literal["rows_in", "rewrite", "examples", "messages_in", "span_in"]
 Piece = Literal["request_in", "response_in", "part_in", "tools_in"]
 
 
@@ -17,7 +18,9 @@ def shipped_tasks() -> dict[str, ModuleType]:
 
 
 @functools.cache
-def formats_with(function: Literal["rewrite", "examples"] | Piece) -> list[ModuleType]:
+def formats_with(
+    function: Hook | Piece,
+) -> list[ModuleType]:
     return [module for module in _modules_in("grpo_recipes.data.formats").values() if hasattr(module, function)]
 
 
@@ -28,6 +31,13 @@ def read_piece(function: Piece, value: dict[str, Any]) -> Any:
         if found is not None:
             return found
     return None
+
+
+def unfolded(rows: Iterable[Row]) -> Iterable[Row]:
+    """With a row for each step of a trace."""
+    for module in formats_with("rows_in"):
+        rows = module.rows_in(rows)
+    return rows
 
 
 def recognises(module: ModuleType, row: Cells) -> bool:

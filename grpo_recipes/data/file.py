@@ -142,7 +142,9 @@ def load(
     if not path:
         split = split or hub_split
     source = Source(path, known, hub_id, config, split, max_rows, encoding, sheet=sheet)
-    yield from map_rows(source, mapper, usage, arranged)
+    # A mapping of the conversation has paths into the row as the file has it.
+    unfolds = interprets and columns.keys().isdisjoint((*REQUESTS, *CONVERSATIONS))
+    yield from map_rows(source, mapper, usage, arranged, unfolds)
     yield from reader.warnings()
     refuse([*groups.problems(), *mapping.problems()])
     yield from calls.report()

@@ -7,6 +7,7 @@ from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.data.columns.tracked import TrackedCells
 from grpo_recipes.data.columns.usage import ColumnUsage
 from grpo_recipes.data.columns.where import LEFT_OUT
+from grpo_recipes.data.discovery import unfolded
 from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
@@ -17,10 +18,15 @@ Arranger = Callable[[TrackedCells], TrackedCells]
 
 
 def map_rows(
-    source: Source, mapper: Mapper, usage: ColumnUsage | None = None, arrange: Arranger | None = None
+    source: Source,
+    mapper: Mapper,
+    usage: ColumnUsage | None = None,
+    arrange: Arranger | None = None,
+    unfolds: bool = False,
 ) -> Iterator[Item]:
-    """`arrange` brings a row's cells into the columns that the `mapper` reads."""
-    for number, row in enumerate(source.rows()):
+    """`arrange` brings a row's cells into the columns that the `mapper` reads. With `unfolds`, a trace is many rows."""
+    rows = unfolded(source.rows()) if unfolds else source.rows()
+    for number, row in enumerate(rows):
         cells = TrackedCells(row.values, {}, set())
         # Text files are limited as they are read, and Arrow's only here.
         if sum(len(cell) for cell in cells.values() if isinstance(cell, str)) > limits.MAX_ROW_CHARACTERS:

@@ -9,11 +9,11 @@ from grpo_recipes.core.messages import FunctionCall, Message, ToolSchema
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.gold_calls import Fault, call_fault
 from grpo_recipes.data.parsing.cells import CONVERSATIONS, cell_of, system_of, tools_of
-from grpo_recipes.data.parsing.messages import ParsedMessage, calls_made, read_messages, role_of
+from grpo_recipes.data.parsing.messages import ParsedMessage, calls_made, message_list, read_messages, role_of
 from grpo_recipes.data.parsing.system_tools import split_system
 from grpo_recipes.data.parsing.text_calls import may_be_a_call
 from grpo_recipes.data.parsing.tools import read_tools
-from grpo_recipes.data.parsing.values import first_of, parsed_list
+from grpo_recipes.data.parsing.values import first_of
 from grpo_recipes.data.tool_errors import is_error
 
 FAILED = "a call that was answered with an error"
@@ -115,7 +115,7 @@ def _failures(turn: Turn, results: list[Turn]) -> list[bool]:
 def _read(row: Cells) -> tuple[str, list[ParsedMessage], list[ToolSchema]]:
     cell = cell_of(row, *CONVERSATIONS)
     what = f"`{first_of(row, *CONVERSATIONS)}`"
-    opening = [item for item in parsed_list(cell, what)[:1] if role_of(item) == "system"]
+    opening = [item for item in message_list(cell, what)[:1] if role_of(item) == "system"]
     texts = dict.fromkeys([system_of(row), *(message["content"] for message in read_messages(opening, what))])
     system, embedded = split_system("\n\n".join(filter(None, texts)))
     tools = tools_of(row)

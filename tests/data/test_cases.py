@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from grpo_recipes.data.parsing.traces import NO_CALL_TO_A_MODEL
 from tests.support import runs
 
 CASES = Path(__file__).parent / "cases"
@@ -17,7 +18,9 @@ def test_case(name):
     settings = ["dataset=file", f"dataset.path={CASES / case['file']}", "dataset.no_call_turns=false"]
     run = runs.compose(*settings, *case.get("overrides", []))
     scorer, collection = run.build_scorer(), run.load_examples()
-    dropped = [row for row in collection.dropped if "no_call_turns" not in row.reason]
+    dropped = [
+        row for row in collection.dropped if "no_call_turns" not in row.reason and row.reason != NO_CALL_TO_A_MODEL
+    ]
     assert (len(collection.examples), dropped, collection.warnings) == (case["examples"], [], [])
     for check in case["checks"]:
         example = collection.examples[check["example"]]

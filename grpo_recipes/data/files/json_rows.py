@@ -20,6 +20,7 @@ _COMMENTS = ("#", "//", "/*")
 _BETWEEN_DOCUMENTS = re.compile(rf"(?:[\s\ufeff\x1a]|{_FENCE}.*)*+")
 _WRAPPERS = ("data", "rows", "records", "examples", "items", "train")
 _HEADERS = ("columns", "features", "header", "headers")
+_OF_A_MESSAGE = {"role", "content", "parts", "type", "id", "name", "metadata", "createdAt"}
 _DECODER = json.JSONDecoder()
 
 
@@ -82,7 +83,8 @@ def _document_rows(text: str, file: Path) -> Iterator[Row]:
             raise _invalid(file, error) from None
         except RecursionError:
             raise InputError(f"{file} has a row that is {limits.TOO_DEEP}. Remove it.") from None
-        for value in document if isinstance(document, list) else [document]:
+        is_many = isinstance(document, list) and not _is_a_conversation(document)
+        for value in document if is_many else [document]:
             yield from _rows_in(f"{file} row {number}", value)
             number += 1
 
@@ -115,10 +117,22 @@ def _invalid(file: Path, error: json.JSONDecodeError, first_line: int = 1) -> In
 
 def _rows_in(place: str, value: object) -> Iterator[Row]:
     rows = _wrapped_rows(value)
-    if rows is None:
+    if isinstance(value, list) and _is_a_conversation(value):
+        yield Row.of(place, {"messages": value})
+    elif rows is None:
         yield Row.of(place, value)
     else:
         yield from (Row.of(f"{place}, item {number}", item) for number, item in enumerate(rows))
+
+
+def _is_a_conversation(listed: list[object]) -> bool:
+    """A list of messages with nothing around it. A table of messages has other columns, and many conversations."""
+    match listed:
+        case [{"kind": "request", "parts": _}, *_]:
+            return True
+        case [{"role": _} as first, *_]:
+            return first.keys() <= _OF_A_MESSAGE
+    return False
 
 
 def _wrapped_rows(value: object) -> list[object] | None:

@@ -51,11 +51,16 @@ def _spans(row: Row) -> Iterator[Row]:
     export: Any = row.values["resourcespans"]
     try:
         spans = [span for resource in export for scope in resource["scopeSpans"] for span in scope.get("spans", ())]
-        found = [{"id": span["spanId"], "attributes": _pairs(span.get("attributes", ()))} for span in spans]
+        found = list(map(_span, spans))
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
         yield Row(row.place, {}, "its `resourceSpans` are not in OpenTelemetry's JSON form")
     else:
         yield from (Row.of(f"{row.place}, span {number}", span) for number, span in enumerate(found))
+
+
+def _span(span: Any) -> dict[str, object]:
+    about = {key: span[key] for key in ("traceId", "startTimeUnixNano", "status") if key in span}
+    return about | {"id": span["spanId"], "attributes": _pairs(span.get("attributes", ()))}
 
 
 def _pairs(pairs: Any) -> dict[str, object]:

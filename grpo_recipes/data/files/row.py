@@ -37,6 +37,11 @@ class Row:
             return cls(place, {}, "has two columns whose names differ only in case or spaces")
         return cls(place, values, None, tuple(value))
 
+    def with_cells(self, cells: Cells) -> "Row":
+        """The others keep their spellings."""
+        added = tuple(name for name in cells if name not in self.values)
+        return Row(self.place, self.values | cells, self.error, self.spellings + added)
+
 
 class WithoutNulls(dict[str, object]):
     """An object from Arrow, whose nulls may or may not have been its own. `nulls` are their keys."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part, Response
+from grpo_recipes.data.parsing.parts import Part, Response, result_in
 from grpo_recipes.data.parsing.signals import marks_error
 
 
@@ -11,7 +11,8 @@ def part_in(block: dict[str, Any]) -> Part | None:
         case "tool_use":
             return Part("call", {"name": block.get("name"), "arguments": block.get("input")}, block.get("id"))
         case "tool_result":
-            return Part("result", block.get("content", ""), block.get("tool_use_id"), marks_error(block))
+            call_id = block.get("tool_use_id") or block.get("tool_call_id")
+            return Part("result", result_in(block), call_id, marks_error(block))
         case "thinking" | "redacted_thinking":
             return Part("hidden")
     return None

@@ -33,7 +33,8 @@ def tools_in(entry: dict[str, Any]) -> list[object] | None:
 
 def request_in(body: dict[str, Any]) -> dict[str, object] | None:
     config = parsed(body["toolconfig"], "`toolConfig`") if body.get("toolconfig") else None
-    if not isinstance(config, dict):
+    # Gemini has a `toolConfig` too.
+    if not isinstance(config, dict) or "messages" not in body:
         return None
     return {"messages": body.get("messages"), "system": body.get("system"), "tools": config.get("tools")}
 

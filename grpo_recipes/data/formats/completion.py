@@ -11,8 +11,8 @@ from grpo_recipes.data.parsing.cells import (
     has_any,
     looks_like_calls,
 )
-from grpo_recipes.data.parsing.messages import as_context, is_message_list, read_prompt
-from grpo_recipes.data.parsing.values import Unwanted, first_of, parsed_list
+from grpo_recipes.data.parsing.messages import as_context, is_message_list, message_list, read_prompt
+from grpo_recipes.data.parsing.values import Unwanted, first_of
 from grpo_recipes.rewards.final_answer.marks import marked_answers
 
 COLUMNS = ("completion", "chosen", "chosen_response", "preferred_output", "response", "output")
@@ -36,7 +36,7 @@ def rewrite(row: Cells) -> Cells:
     is_text = isinstance(cell, str) and not (cell[0] in "[{" and looks_like_calls(cell))
     if not (is_text or is_message_list(cell)):
         return {"answer": cell}
-    reply = parsed_list(cell, f"`{column}`") if is_message_list(cell) else [{"role": "assistant", "content": cell}]
+    reply = message_list(cell, f"`{column}`") if is_message_list(cell) else [{"role": "assistant", "content": cell}]
     turns = read_prompt(reply, f"`{column}`")
     moved: Cells = {}
     # A preferred reply may repeat its prompt.
@@ -48,5 +48,5 @@ def rewrite(row: Cells) -> Cells:
         text = turns[-1]["content"]
         return moved | {"solution" if marked_answers(text) else "answer": text}
     prompt = moved.get("prompt") or row.get(chat_column(row) or first_of(row, *REQUESTS) or "")
-    earlier = parsed_list(prompt, "`prompt`") if is_message_list(prompt) else [{"role": "user", "content": prompt}]
+    earlier = message_list(prompt, "`prompt`") if is_message_list(prompt) else [{"role": "user", "content": prompt}]
     return {"messages": [*as_context(earlier), *reply]}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part, Response
+from grpo_recipes.data.parsing.parts import Part, Response, result_in
 from grpo_recipes.data.parsing.values import parsed_list
 
 
@@ -11,7 +11,7 @@ def part_in(block: dict[str, Any]) -> Part | None:
         case {"functionCall": dict(call)} | {"function_call": dict(call)}:
             return Part("call", {"name": call.get("name"), "arguments": call.get("args")}, call.get("id"))
         case {"functionResponse": dict(result)} | {"function_response": dict(result)}:
-            response = result.get("response", "")
+            response = result_in(result)
             is_error = isinstance(response, dict) and bool(response.get("error"))
             return Part("result", response, result.get("id"), is_error)
         case {"thought": True}:
@@ -44,6 +44,9 @@ def response_in(body: dict[str, Any]) -> Response | None:
     match body:
         case {"candidates": [{"content": dict(turn)} as first, *_]}:
             return Response([{"role": "model"} | turn], first.get("finishReason") or first.get("finish_reason"))
+        # Google's Agent Development Kit keeps only the first candidate.
+        case {"content": {"role": "model", "parts": _} as turn}:
+            return Response([turn], body.get("finishReason") or body.get("finish_reason"))
     return None
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from grpo_recipes.data.parsing.parts import Part, Response
+from grpo_recipes.data.parsing.values import is_empty
 
 # Other vendors' requests have `messages` too, so they are asked first.
 PRIORITY = -1
@@ -14,7 +15,7 @@ def part_in(block: dict[str, Any]) -> Part | None:
 
 
 def request_in(body: dict[str, Any]) -> dict[str, object] | None:
-    if "messages" not in body:
+    if is_empty(body.get("messages")):
         return None
     return {
         "messages": body["messages"],
@@ -25,6 +26,6 @@ def request_in(body: dict[str, Any]) -> dict[str, object] | None:
 
 def response_in(body: dict[str, Any]) -> Response | None:
     match body:
-        case {"choices": [{"message": dict(message)} as first, *_]}:
+        case {"choices": [{"message": dict(message)} as first, *_]} | ({"index": 0, "message": dict(message)} as first):
             return Response([{"role": "assistant"} | message], first.get("finish_reason"))
     return None

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part, Response
-from grpo_recipes.data.parsing.values import BadRow
+from grpo_recipes.data.parsing.messages import is_message_list, message_list
+from grpo_recipes.data.parsing.parts import Part, Response, result_in
+from grpo_recipes.data.parsing.values import BadRow, first_of
 
 
 def part_in(block: dict[str, Any]) -> Part | None:
@@ -11,29 +12,34 @@ def part_in(block: dict[str, Any]) -> Part | None:
         case "function_call" if "name" in block:
             return Part("call", {"name": block["name"], "arguments": block.get("arguments")}, block.get("call_id"))
         case "function_call_output":
-            return Part("result", block.get("output", ""), block.get("call_id"))
+            return Part("result", result_in(block), block.get("call_id"))
         case "reasoning":
             return Part("hidden")
     return None
 
 
 def request_in(body: dict[str, Any]) -> dict[str, object] | None:
-    if "input" not in body or not body.keys().isdisjoint(("messages", "instruction", "prompt", "question", "query")):
+    if "input" not in body or first_of(body, "messages", "instruction", "prompt", "question", "query"):
         return None
-    match body["input"]:
+    given = body["input"]
+    match message_list(given, "`input`") if is_message_list(given) else given:
         case [{"role": _} | {"type": _}, *_] as items:
             pass
         case str(text) if "model" in body or "instructions" in body:
             items = [{"role": "user", "content": text}]
         case _:
             return None
-    if body.get("previous_response_id"):
-        raise BadRow("its earlier turns are stored at OpenAI (`previous_response_id`), and are not in the row")
+    stored = first_of(body, "previous_response_id", "conversation")
+    if stored:
+        raise BadRow(f"its earlier turns are stored at OpenAI (`{stored}`), and are not in the row")
     return {"messages": items, "tools": body.get("tools"), "system": body.get("instructions")}
 
 
 def response_in(body: dict[str, Any]) -> Response | None:
     match body:
         case {"output": [{"type": _} | {"role": _}, *_] as items}:
-            return Response(items, body.get("status"))
+            details = body.get("incomplete_details")
+            reason = details.get("reason") if isinstance(details, dict) else None
+            echoed = {"tools": body.get("tools"), "system": body.get("instructions")}
+            return Response(items, reason or body.get("status"), echoed)
     return None

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
 from grpo_recipes.core.tool_schema import names_in
 from grpo_recipes.data.files.row import Cells
-from grpo_recipes.data.parsing.messages import calls_made, is_message_list, read_prompt, read_text, role_of
+from grpo_recipes.data.parsing.content import read_text
+from grpo_recipes.data.parsing.messages import calls_made, is_message_list, message_list, read_prompt, role_of
 from grpo_recipes.data.parsing.padding import unpad_calls
 from grpo_recipes.data.parsing.text_calls import calls_in_text, may_be_a_call, without_marks
 from grpo_recipes.data.parsing.tools import read_tools
@@ -48,7 +49,7 @@ def chat_column(row: Cells) -> str | None:
 
 def ends_with_reply(row: Cells) -> bool:
     cell = dict.get(row, chat_column(row) or "")
-    return is_message_list(cell) and role_of(parsed_list(cell, "the messages")[-1]) in ("assistant", "call")
+    return is_message_list(cell) and role_of(message_list(cell, "the messages")[-1]) in ("assistant", "call")
 
 
 def looks_like_calls(cell: object) -> bool:

@@ -1,18 +1,29 @@
 """Brings a conversation to one form: text under the roles system, user, assistant and tool, and `tool_calls`."""
 
-import json
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
 
 from grpo_recipes.core.messages import FunctionCall, Message, ToolCall, ToolSchema
 from grpo_recipes.data.collecting import demonstration_problem
-from grpo_recipes.data.discovery import read_piece
+from grpo_recipes.data.discovery import formats_with
+from grpo_recipes.data.parsing.content import (
+    CALL_KEYS,
+    attached_results,
+    content_of,
+    part_of,
+    read_parts,
+    refuse_unread_calls,
+    result_text,
+    results_in,
+)
+from grpo_recipes.data.parsing.inline import split_results, split_thinking
 from grpo_recipes.data.parsing.padding import unpad_calls
 from grpo_recipes.data.parsing.parts import Part
-from grpo_recipes.data.parsing.signals import marks_error, unfinished_reason
-from grpo_recipes.data.parsing.text_calls import blocks, calls_in_text
-from grpo_recipes.data.parsing.values import BadRow, as_call, as_text, parsed_list
+from grpo_recipes.data.parsing.signals import is_mcp_error, marks_error, unfinished_reason
+from grpo_recipes.data.parsing.text_calls import calls_in_text
+from grpo_recipes.data.parsing.values import BadRow, Unwanted, as_call, as_text, call_id_of, parsed_list, unpacked
 
 MAX_MESSAGES = 2000
 _ROLES = {
@@ -24,11 +35,9 @@ _ROLES = {
 }
 # OpenAI's, ms-swift's and Axolotl's marks for a turn that is not to be learned.
 _LEARNED = ("weight", "loss", "train", "training")
-_CONTENT = ("content", "value", "parts", "refusal", "text")
-_CALLS = ("tool_calls", "function_call", "toolCalls", "tool_call", "function_calls", "functionCall")
-_ABOUT_A_MESSAGE = ("role", "from", "type", "id", "name", "tool_call_id", "reasoning_content", *_LEARNED)
-_MCP_ERROR = re.compile(r"""\bisError\\?["']?[:=] ?[Tt]rue""")
-_MESSAGE_LIST = re.compile(r"""\s*\[\s*\{(?=.*?["'](role|from)["']\s*:)""", re.DOTALL)
+_MESSAGE_LIST = re.compile(
+    r"""\s*"?\[\s*["\[]?\{(?=.*?["'](?:(?:role|from|part_kind)\\*["']\s*:|(?:human|HumanMessage)\\*["']))""", re.DOTALL
+)
 
 
 class ParsedMessage(Message):
@@ -46,9 +55,23 @@ class ParsedMessage(Message):
 
 
 def is_message_list(cell: object) -> bool:
-    if isinstance(cell, list):
-        return bool(cell) and isinstance(cell[0], dict) and not cell[0].keys().isdisjoint(("role", "from"))
-    return isinstance(cell, str) and bool(_MESSAGE_LIST.match(cell))
+    """Also as JSON text, or as a list of such texts."""
+    if isinstance(cell, str):
+        return bool(_MESSAGE_LIST.match(cell))
+    if not (isinstance(cell, list) and cell):
+        return False
+    first = unpacked(cell[0])
+    if isinstance(first, dict) and not first.keys().isdisjoint(("role", "from")):
+        return True
+    return any(module.messages_in([first]) is not None for module in formats_with("messages_in"))
+
+
+def message_list(value: object, what: str) -> list[object]:
+    """The raw messages. Those that a framework keeps in a form of its own come in one of the APIs' forms."""
+    listed = parsed_list(value, what)
+    for module in formats_with("messages_in"):
+        listed = module.messages_in(listed) or listed
+    return listed
 
 
 def role_of(message: object) -> str | None:
@@ -58,11 +81,14 @@ def role_of(message: object) -> str | None:
 
 def read_messages(value: object, what: str, tools: Sequence[ToolSchema] = ()) -> list[ParsedMessage]:
     """Assistant messages in a row become one turn, and results come in the order of their calls."""
-    listed = parsed_list(value, what)
+    listed = message_list(value, what)
     if len(listed) > MAX_MESSAGES:
         raise BadRow(f"has more than the limit of {MAX_MESSAGES} messages")
     messages: list[ParsedMessage] = []
     for item in listed:
+        # Langfuse's handler for LangChain.js has a tool's name in place of the role of its result.
+        if isinstance(item, dict) and not role_of(item) and item.get("role") in _names_called(messages):
+            item = item | {"role": "tool"}
         for message in _messages(item, tools):
             if messages and _are_one_turn(messages[-1], message):
                 messages[-1] = _joined(messages[-1], message)
@@ -79,6 +105,8 @@ def read_prompt(value: object, what: str, tools: Sequence[ToolSchema] = ()) -> l
     for message in messages:
         if "error" in message:
             raise BadRow(f"{what}: {message['error']}")
+    if messages and "unfinished" in messages[-1]:
+        raise Unwanted("a response that was cut off")
     return list(map(plain, messages))
 
 
@@ -95,14 +123,6 @@ def read_demonstration(value: object) -> list[Message]:
     return messages
 
 
-def read_text(value: object, what: str) -> str:
-    """Text that may come in a vendor's parts."""
-    if isinstance(value, str):
-        return value
-    given = value.get("parts", [value]) if isinstance(value, dict) else value
-    return "\n".join(str(part.value) for part in _parts(given, what) if part.kind == "text")
-
-
 def as_context(messages: Sequence[object]) -> list[object]:
     """The same raw messages, marked so that none of them becomes a gold answer."""
     return [message | {"weight": 0} if isinstance(message, dict) else message for message in messages]
@@ -115,6 +135,10 @@ def calls_made(message: Message) -> list[FunctionCall]:
 def plain(message: Message) -> Message:
     bare = Message(role=message["role"], content=message["content"])
     return bare | {"tool_calls": message["tool_calls"]} if "tool_calls" in message else bare
+
+
+def _names_called(messages: Sequence[Message]) -> list[str]:
+    return [call["name"] for message in messages for call in calls_made(message)]
 
 
 def _are_one_turn(first: ParsedMessage, second: ParsedMessage) -> bool:
@@ -132,39 +156,25 @@ def _joined(first: ParsedMessage, second: ParsedMessage) -> ParsedMessage:
 
 
 def _messages(value: object, tools: Sequence[ToolSchema]) -> Iterator[ParsedMessage]:
+    """One raw message may hold several turns, and the results between them."""
     given: dict[str, Any] = value if isinstance(value, dict) else {}
-    # LangChain wraps a message, and keeps the vendor's own fields apart.
-    for wrapper in ("data", "additional_kwargs"):
-        if isinstance(given.get(wrapper), dict):
-            given = given[wrapper] | given
-    content = next((given[key] for key in _CONTENT if given.get(key) is not None), "")
-    role, parts = _role_and_parts(given, content)
-    for part in parts:
-        if part.kind == "result":
-            result = ParsedMessage(role="tool", content=_result(part.value), call_ids=[part.call_id])
-            if part.is_error or marks_error(given) or _is_mcp_error(part.value):
-                result["is_error"] = True
-            yield result
+    role, parts = _role_and_parts(given)
+    if role in ("assistant", "call"):
+        yield from _turns(given, role, parts, tools)
+        return
+    yield from (_result(part, given) for part in parts if part.kind == "result")
     texts = [str(part.value) for part in parts if part.kind == "text"]
     text = "\n".join(texts)
-    if role in ("assistant", "call"):
-        is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
-        turn = ParsedMessage(role="assistant", content=text, is_context=is_context, call_ids=[])
-        reason = unfinished_reason(given)
-        if reason:
-            turn["unfinished"] = reason
-        listed = content if role == "call" else next(filter(None, map(given.get, _CALLS)), None)
-        yield _with_calls(turn, listed, parts, given.get("metadata"), tools)
     # Qwen's and Hermes's logs give results to the user's role.
-    elif role == "user" and text.startswith("<tool_response>"):
-        yield {"role": "tool", "content": _result(text)}
+    if role == "user" and text.startswith("<tool_response>"):
+        yield {"role": "tool", "content": result_text(text)}
     elif role != "tool" and (texts or not parts):
         yield {"role": role, "content": text}
 
 
-def _role_and_parts(message: dict[str, Any], content: object) -> tuple[str, list[Part]]:
+def _role_and_parts(message: dict[str, Any]) -> tuple[str, list[Part]]:
     # An item of the Responses API may be a part without a message around it.
-    item = None if message.get("role") or message.get("from") else _part(message)
+    item = None if message.get("role") or message.get("from") else part_of(message)
     if item and item.kind != "text":
         role = "tool" if item.kind == "result" else "assistant"
         return role, [item]
@@ -172,28 +182,66 @@ def _role_and_parts(message: dict[str, Any], content: object) -> tuple[str, list
     if not role:
         written = message.get("role", message.get("from", message.get("type")))
         raise BadRow(f"a message has the unknown role {written!r:.40}")
-    if message.keys().isdisjoint((*_CONTENT, *_CALLS)):
-        unknown = message.keys() - set(_ABOUT_A_MESSAGE)
-        if unknown:
-            raise BadRow(f"a message has `{min(unknown)}` and no `content`; put its text under that name")
+    content = content_of(message, role)
     if role == "call":
         return role, []
     if role == "tool":
-        found = [_part(piece) for piece in content] if isinstance(content, list) else []
-        results = [part for part in found if part and part.kind == "result"]
-        return role, results or [Part("result", content, message.get("tool_call_id"))]
+        return role, results_in(message, content)
     article = "an" if role == "assistant" else "a"
-    return role, _parts(content, f"{article} {role} message")
+    return role, read_parts(content, f"{article} {role} message")
 
 
-def _with_calls(
-    turn: ParsedMessage, listed: object, parts: list[Part], metadata: object, tools: Sequence[ToolSchema]
-) -> ParsedMessage:
+def _turns(given: dict[str, Any], role: str, parts: list[Part], tools: Sequence[ToolSchema]) -> list[ParsedMessage]:
+    is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
+    empty = ParsedMessage(role="assistant", content="", is_context=is_context, call_ids=[])
     try:
-        entries = parsed_list(listed, "`tool_calls`")
-        made = [part for part in parts if part.kind == "call"]
-        calls = [as_call(call, "a call") for call in entries or [part.value for part in made]]
-        ids = [entry.get("id") for entry in entries if isinstance(entry, dict)] or [part.call_id for part in made]
+        parts = _with_every_call(given, role, parts, tools)
+    except BadRow as error:
+        return [empty | {"error": str(error)}]
+    messages: list[ParsedMessage] = []
+    for are_results, group in itertools.groupby(parts, key=lambda part: part.kind == "result"):
+        if are_results:
+            messages += [_result(part, {}) for part in group]
+        else:
+            messages.append(_turn(empty.copy(), list(group), given.get("metadata"), tools))
+    messages = messages or [empty]
+    reason = unfinished_reason(given)
+    if reason and messages[-1]["role"] == "assistant":
+        messages[-1]["unfinished"] = reason
+    return messages
+
+
+def _with_every_call(given: dict[str, Any], role: str, parts: list[Part], tools: Sequence[ToolSchema]) -> list[Part]:
+    """The parts with the calls and results that the message has beside them, or within its text."""
+    if role == "call":
+        content = content_of(given, role)
+        # LLaMA-Factory lets thinking stand before the JSON.
+        entries = parsed_list(split_thinking(content)[1] if isinstance(content, str) else content, "a call")
+    else:
+        entries = parsed_list(next(filter(None, map(given.get, CALL_KEYS)), None), "`tool_calls`")
+    if entries:
+        # Some logs have each call both in the list and among the parts.
+        parts = [part for part in parts if part.kind != "call"]
+        parts += [Part("call", entry, call_id_of(entry)) for entry in entries]
+    if not any(part.kind == "call" for part in parts):
+        refuse_unread_calls(given, tools)
+        parts = [piece for part in parts for piece in _episode_in(part, tools)]
+    return parts + attached_results(given, entries)
+
+
+def _episode_in(part: Part, tools: Sequence[ToolSchema]) -> list[Part]:
+    """What is marked as a result is one only if a call comes first."""
+    pieces = list(split_results(str(part.value))) if part.kind == "text" else []
+    if len(pieces) < 2 or not calls_in_text(str(pieces[0].value), tools)[1]:
+        return [part]
+    return [piece for piece in pieces if piece.kind == "result" or piece.value]
+
+
+def _turn(turn: ParsedMessage, parts: list[Part], metadata: object, tools: Sequence[ToolSchema]) -> ParsedMessage:
+    turn["content"] = "\n".join(str(part.value) for part in parts if part.kind == "text")
+    made = [part for part in parts if part.kind == "call"]
+    try:
+        calls = [as_call(part.value, "a call") for part in made]
         if not calls:
             # GLM-4 keeps the tool's name beside the text.
             is_named = any(metadata == tool["name"] for tool in tools)
@@ -202,36 +250,14 @@ def _with_calls(
     except BadRow as error:
         return turn | {"error": str(error)}
     found = [ToolCall(type="function", function=call) for call in calls]
-    return turn | {"tool_calls": found, "call_ids": ids} if found else turn
+    return turn | {"tool_calls": found, "call_ids": [part.call_id for part in made]} if found else turn
 
 
-def _part(block: object) -> Part | None:
-    if not isinstance(block, dict):
-        return None
-    return read_piece("part_in", {key: value for key, value in block.items() if value is not None})
-
-
-def _parts(content: object, what: str) -> list[Part]:
-    if not isinstance(content, list):
-        return [Part("text", as_text(content, what))]
-    parts = [Part("text", block) if isinstance(block, str) else _part(block) for block in content]
-    for block, part in zip(content, parts, strict=True):
-        if not part:
-            kind = (block.get("type") or ", ".join(map(str, block))) if isinstance(block, dict) else block
-            raise BadRow(f"{what} must be text, calls or results, and has a part of the kind {kind!r:.40}")
-    return list(filter(None, parts))
-
-
-def _is_mcp_error(content: object) -> bool:
-    """An MCP server's result is often logged whole, as an object, as JSON text or as a repr."""
-    return bool(_MCP_ERROR.search(str(content)))
-
-
-def _result(content: Any) -> str:
-    if isinstance(content, list) and content and all(part and part.kind == "text" for part in map(_part, content)):
-        content = read_text(content, "a result")
-    text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False, default=str)
-    return "\n".join(blocks(text, "tool_response")) or text
+def _result(part: Part, message: dict[str, Any]) -> ParsedMessage:
+    result = ParsedMessage(role="tool", content=result_text(part.value), call_ids=[part.call_id])
+    if part.is_error or marks_error(message) or is_mcp_error(part.value):
+        result["is_error"] = True
+    return result
 
 
 def _order_results(messages: list[ParsedMessage]) -> None:

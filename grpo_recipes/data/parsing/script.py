@@ -6,7 +6,7 @@ from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import UserTurn
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.cells import TOOLS, cell_of
-from grpo_recipes.data.parsing.messages import read_text
+from grpo_recipes.data.parsing.content import read_text
 from grpo_recipes.data.parsing.tools import read_live_tools
 from grpo_recipes.data.parsing.values import BadRow, check_storable, parsed
 

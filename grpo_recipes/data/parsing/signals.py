@@ -1,11 +1,15 @@
 """What vendors say about a reply or a tool's result: that it was cut short, or that it is an error."""
 
+import re
 from typing import Any
 
+_MCP_ERROR = re.compile(r"""\bisError\\?["']?[:=] ?[Tt]rue""")
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 # Vendors keep adding reasons for a reply that is no answer, so the good ones are listed.
 _FINISHED = (
-    *("stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token", "finish_reason_stop"),
+    *("stop", "end_turn", "stop_sequence", "completed", "complete", "eos", "eos_token", "end_of_turn"),
+    # No reason, as a table writes it, and Vertex AI's number for STOP.
+    *("none", "null", "1"),
     *("tool_calls", "tool_call", "tool_use", "function_call"),
 )
 
@@ -18,8 +22,9 @@ def unfinished_reason(message: dict[str, Any]) -> str | None:
     reason = next((given[key] for key in _REASON_KEYS if given.get(key)), None)
     if not reason and given.get("status") in ("incomplete", "in_progress", "failed"):
         reason = given["status"]
-    if not isinstance(reason, str):
+    if not isinstance(reason, str | int):
         return None
+    reason = str(reason)
     # Python writes a member of an enum as `FinishReason.STOP`.
     name = reason.rpartition(".")[2].lower().replace("-", "_")
     return None if name in _FINISHED else reason
@@ -31,3 +36,8 @@ def marks_error(result: object) -> bool:
         return False
     is_flagged = result.get("is_error") is True or result.get("isError") is True
     return is_flagged or str(result.get("status")).lower() == "error"
+
+
+def is_mcp_error(content: object) -> bool:
+    """An MCP server's result is often logged whole, as an object, as JSON text or as a repr."""
+    return bool(_MCP_ERROR.search(str(content)))

@@ -1,9 +1,11 @@
 """Takes a tool list out of a system message. Left there, it would compete with the list that we render."""
 
+import itertools
 import json
 import re
 
 from grpo_recipes.data.parsing.text_calls import blocks
+from grpo_recipes.data.parsing.tools import is_tool
 from grpo_recipes.data.parsing.values import BadRow, parsed_list
 
 # Where the stock instructions of Kimi, Qwen, Hermes and Glaive begin.
@@ -17,10 +19,14 @@ _STOCK_SENTENCE = re.compile(
     r"</?(?:tools|tool_call|tool_response|function|parameter|response|think|arg_key|arg_value|IMPORTANT)\b|<\|im_|"
     r"^# Tools$|\b(?:use|xml|within|in) tags\b|function (?:signatures|calling AI)|call one or more functions|pydantic|"
     r"assumptions about what values|the available tools|access to the following functions|^Use them\b|"
-    r"(?:function|tool) call.*\b(?:json|format|schema)\b|choose to call a function|Required parameters MUST",
+    r"(?:function|tool) call.*\b(?:json|format|schema)\b|choose to call a function|Required parameters MUST|"
+    r"\bcalls as a (?:python|json)|\[func\w*\(|decide to return the function call|NO other text",
     re.IGNORECASE,
 )
 _SAMPLE = re.compile(r"<(tool_call|IMPORTANT)>\n.*?</\1>|<\|im_system\|>tool_declare.*?(?:<\|im_end\|>|\Z)", re.DOTALL)
+_LIST_OF_OBJECTS = re.compile(r'\[\s*\{\s*"')
+_LISTS_TRIED = 20
+_INTRODUCTION = re.compile(r"(?:^|(?<=[.!?] ))[^.!?\n]{0,200}:\Z", re.MULTILINE)
 _DECODER = json.JSONDecoder()
 
 
@@ -34,13 +40,27 @@ def split_system(text: str) -> tuple[str, list[object]]:
     else:
         tools, listing = _objects(tagged or "")
     if not tools:
-        return text, []
+        return _split_at_a_list(text)
     before, _, after = text.partition(tagged or listing)
     if not stock:
         return (before.rstrip().removesuffix("<tools>") + after.lstrip().removeprefix("</tools>")).strip(), tools
     own = before[: stock.start()]
     rest = without_stock_text(f"{before[stock.start() :]}\n{after}")
     return "\n\n".join(filter(None, (own.strip(), rest))), tools
+
+
+def _split_at_a_list(text: str) -> tuple[str, list[object]]:
+    """A JSON list of tools in the middle of prose, as in ToolACE."""
+    for start in itertools.islice(_LIST_OF_OBJECTS.finditer(text), _LISTS_TRIED):
+        try:
+            listed, end = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            continue
+        if all(map(is_tool, listed)):
+            before = _INTRODUCTION.sub("", text[: start.start()].rstrip().removesuffix("```json").rstrip())
+            after = without_stock_text(text[end:].lstrip(". \n").removeprefix("```"))
+            return "\n\n".join(filter(None, (before.strip(), after))), listed
+    return text, []
 
 
 def without_stock_text(text: str) -> str:

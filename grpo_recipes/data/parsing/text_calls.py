@@ -10,6 +10,7 @@ from grpo_recipes.chat.calls import parse_reply
 from grpo_recipes.chat.declining import tries_a_call
 from grpo_recipes.chat.families import marked_syntax
 from grpo_recipes.core.messages import FunctionCall, ToolSchema
+from grpo_recipes.data.parsing.inline import split_thinking
 from grpo_recipes.data.parsing.values import BadRow, WrittenArguments, as_call, parsed, parsed_list
 
 # The words before the calls, and the calls as they were read.
@@ -26,19 +27,25 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 def calls_in_text(text: str, tools: Sequence[ToolSchema]) -> tuple[str, list[FunctionCall]]:
-    """The words before the calls, and the calls. Calls without marks are known by the names of the `tools`."""
-    thought, closed, reply = text.rpartition("</think>") if text.lstrip().startswith("<think>") else ("", "", text)
+    """The words before the calls, and the calls. Calls without marks are known by the names of the `tools`.
+
+    Thinking stays with the words, unless it drafts a call or is all that the turn has.
+    """
+    thought, reply = split_thinking(text)
+    if thought and (tries_a_call(thought, {tool["name"] for tool in tools}) or (tools and not reply.strip())):
+        thought = ""
+        text = reply.strip()
     found = _glaive(reply) or _marked(reply, tools) or _hermes(reply) or _by_names(reply, tools)
     if not found:
         return text, []
     words, values = found
     calls = [as_call(value, "a call") for value in values]
     written = [FunctionCall(name=call["name"], arguments=WrittenArguments(call["arguments"])) for call in calls]
-    return (thought + closed + words).strip(), written
+    return (thought + words).strip(), written
 
 
 def may_be_a_call(text: str, tools: Sequence[ToolSchema]) -> bool:
-    reply = text.rpartition("</think>")[2].strip()
+    reply = split_thinking(text)[1].strip()
     names = {tool["name"] for tool in tools}
     return bool(names) and (tries_a_call(reply, names) or reply.partition("\n")[0] in names)
 
@@ -100,7 +107,7 @@ def _unmarked(reply: str, names: list[str]) -> Found | None:
     for start in itertools.islice(_BODY.finditer(reply), _BODIES_TRIED):
         body = without_marks(reply[start.start() :])
         calls = _json_values(body) or _python_calls(body, names)
-        if calls and all(map(_is_call, calls)) and any(as_call(call, "a call")["name"] in names for call in calls):
+        if calls and all(map(is_call, calls)) and any(as_call(call, "a call")["name"] in names for call in calls):
             return without_marks(reply[: start.start()]), calls
     return None
 
@@ -120,7 +127,7 @@ def _after_names(reply: str, names: list[str]) -> Found | None:
     return re.split("<[|｜]", reply[: headers[0].start()])[0], [*calls]
 
 
-def _is_call(value: object) -> bool:
+def is_call(value: object) -> bool:
     try:
         return bool(as_call(value, "a call"))
     except BadRow:

@@ -52,6 +52,15 @@ def read_live_tools(value: object, what: str = "`tools`") -> list[ToolSchema]:
     return read_tools([{"name": entry} if _is_a_name(entry) else entry for entry in listed], what)
 
 
+def is_tool(value: object) -> bool:
+    """Whether it is a tool's definition, and not a call or other data with a name."""
+    tool = value.get("function", value) if isinstance(value, dict) else None
+    if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
+        return False
+    schema = next((tool[key] for key in _SCHEMA_KEYS if key in tool), None)
+    return isinstance(schema, dict) and ("description" in tool or "properties" in schema)
+
+
 def _is_a_name(entry: object) -> bool:
     return isinstance(entry, str) and "{" not in entry
 

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import warnings
 from typing import Any
 
@@ -10,12 +11,14 @@ from grpo_recipes.data.files.row import MAX_DEPTH, MAX_ROW_CHARACTERS, TOO_DEEP,
 
 # Python's own parser needs about a hundred times a text's size.
 _LONGEST_REPR = 500_000
-_NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "api_name", "action", "method")
+_NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function", "function_name", "api_name", "action", "method")
 ARGUMENT_KEYS = (
     *("arguments", "parameters", "args", "input", "params", "kwargs"),
     *("tool_input", "action_input", "tool_arguments", "tool_args", "function_arguments"),
 )
-_ABOUT_A_CALL = {*_NAME_KEYS, "id", "call_id", "tool_call_id", "type", "index", "status", "jsonrpc", "thought"}
+_CALL_IDS = ("id", "call_id", "tool_call_id", "toolCallId")
+_ABOUT_A_CALL = {*_NAME_KEYS, *_CALL_IDS, "type", "index", "status", "jsonrpc", "thought"}
+_OPENS_A_VALUE = re.compile(r'\s*"?[\[{]')
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
@@ -40,6 +43,10 @@ def is_blank(value: object) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
+def is_empty(value: object) -> bool:
+    return is_blank(value) or value in ([], {})
+
+
 def first_of(values: Cells, *names: str) -> str | None:
     """The first of these columns that is not blank."""
     for name in names:
@@ -61,6 +68,17 @@ def parsed(value: object, what: str) -> object:
         except ValueError:
             value = _python_literal(value, what)
     return value
+
+
+def unpacked(value: object) -> Any:
+    """The list or object that a text holds, or else the value as it is."""
+    if not (isinstance(value, str) and _OPENS_A_VALUE.match(value)):
+        return value
+    try:
+        found = parsed(value, "a cell")
+    except BadRow:
+        return value
+    return found if isinstance(found, list | dict) else value
 
 
 def parsed_list(value: object, what: str) -> list[object]:
@@ -99,6 +117,10 @@ def as_call(value: object, what: str) -> FunctionCall:
     if not isinstance(arguments, dict):
         raise BadRow(f"the arguments in {what} must be an object")
     return {"name": name.strip(), "arguments": WrittenArguments(arguments) if isinstance(given, str) else arguments}
+
+
+def call_id_of(call: object) -> object:
+    return call.get(first_of(call, *_CALL_IDS)) if isinstance(call, dict) else None
 
 
 def check_storable(value: object) -> None:
