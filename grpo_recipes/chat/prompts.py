@@ -98,9 +98,8 @@ class PromptRenderer:
         messages = self._for_template(example.messages)
         system = [messages.pop(0)["content"]] if messages[0]["role"] == "system" else []
         if example.tools and self.lists_tools:
-            listed = map(brief_tool, example.tools) if self.brief else example.tools
-            listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in listed)
-            system.append(self.tools_text.replace("{tools}", _escape_template_commands(self._as_text(listing))))
+            listing = self._as_text(self.listing(example.tools))
+            system.append(self.tools_text.replace("{tools}", _escape_template_commands(listing)))
         if system and (self.traits.shows_system or not messages):
             messages.insert(0, {"role": "system", "content": "\n\n".join(system)})
         elif system:
@@ -112,6 +111,10 @@ class PromptRenderer:
             fix = "" if self.lists_tools else " With prompt.tool_style=schema, it sees less of the tools and calls."
             cause = first_line(error).rstrip(".")
             raise InputError(f"The chat template refuses the example {example.id}: {cause}.{fix}") from error
+
+    def listing(self, tools: Sequence[ToolSchema]) -> str:
+        listed = map(brief_tool, tools) if self.brief else tools
+        return "\n".join(json.dumps(tool, ensure_ascii=False) for tool in listed)
 
     def render_reply(self, message: Message) -> str:
         """An assistant's message as the model would write it, without its end of turn."""

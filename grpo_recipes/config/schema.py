@@ -181,6 +181,11 @@ class Method(Section):
         description="The stages of training, by name. Each starts from the model of the one before.",
     )
 
+    def label(self, stage: str) -> str | None:
+        """Rejection sampling runs under the name `grpo`, and people must not be told that it was GRPO."""
+        section = self.stages.get(stage)
+        return "rejection sampling" if section and section.target.endswith(".rejection.Rejection") else None
+
 
 class Backend(Target):
     processes: Positive | None = Field(None, description="Processes per node; null is one per GPU, or 1 on a CPU.")
@@ -232,6 +237,9 @@ class Evaluation(Section):
     every_steps: Positive | None = Field(None, description="Also evaluate this often during training.")
     keep_best: bool = Field(False, description="The result is the step and stage that do best on the validation rows.")
     keep_best_stage: bool = Field(True, description="The result is the stage that does best on the validation rows.")
+    prompted_examples: Count | None = Field(
+        None, description="Examples for the baseline `prompted`. 0 skips it; null is 32, or one for each tool."
+    )
     samples: Count = Field(0, description="Also samples this many completions for each held-out row, for pass@k.")
     batch_size: Positive = Field(32, description="Prompts that one device decodes at a time.")
     dataset: Dataset | None = Field(None, description="Takes the test rows from this dataset: `eval.dataset=bfcl`.")

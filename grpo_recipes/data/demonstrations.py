@@ -43,7 +43,7 @@ def spread_over_parts(rows: Sequence[Example], settings: Settings) -> list[int]:
     random.Random(settings.dataset.split_seed).shuffle(numbers)
     parts = defaultdict(list)
     for number in numbers:
-        parts[_part(rows[number], settings)].append(number)
+        parts[part_of(rows[number], settings)].append(number)
     turns = itertools.zip_longest(*sorted(parts.values(), key=len, reverse=True))
     return [number for turn in turns for number in turn if number is not None]
 
@@ -64,7 +64,7 @@ def _checked_only(row: Example) -> Example:
     return replace(row, checked_only=True, demonstration=[])
 
 
-def _part(row: Example, settings: Settings) -> tuple[str, ...]:
+def part_of(row: Example, settings: Settings) -> tuple[str, ...]:
     """Rows are of one part if they have one dataset, environment and category, and call the same tools."""
     dataset = row.id.partition("/")[0] if "parts" in settings.dataset.options else ""
     names = [call["name"] for message in row.demonstration for call in calls_in(message)]

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from grpo_recipes.chat.prompts import PromptRenderer, decode_completion, encode_prompts, tools_text, with_observation
 from grpo_recipes.core.episode import Episode
-from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.messages import Message
 from grpo_recipes.run.run import Run
 from grpo_recipes.system import ranks
@@ -67,11 +67,19 @@ class Rollout:
 
 
 class EpisodeRunner:
-    def __init__(self, run: Run, tokenizer: PreTrainedTokenizerBase, stops: Sequence[int]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        tokenizer: PreTrainedTokenizerBase,
+        stops: Sequence[int],
+        render: Callable[[Example], str] | None = None,
+    ) -> None:
+        """`render` has made the rows' prompts, where those are not the run's usual ones."""
         self.toolbox = Toolbox(run.tools)
         self.toolbox.try_out()
         self._run, self._tokenizer, self._stops = run, tokenizer, stops
         self._renderer = PromptRenderer(tokenizer, run, tools_text(run, []))
+        self._render = render or self._renderer.render
 
     def roll_out(
         self, rows: Sequence[RenderedExample], prompts: Sequence[list[int]], generate: Generate
@@ -87,7 +95,7 @@ class EpisodeRunner:
         for rollout, row in zip(rollouts, rows, strict=True):
             observation = rollout.dialogue.session.observation
             if observation:
-                rollout.prompt = self._renderer.render(with_observation(row.example, observation))
+                rollout.prompt = self._render(with_observation(row.example, observation))
                 (rollout.prompt_tokens,) = encode_prompts(self._tokenizer, [rollout.prompt])
         return rollouts
 

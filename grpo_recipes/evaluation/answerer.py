@@ -1,20 +1,24 @@
 """Lets a model answer rows outside of training: with one completion each, or with a whole episode."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import GenerationConfig
 from trl import GRPOConfig
 
 from grpo_recipes.chat.prompts import decode_completion, encode_prompts
-from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.generate import Generator
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
 from grpo_recipes.engine.loading import mixed_precision
-from grpo_recipes.engine.sharing.tree import MicroBatchLimit
+from grpo_recipes.engine.sharing.decision import decide_from_shapes
+from grpo_recipes.engine.sharing.log_probs import states_of
+from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit, common_length
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.run.run import Run
 
@@ -24,15 +28,39 @@ _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class ModelAnswerer:
-    """A model in this process."""
+    """A model in this process. Its prompts build on the `prefix`, and `render` has made them if they are unusual."""
 
-    def __init__(self, run: Run, model: Any, tokenizer: Any, limit: MicroBatchLimit | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        model: Any,
+        tokenizer: Any,
+        limit: MicroBatchLimit | None,
+        prefix: PrefixCache = NO_PREFIX,
+        render: Callable[[Example], str] | None = None,
+    ) -> None:
         self._run = run
         self._model = model
         self._tokenizer = tokenizer
         self._limit = limit
+        self._prefix = prefix
         self._stops = model.generation_config.eos_token_id
-        self._episodes = EpisodeRunner(run, tokenizer, self._stops) if run.tools.use else None
+        self._episodes = EpisodeRunner(run, tokenizer, self._stops, render) if run.tools.use else None
+
+    def after_examples(self, rows: Sequence[RenderedExample], render: Callable[[Example], str]) -> "ModelAnswerer":
+        """The same model for rows that `render` has put after examples. What they all begin with is computed once."""
+        run, model = self._run, self._model
+        prompts = self._encode(rows)
+        longest = max(map(len, prompts))
+        # The examples may take the prompts beyond a sliding window.
+        may_decline = run.model_copy(update={"share_prompts": "auto"})
+        if not (self._limit and decide_from_shapes(may_decline, model.config, longest, longest).enabled):
+            return ModelAnswerer(run, model, self._tokenizer, None, render=render)
+        first, *others = (np.array(prompt[:-1], np.int64) for prompt in prompts)
+        shared = first[: min((common_length(first, other) for other in others), default=len(first))]
+        with torch.no_grad(), mixed_precision(run):
+            prefix = states_of(model, model, [shared])
+        return ModelAnswerer(run, model, self._tokenizer, self._limit, prefix, render)
 
     def prompt_lengths(self, rows: Sequence[RenderedExample]) -> list[int]:
         return [len(prompt) for prompt in self._encode(rows)]
@@ -54,7 +82,9 @@ class ModelAnswerer:
     def _answer(self, rows: Sequence[RenderedExample], options: dict[str, Any]) -> list[Completion]:
         options = options | {"eos_token_id": self._stops, "pad_token_id": self._tokenizer.pad_token_id}
         # It is given no gold answer to draft from.
-        generator = Generator(self._limit, self._run.decoding.draft_tokens, remembers=bool(self._episodes))
+        generator = Generator(
+            self._limit, self._run.decoding.draft_tokens, prefix=self._prefix, remembers=bool(self._episodes)
+        )
 
         def reply(contexts: list[list[int]], room: int) -> list[list[int]]:
             config = GenerationConfig(**options | {"max_new_tokens": room, "disable_compile": True})

@@ -77,9 +77,9 @@ class Evaluator:
         return [answers[index] for index in range(len(rows))]
 
     def judge_again(self, answers: Sequence[Answer]) -> list[Answer]:
-        """Another run's answers to the same rows, under this run's rewards."""
+        """Another run's answers to the same rows or to the first of them, under this run's rewards."""
         texts = [Episode.restore(a["completion"], a["episode"]) if "episode" in a else a["completion"] for a in answers]
-        judged = ranks.broadcast(self._judge(texts, self.rows) if ranks.rank() == 0 else [])
+        judged = ranks.broadcast(self._judge(texts, self.rows[: len(texts)]) if ranks.rank() == 0 else [])
         require_most_scored([answer.get("unscored") for answer in judged])
         return judged
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from grpo_recipes.evaluation.statistics import holm
-from grpo_recipes.store.results import Evaluation, Gain, Part, StageResult, value_of
+from grpo_recipes.store.results import Evaluation, Gain, Part, PromptedResult, StageResult, value_of
 
 Direction = Literal["better", "worse", "unclear"]
 _LARGE_LOSS = -0.5
@@ -62,8 +62,17 @@ def is_worse(evaluation: Evaluation) -> bool:
     return False
 
 
+def prompting_if_better(evaluation: Evaluation) -> PromptedResult | None:
+    """The verdict is against the better of the untrained model and the prompted one."""
+    prompted, before = evaluation.get("prompted"), evaluation["before"]
+    return prompted if prompted and before and value_of(prompted) > value_of(before) else None
+
+
 def tone(evaluation: Evaluation) -> Direction:
     """That of the conclusion."""
     if did_harm(evaluation["gain"]) or harmful_stages(evaluation):
         return "worse"
+    prompted = prompting_if_better(evaluation)
+    if prompted:
+        return direction(prompted["gain"])
     return direction(evaluation["gain"]) if evaluation["gain"] else "unclear"

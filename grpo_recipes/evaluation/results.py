@@ -22,6 +22,7 @@ from grpo_recipes.store.results import (
     Gain,
     Interval,
     Part,
+    PromptedResult,
     Sample,
     Served,
     SplitResult,
@@ -114,7 +115,28 @@ def summarise(samples: Sequence[Sample], examples: Sequence[Example], by_reward:
     evaluation = Evaluation(**figures("test"))
     if any(sample["split"] == "validation" for sample in samples):
         evaluation["validation"] = figures("validation")
+    prompted = _prompted(samples, examples, by_reward)
+    if prompted:
+        evaluation["prompted"] = prompted
     return evaluation
+
+
+def _prompted(samples: Sequence[Sample], examples: Sequence[Example], by_reward: bool) -> PromptedResult | None:
+    was, now, scored = [], [], []
+    count = 0
+    for sample, example in zip(samples, examples, strict=True):
+        prompted = sample["before"].get("prompted") if sample["before"] else None
+        if prompted and is_scored(by_reward, prompted["answer"]):
+            was.append(outcome_of(prompted["answer"], by_reward))
+            now.append(outcome_of(sample["after"], by_reward))
+            scored.append(example)
+            count = prompted["examples"]
+    if not scored:
+        return None
+    units = families(scored)
+    return PromptedResult(
+        **interval_of(was, units, by_reward), examples=count, gain=gain_of(was, now, units, by_reward)
+    )
 
 
 def is_scored(by_reward: bool, *answers: Answer | None) -> bool:

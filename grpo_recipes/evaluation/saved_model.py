@@ -17,6 +17,14 @@ from grpo_recipes.store.status import Status
 
 
 def answer_with(source: ModelSource, run: Run, data: DataSummary, evaluator: Evaluator, status: Status) -> list[Answer]:
+    answerer, rows = load_answerer(source, run, data, evaluator, status)
+    return evaluator.answer(answerer, rows, run.eval.samples)
+
+
+def load_answerer(
+    source: ModelSource, run: Run, data: DataSummary, evaluator: Evaluator, status: Status
+) -> tuple[ModelAnswerer, list[RenderedExample]]:
+    """The model, and the held-out rows as it is to be asked them."""
     device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
     tokenizer = source.load_tokenizer(run)
     model = load_for_answering(run, source, tokenizer, device)
@@ -26,4 +34,4 @@ def answer_with(source: ModelSource, run: Run, data: DataSummary, evaluator: Eva
     unwrapped = model.get_base_model() if source.adapter else model
     add_fused_lm_head(unwrapped)
     limit = settle_sharing(run, data, status, model, unwrapped, encode_prompts(tokenizer, [rows[0].prompt])[0])
-    return evaluator.answer(ModelAnswerer(run, model, tokenizer, limit), rows, run.eval.samples)
+    return ModelAnswerer(run, model, tokenizer, limit), rows

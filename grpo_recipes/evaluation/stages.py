@@ -59,6 +59,9 @@ def _stage_results(evaluator: Evaluator, every: Sequence[tuple[str, Outcome]]) -
     for name, outcome in every:
         tested = [outcome_of(outcome.answers[row], by_reward) for row in test]
         stage = StageResult(name=name, **interval_of(tested, list(test.values()), by_reward), seconds=outcome.seconds)
+        label = evaluator.run.method.label(name)
+        if label:
+            stage["label"] = label
         if earlier:
             stage["gain"] = gain_of(earlier, tested, list(test.values()), by_reward)
         if validation:

@@ -3,7 +3,7 @@
 import itertools
 
 from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
-from grpo_recipes.evaluation.harm import did_harm, direction, fallen_parts, harmful_stages, tested_parts
+from grpo_recipes.evaluation.harm import did_harm, direction, fallen_parts, harmful_stages, prompting_if_better, tested_parts
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Part, Served
 from grpo_recipes.store.state import Overlap
 from grpo_recipes.system.text import timespan, visible
@@ -16,11 +16,11 @@ def conclusion(evaluation: Evaluation) -> str:
     """A stage that did harm comes first, since the gain over the whole run can hide it."""
     sentences = []
     for earlier, stage in harmful_stages(evaluation):
-        name = stage_name(stage["name"])
+        name = stage_name(stage["name"], evaluation)
         harm = _stage_effect(stage["gain"])
         sentences.append(f"{name[0].upper()}{name[1:]} {harm}, from {figure(earlier)} to {figure(stage)}.")
     if sentences and "best_stage" in evaluation:
-        sentences.append(f"The run keeps the model after {stage_name(evaluation['best_stage'])}.")
+        sentences.append(f"The run keeps the model after {stage_name(evaluation['best_stage'], evaluation)}.")
     return " ".join([*sentences, _overall(evaluation), *_whose_rows(evaluation)])
 
 
@@ -46,8 +46,26 @@ def _overall(evaluation: Evaluation) -> str:
     served = evaluation.get("served")
     if served and served.get("differing") == []:
         return f"The served model gets the same verdict as {_served_against(served)} on all {rows}."
+    change = f"{_finding(evaluation, gain)}: {_gain_on(gain, rows)}"
+    prompted = prompting_if_better(evaluation)
+    if not prompted:
+        return change
+    finding = {
+        "better": "Training beats",
+        "worse": "Training does worse than",
+        "unclear": "The data cannot tell training from",
+    }[direction(prompted["gain"])]
+    against = f"{finding} prompting with {counted_examples(prompted['examples'])}: {_gain_on(prompted['gain'], rows)}"
+    return f"{change} {against}" if did_harm(gain) else against
+
+
+def counted_examples(count: int) -> str:
+    return "1 example" if count == 1 else f"{count} examples"
+
+
+def _gain_on(gain: Gain, rows: str) -> str:
     return (
-        f"{_finding(evaluation, gain)}: {signed(gain, gain['value'])} {unit(gain)} on {rows} "
+        f"{signed(gain, gain['value'])} {unit(gain)} on {rows} "
         f"(95% interval {signed(gain, gain['low'])} to {signed(gain, gain['high'])}, p = {gain['p']:.2g})."
     )
 
@@ -122,6 +140,7 @@ def notes(evaluation: Evaluation) -> list[str]:
         found.append(f"{evaluation['unscored']} held-out rows are left out, because a reward failed or none applied.")
     if "mean_reward" in evaluation["after"]:
         found.append("A higher reward is only as good as the reward itself, so read some of the answers in the report.")
+    found += _prompting_notes(evaluation)
     constant = evaluation.get("constant")
     if constant and constant["correct"]:
         beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
@@ -132,6 +151,16 @@ def notes(evaluation: Evaluation) -> list[str]:
     if best_step:
         found.append(f"The model is that of step {best_step}, which was the best on the validation rows.")
     return found
+
+
+def _prompting_notes(evaluation: Evaluation) -> list[str]:
+    """They give the gain that the conclusion does not."""
+    prompted, gain = evaluation.get("prompted"), evaluation["gain"]
+    if not (prompted and gain):
+        return []
+    if prompting_if_better(evaluation):
+        return [f"Against the model before training, without examples: {difference(gain)} {unit(gain)}."]
+    return [f"Prompting with {counted_examples(prompted['examples'])} did not help the model before training."]
 
 
 def _sampling_notes(sides: list[Accuracy]) -> list[str]:
@@ -156,15 +185,24 @@ def _format_notes(sides: list[Accuracy], gain: Gain | None) -> list[str]:
     return [f"With the format forgiven: {lenient}{share}."]
 
 
-def stage_name(name: str) -> str:
+def stage_name(name: str, evaluation: Evaluation | None = None) -> str:
+    for stage in evaluation.get("stages", []) if evaluation else ():
+        if stage["name"] == name and "label" in stage:
+            return stage["label"]
     return name.upper() if name in ("sft", "grpo") else f"the stage {name}"
 
 
 def stage_table(evaluation: Evaluation) -> list[tuple[str, str, str]]:
     """The label, accuracy and training time before training and after each stage, if there are several."""
     stages = evaluation.get("stages", [])
-    rows = [(f"after {stage_name(stage['name'])}", accuracy(stage), timespan(stage["seconds"])) for stage in stages[1:]]
-    return [("before", accuracy(stages[0]), ""), *rows] if len(rows) > 1 else []
+    if len(stages) < 3:
+        return []
+    rows = [("before", accuracy(stages[0]), "")]
+    if "prompted" in evaluation:
+        rows.append(("prompted", accuracy(evaluation["prompted"]), ""))
+    for stage in stages[1:]:
+        rows.append((f"after {stage_name(stage['name'], evaluation)}", accuracy(stage), timespan(stage["seconds"])))
+    return rows
 
 
 def stage_findings(evaluation: Evaluation) -> list[str]:
@@ -173,11 +211,14 @@ def stage_findings(evaluation: Evaluation) -> list[str]:
     for earlier, stage in itertools.pairwise(evaluation.get("stages", [])[1:]):
         gain = stage.get("gain")
         if gain:
-            finding = f"{stage_name(stage['name'])} {_stage_effect(gain)}"
-            found.append(f"After {stage_name(earlier['name'])}, {finding}: {difference(gain)} {unit(gain)}.")
+            finding = f"{stage_name(stage['name'], evaluation)} {_stage_effect(gain)}"
+            found.append(
+                f"After {stage_name(earlier['name'], evaluation)}, {finding}: {difference(gain)} {unit(gain)}."
+            )
     best = evaluation.get("best_stage")
     if best:
-        found.append(f"The model is the one after {stage_name(best)}, which was the best on the validation rows.")
+        name = stage_name(best, evaluation)
+        found.append(f"The model is the one after {name}, which was the best on the validation rows.")
     return found
 
 

@@ -54,7 +54,8 @@ def model_card(record: Record, name: str, is_adapter: bool, gguf_file: str | Non
 
 
 def _metadata(record: Record, library: str) -> dict[str, object]:
-    methods = [stage for stage, steps in record.steps.items() if steps]
+    label = record.run.method.label
+    methods = [(label(stage) or stage).replace(" ", "-") for stage, steps in record.steps.items() if steps]
     metadata: dict[str, object] = {
         "library_name": library,
         "pipeline_tag": "text-generation",
@@ -147,7 +148,8 @@ def _reserved_rank(rank: int) -> int:
 
 
 def _training(record: Record) -> str:
-    counts = {wording.stage_name(stage): len(steps) for stage, steps in record.steps.items() if steps}
+    label = record.run.method.label
+    counts = {label(stage) or wording.stage_name(stage): len(steps) for stage, steps in record.steps.items() if steps}
     return "and ".join(f"with {stage} for {count} steps " for stage, count in counts.items())
 
 
@@ -155,7 +157,11 @@ def _evaluation(record: Record) -> list[str]:
     evaluation = record.evaluation
     if not evaluation:
         return ["It was not evaluated."]
-    sides = {"Before": evaluation["before"], "After": evaluation["after"]}
+    sides = {
+        "Before": evaluation["before"],
+        "Before, prompted": evaluation.get("prompted"),
+        "After": evaluation["after"],
+    }
     rows = [f"| {name} | {figures.accuracy(side)} |" for name, side in sides.items() if side]
     table = "\n".join(
         [f"| Training | Held-out {figures.measure(evaluation['after'])}, with its 95% interval |", "|---|---|", *rows]

@@ -11,7 +11,7 @@ from grpo_recipes.data.demonstrations import may_be_shown
 from grpo_recipes.data.families import families
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
-from grpo_recipes.evaluation.wording import overlap
+from grpo_recipes.evaluation.wording import counted_examples, overlap
 from grpo_recipes.launch.estimate.duration import Duration
 from grpo_recipes.launch.estimate.workload import SampledWork, SupervisedWork
 from grpo_recipes.launch.plan import Plan
@@ -110,6 +110,7 @@ def _data(plan: Plan) -> dict[str, str | None]:
         "Derived": _derived(plan),
         "Gold": plan.gold.describe() if plan.gold else _checked_only(plan),
         "Test": _what_the_test_shows(plan) if rows["test"] else None,
+        "Prompted": _prompted(plan),
         "Earlier": _earlier(plan),
         "Gate": _gate(run),
         "Overlap": overlap(data.overlap, rows["test"]),
@@ -118,6 +119,15 @@ def _data(plan: Plan) -> dict[str, str | None]:
         "Prompts": _lengths(data.prompt_tokens, run.prompt.max_tokens),
         "Answers": _lengths(plan.gold_tokens, run.max_completion_tokens) if plan.gold_tokens else None,
     }
+
+
+def _prompted(plan: Plan) -> str | None:
+    if plan.prompted:
+        examples = counted_examples(len(plan.prompted.examples))
+        return f"the model before training is also tested after {examples}, of {plan.prompted.tokens} tokens"
+    if plan.batch and plan.data.splits["test"] and plan.run.eval.prompted_examples != 0:
+        return "not tested: no training row has a gold answer that may be shown and that fits into the prompt"
+    return None
 
 
 def _checked_only(plan: Plan) -> str | None:
@@ -211,13 +221,20 @@ def _training(plan: Plan) -> dict[str, str]:
     run, batch = plan.run, plan.batch
     if not batch:
         return {}
-    lines = {"Stages": ", ".join(run.method.stages) if len(run.method.stages) > 1 else "", "Strategy": _strategy(plan)}
+    lines = {
+        "Stages": ", ".join(run.method.label(name) or name for name in run.method.stages)
+        if len(run.method.stages) > 1
+        else "",
+        "Strategy": _strategy(plan),
+    }
     for name, stage in plan.work.stages.items():
         if isinstance(stage, SupervisedWork):
             lines[name.upper()] = _supervised_steps(plan, stage)
             continue
         if len(plan.work.stages) > 1:
-            lines[name.upper()] = f"{_sampled_steps(plan, stage)}; {_rates(run)}"
+            lines["Rejection" if run.method.label(name) else name.upper()] = (
+                f"{_sampled_steps(plan, stage)}; {_rates(run)}"
+            )
         else:
             lines["Strategy"] += f"; {_rates(run)}"
             lines["Steps"] = _sampled_steps(plan, stage)

@@ -15,6 +15,7 @@ from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
+from grpo_recipes.evaluation.prompted import Prompted
 from grpo_recipes.launch.checks import answers, features, settings, tools
 from grpo_recipes.launch.checks.gate import check_gate
 from grpo_recipes.launch.checks.gold import (
@@ -45,6 +46,7 @@ from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.state import Task
 from grpo_recipes.store.steps import StepLog
+from grpo_recipes.training.examples import choose_examples
 from grpo_recipes.training.gold import CHECKED_ONLY
 
 T = TypeVar("T")
@@ -70,6 +72,7 @@ class Plan:
     warnings: list[str]
     better: list[str]
     gold: GoldCount | None = None
+    prompted: Prompted | None = None
     library_output: str = ""
 
     @property
@@ -145,10 +148,14 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     tested = {row.prompt for row in data.splits["test"]}
     test_rows += sum(row.prompt not in tested for row in data.splits.get("earlier", ()) if tested)
     work = found.attempt(Workload, shape, hardware, data.prompt_tokens, test_rows, validation_rows, shares)
-    gold = batch = None
+    gold = batch = prompted = None
     if trains:
         found.check(check_derived_rows, run, data.splits["train"])
         gold = found.attempt(count_gold, run, data.splits["train"], tokenizer)
+        if not found.problems:  # The examples reset their environments, which may be what is broken.
+            prompted = found.attempt(choose_examples, run, data.splits, tokenizer, data.tools_text, config)
+        if work and prompted:
+            work = replace(work, example_tokens=prompted.tokens)
         if work:
             run, work = _settle_training(run, work, len(data.splits["train"]), gold, found)
             batch = found.attempt(derive_batch, run.batch, run.group_size, hardware.world_size)
@@ -182,6 +189,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         warnings=found.warnings,
         better=better,
         gold=gold,
+        prompted=prompted,
     )
 
 

@@ -66,6 +66,7 @@ def _trial_run(plan: Plan) -> Run:
     settings["batch"]["draw"] = "epochs"
     # The splits stay the run's own, since a job may have to prepare them again.
     settings["eval"] |= {"every_steps": None, "keep_best": False, "validation_size": plan.work.validation_rows}
+    settings["eval"]["prompted_examples"] = 0
     settings["wandb"]["mode"] = "disabled"
     for guard in settings["guards"].values():
         guard["enabled"] = False

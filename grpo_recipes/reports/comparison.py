@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.evaluation import figures
-from grpo_recipes.evaluation.harm import direction, is_worse
+from grpo_recipes.evaluation.harm import direction, is_worse, prompting_if_better
 from grpo_recipes.evaluation.results import gain_of
 from grpo_recipes.evaluation.statistics import holm
 from grpo_recipes.reports.candidates import Candidate, distinct_names, pool_seeds
@@ -16,7 +16,7 @@ from grpo_recipes.store.results import Interval, value_of
 
 _CANDIDATES_NAMED = 2
 # The table's columns after the settings.
-FIGURES = ("runs", "validation", "test before", "test after", "by seed", "against the best", "p", "name")
+FIGURES = ("runs", "validation", "test before", "prompted", "test after", "by seed", "against the best", "p", "name")
 
 
 class Comparison:
@@ -56,6 +56,8 @@ class Comparison:
             sentences = [f"{chosen} is {self.best.label}, with {figure}.", self._standing()]
         if all(map(_got_worse, self.best.evaluated)):
             sentences.insert(0, "Even the best got worse in training.")
+        elif not any(map(_beats_prompting, self.best.evaluated)):
+            sentences.insert(0, "Even the best is not clearly better than prompting.")
         if self.apart:
             why = _why_apart([self.best, *self.apart])
             sentences.append(f"No claim is made about {_listed(self.apart)}, because the runs {why}.")
@@ -87,6 +89,7 @@ class Comparison:
     def _figures(self, candidate: Candidate) -> dict[str, str]:
         evaluations = [record.evaluation for record in candidate.records if record.evaluation]
         before = [value_of(evaluation["before"]) for evaluation in evaluations if evaluation["before"]]
+        prompted = [value_of(evaluation["prompted"]) for evaluation in evaluations if "prompted" in evaluation]
         form = ".3f" if candidate.by_reward else ".1%"
         by_seed = [format(value, form) for value in candidate.by_seed]
         statuses = [record.state["status"] for record in candidate.records]
@@ -97,6 +100,7 @@ class Comparison:
             "runs": ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)),
             "validation": figures.figure(validation) if validation else "",
             "test before": format(statistics.fmean(before), form) if before else "",
+            "prompted": format(statistics.fmean(prompted), form) if prompted else "",
             "test after": figures.accuracy(test) if test else "",
             "by seed": ", ".join(by_seed) if len(by_seed) > 1 else "",
             "against the best": figures.difference(gain) if gain else "",
@@ -171,6 +175,11 @@ def _shared_rows(candidates: Sequence[Candidate], split: str) -> set[Row]:
 
 def _got_worse(record: Record) -> bool:
     return bool(record.state["task"] == "train" and record.evaluation and is_worse(record.evaluation))
+
+
+def _beats_prompting(record: Record) -> bool:
+    prompted = prompting_if_better(record.evaluation) if record.evaluation else None
+    return not prompted or direction(prompted["gain"]) == "better"
 
 
 def _why_apart(candidates: Sequence[Candidate]) -> str:

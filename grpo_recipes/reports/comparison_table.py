@@ -12,6 +12,7 @@ from grpo_recipes.system.text import visible
 _SHORT = {
     "validation": "valid.",
     "test before": "before",
+    "prompted": "prompted",
     "test after": "test after",
     "against the best": "against the best",
     "p": "p",

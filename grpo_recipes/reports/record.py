@@ -142,7 +142,7 @@ class Record:
         names_stages = not all(log.is_main for log in logs)
         counts = []
         for log in logs:
-            steps = f"{log.stage.upper()} steps" if names_stages else "steps"
+            steps = f"{self.run.method.label(log.stage) or log.stage.upper()} steps" if names_stages else "steps"
             counts.append(f"{len(self.steps[log.stage])} of {log.counts(self.state)['max_steps']} {steps}")
         return " and ".join(counts)
 

@@ -112,9 +112,11 @@ def _evaluation(evaluation: Evaluation) -> list[str]:
     elif before and gain:
         old, new = side_names(evaluation).values()
         moved = ", ".join(f"{count} {name}" for name, count in changes(gain).items())
-        lines += [
-            f"  {old}  {accuracy(before)}",
-            f"  {new:<{len(old)}}  {accuracy(after)}; {moved}",
-            *(f"  It trained for {timespan(stage['seconds'])}." for stage in evaluation.get("stages", [])[1:]),
-        ]
+        sides = {old: accuracy(before)}
+        if "prompted" in evaluation:
+            sides["prompted"] = accuracy(evaluation["prompted"])
+        sides[new] = f"{accuracy(after)}; {moved}"
+        width = max(map(len, sides))
+        lines += [f"  {label:<{width}}  {figure}" for label, figure in sides.items()]
+        lines += [f"  It trained for {timespan(stage['seconds'])}." for stage in evaluation.get("stages", [])[1:]]
     return lines + [f"  {note}" for note in (*stage_findings(evaluation), *notes(evaluation))]

@@ -12,7 +12,7 @@ _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
     "prompt": {"plain_schemas": False},
     "reward": {"strict": False, "marked_answers": False, "credit_wrong_calls": True},
     "batch": {"draw": "epochs"},
-    "eval": {"max_size": 256, "keep_best_stage": False, "earlier": False},
+    "eval": {"max_size": 256, "keep_best_stage": False, "earlier": False, "prompted_examples": 0},
     "tools": {"straggler_seconds": None},
 }
 

@@ -21,6 +21,16 @@ class Answer(TypedDict):
     episode: NotRequired[dict[str, Any]]
     # Why a reward failed. Such a row is left out of the figures.
     unscored: NotRequired[str]
+    # Only in the untrained model's answer to a test row.
+    prompted: NotRequired["PromptedAnswer"]
+
+
+class PromptedAnswer(TypedDict):
+    """The `answer` after so many `examples`. The `digest` tells a sweep's points whether theirs are the same."""
+
+    answer: Answer
+    examples: int
+    digest: str
 
 
 class Sample(TypedDict):
@@ -115,6 +125,13 @@ class EarlierResult(SplitResult):
     parts: list[Part]
 
 
+class PromptedResult(Interval):
+    """The untrained model with so many training rows as `examples`, and the trained model's `gain` over it."""
+
+    examples: int
+    gain: Gain
+
+
 class Constant(TypedDict):
     completion: str
     correct: int
@@ -123,6 +140,8 @@ class Constant(TypedDict):
 
 class StageResult(Interval):
     name: str
+    # What to call it, where its name does not say what it does.
+    label: NotRequired[str]
     seconds: float
     # Against the entry before it.
     gain: NotRequired[Gain]
@@ -151,6 +170,7 @@ class Evaluation(SplitResult, StageFigures):
     validation: NotRequired[SplitResult]
     earlier: NotRequired[EarlierResult]
     parts: NotRequired[list[Part]]
+    prompted: NotRequired[PromptedResult]
     constant: NotRequired[Constant]
     served: NotRequired[Served]
     # For each teacher, how many of the test rows it wrote.

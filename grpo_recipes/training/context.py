@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +15,10 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.engine.loading import load_model, lora_config, merge_adapter
-from grpo_recipes.evaluation.evaluator import Answerer, Evaluator
-from grpo_recipes.evaluation.saved_model import answer_with
+from grpo_recipes.evaluation.answerer import ModelAnswerer
+from grpo_recipes.evaluation.evaluator import Evaluator
+from grpo_recipes.evaluation.prompted import Prompted
+from grpo_recipes.evaluation.saved_model import answer_with, load_answerer
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
@@ -26,6 +28,7 @@ from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
 from grpo_recipes.system import ranks
 from grpo_recipes.system.signals import defer_signals, raise_if_interrupted
+from grpo_recipes.training.examples import choose_examples
 from grpo_recipes.training.gold import GoldAnswers
 
 
@@ -40,7 +43,7 @@ class StageContext:
     source: ModelSource
     log: StepLog
     output: Path
-    answerer: Callable[[], AbstractContextManager[Answerer]] | None = None
+    answerer: Callable[[], AbstractContextManager[ModelAnswerer]] | None = None
     # Frees what the stage still holds on the device, once its model is saved and evaluated.
     release: Callable[[], None] = lambda: None
     best_step: int | None = None
@@ -106,11 +109,35 @@ class StageContext:
         folder, evaluator = self.run.folder, self.evaluator
         if not evaluator.rows or ranks.gather(folder.baseline.exists())[0]:
             return
+        start = ModelSource(**self.state["model"])
+        prompted = self._choose_examples(start)
         shared = ranks.gather(read_lines(folder.shared_baseline))[0]
-        if shared:
-            self.status.save_baseline(evaluator.judge_again(shared))
-        else:
-            self.status.save_baseline(self.answer("evaluating before training", ModelSource(**self.state["model"])))
+        answers = evaluator.judge_again(shared) if shared else []
+        with_examples = prompted.judge_again(evaluator, shared) if prompted else []
+        if not answers or (prompted and not with_examples):
+            self.status.update(phase="evaluating before training")
+            with self._answerer_of(start) as answerer:
+                answers = answers or evaluator.answer(answerer, evaluator.rows, self.run.eval.samples)
+                if prompted:
+                    self.status.update(phase="evaluating with examples in the prompt")
+                    with_examples = prompted.answer(evaluator, answerer)
+        # They travel with the baseline, so whatever keeps or shares that does the same for them.
+        for number, answer in enumerate(with_examples):
+            answers[number] = answers[number] | {"prompted": answer}
+        self.status.save_baseline(answers)
+
+    def _choose_examples(self, start: ModelSource) -> Prompted | None:
+        if self.run.eval.prompted_examples == 0:
+            return None
+        splits = {"train": self.rows, "test": self.evaluator.held_out["test"]}
+        config = start.load_config(self.run.trusts_remote_code)
+        text, scorer = self.state["data"]["tools_text"], self.evaluator.scorer
+        return choose_examples(self.run, splits, self.tokenizer, text, config, scorer)
+
+    def _answerer_of(self, source: ModelSource) -> AbstractContextManager[ModelAnswerer]:
+        if self.answerer:
+            return self.answerer()
+        return nullcontext(load_answerer(source, self.run, self.state["data"], self.evaluator, self.status)[0])
 
 
 def forget_trainers() -> None:

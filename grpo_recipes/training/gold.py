@@ -107,6 +107,15 @@ class GoldAnswers:
         prompt, (tokens, labels) = self._encode(text), self._completion(number)
         return GoldRow(np.array([*prompt, *tokens], np.int64), np.array([IGNORED] * len(prompt) + labels, np.int64))
 
+    def conversation(self, number: int) -> list[Message]:
+        """The row's messages and then its gold answer, as an example for a prompt."""
+        example, limit = self._rows[number].example, self._run.tools.max_output_chars
+        asked = with_observation(example, first_observation(self._toolbox, self._run, example)).messages
+        turns = self.turns(example)
+        return asked + [
+            turn | {"content": turn["content"][:limit]} if turn["role"] == "tool" else turn for turn in turns
+        ]
+
     def expected(self, number: int) -> tuple[list[int], list[int]] | None:
         """The prompt and what should follow it, if the row has a gold answer."""
         if self.obstacle(number):

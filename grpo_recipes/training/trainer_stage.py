@@ -13,7 +13,6 @@ from grpo_recipes.data.families import families
 from grpo_recipes.engine.loading import bfloat16_device
 from grpo_recipes.engine.sharing.start_up import settle_sharing
 from grpo_recipes.evaluation.answerer import ModelAnswerer
-from grpo_recipes.evaluation.evaluator import Answerer
 from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
@@ -130,7 +129,7 @@ def _start(trainer: ResumableTrainer, context: StageContext) -> None:
 
 
 @contextmanager
-def _live_answerer(trainer: ResumableTrainer, context: StageContext) -> Iterator[Answerer]:
+def _live_answerer(trainer: ResumableTrainer, context: StageContext) -> Iterator[ModelAnswerer]:
     with trainer.model_for_generation() as model:
         yield ModelAnswerer(context.run, model.eval(), context.tokenizer, trainer.generation_limit)
 

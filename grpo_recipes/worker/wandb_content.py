@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from grpo_recipes.config.typed_keys import is_sent_as_typed
 from grpo_recipes.core.errors import first_line
+from grpo_recipes.evaluation.harm import prompting_if_better, tone
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import read_lines
 from grpo_recipes.system.secrets import HIDDEN, flatten, redact_for_others
@@ -62,6 +63,10 @@ def summary_of(run: Run) -> dict[str, Any]:
     summary: dict[str, Any] = {name.replace(".", "/"): value for name, value in figures_in(flatten(splits)).items()}
     if "best_stage" in evaluation:
         summary["test/best_stage"] = evaluation["best_stage"]
+    verdict = run.folder.read_evaluation()
+    if verdict and "prompted" in verdict:
+        summary["test/verdict"] = tone(verdict)
+        summary["test/verdict_against"] = "prompted" if prompting_if_better(verdict) else "untrained"
     state = run.folder.read_state()
     # With None, a resumed run would keep the reason of an earlier attempt.
     return summary | {"status": state["status"], "reason": _reason(run, state["reason"]) if state["reason"] else ""}

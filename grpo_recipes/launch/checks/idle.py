@@ -39,6 +39,7 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
     # For each group of settings: whether it is idle, and why.
     rules: list[tuple[tuple[str, ...], object, str]] = [
         (_TRAINING, task == "eval", "`eval` trains nothing"),
+        (("eval.prompted_examples", "dataset.demonstrations"), task == "eval", "`eval` uses no training rows"),
         (_SFT_ALONE, "sft" not in stages, "this method has no such stage. Add method=sft_grpo"),
         (("trainer.max_steps",), "grpo" not in stages, "this method has no GRPO stage. Set sft.max_steps"),
         (_GRPO_ALONE, "grpo" not in stages, "this method has no GRPO stage. The supervised stage's settings are sft.*"),

@@ -10,6 +10,7 @@ from grpo_recipes.config.checkpoints import saves_by_time, seconds_between_check
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.evaluation.prompted import smaller_batch
 from grpo_recipes.launch.estimate.speeds import Speed, device_speed
 from grpo_recipes.launch.estimate.workload import StageWork, SupervisedWork, Workload
 from grpo_recipes.run.run import Run
@@ -73,6 +74,8 @@ def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: b
     if has_baseline:
         models += 1
     evaluations = models * device.evaluation(work.held_out_rows * (1 + run.eval.samples))
+    if has_baseline and work.example_tokens:
+        evaluations += device.prompted_evaluation()
     if run.eval.every_steps:
         count = sum(math.ceil(stage.steps / run.eval.every_steps) for stage in work.stages.values())
         evaluations += count * device.evaluation(work.validation_rows or work.test_rows)
@@ -123,6 +126,18 @@ class _Device:
         batches = math.ceil(mine / self.run.eval.batch_size)
         # Rows of similar length are answered together, so there is little padding.
         return batches * self._generation(mine / batches, mine / batches, self.work.mean_prompt, in_python=True)
+
+    def prompted_evaluation(self) -> float:
+        work = self.work
+        mine = math.ceil(work.test_rows / work.hardware.world_size)
+        length = work.mean_prompt + work.example_tokens
+        batches = math.ceil(mine / smaller_batch(self.run, work.longest_prompt, work.example_tokens))
+        seconds = batches * self._generation(mine / batches, mine / batches, length, in_python=True)
+        if work.shares:
+            # The examples are read once, and not for each row.
+            operations = work.example_tokens * (2 * work.shape.linear + self._attention(length))
+            seconds -= (mine - 1) * operations / self.speed.flops
+        return seconds
 
     def step(self, stage: StageWork) -> float:
         return self._supervised_step(stage) if isinstance(stage, SupervisedWork) else self._sampled_step()

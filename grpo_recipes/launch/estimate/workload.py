@@ -53,6 +53,8 @@ class Workload:
     stages: Mapping[str, StageWork] = field(default_factory=dict)
     # Where the device has room for more than the default.
     micro_batch_tokens: int | None = None
+    # What the examples of the baseline `prompted` add to a prompt.
+    example_tokens: int = 0
 
     def limit(self, run: Run) -> MicroBatchLimit:
         return micro_batch_limit(run, self.longest_prompt, self.micro_batch_tokens)

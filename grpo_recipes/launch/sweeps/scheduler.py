@@ -59,7 +59,8 @@ class Scheduler:
     def _start(self, plan: Plan) -> None:
         folder = plan.run.folder
         print(f"\n=== {folder.path.name} ===", flush=True)
-        baseline = next((file for file in self._baselines.get(baseline_key(plan), ()) if file.exists()), None)
+        offered = [file for key in _baseline_keys(plan) for file in self._baselines.get(key, ())]
+        baseline = next((file for file in offered if file.exists()), None)
         try:
             result = execute(plan, detach=True, baseline=baseline)
         except (InputError, ServiceError) as error:
@@ -79,7 +80,8 @@ class Scheduler:
         """A folder that never trained may hold answers to settings that have changed since."""
         folder = plan.run.folder
         if folder.state.exists() and (folder.latest_log().read() or has_active_job(plan.run)):
-            self._baselines.setdefault(baseline_key(plan), []).append(folder.baseline)
+            for key in _baseline_keys(plan):
+                self._baselines.setdefault(key, []).append(folder.baseline)
 
     def _find_room(self, places: int, wait: bool) -> bool:
         while wait and len(self._jobs) >= places:
@@ -112,3 +114,9 @@ class Scheduler:
         if self._shown.get(folder.path) != line:
             self._shown[folder.path] = line
             print(line, flush=True)
+
+
+def _baseline_keys(plan: Plan) -> list[str]:
+    """A point with the same examples is preferred, since its baseline holds the prompted answers too."""
+    key = baseline_key(plan)
+    return [key + plan.prompted.digest, key] if plan.prompted else [key]

@@ -10,6 +10,7 @@ batch:
   prompts_per_step: 2
 eval:
   size: 15
+  prompted_examples: 0
 trainer:
   max_steps: 12
   num_generations: 8
