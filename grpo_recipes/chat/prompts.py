@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _TOOLS = "You can call these tools:\n<tools>\n{tools}\n</tools>\n"
-# Small models copy a placeholder such as "tool_name" and never recover; a worked example they generalise from.
+# Only for a model whose template teaches no calls. With a placeholder in place of this example, SmolLM2-135M tried a
+# call in 2 of 32 answers, and with it in 12. GRPO has nothing to reinforce in a model that tries none.
 _EXAMPLE = "Example:\nuser\nOpen the red door.\nassistant\n"
 _EXAMPLE_CALL: FunctionCall = {"name": "open_door", "arguments": {"color": "red"}}
 _ONE_CALL = "Reply with exactly one tool call and no other text.\n"
@@ -36,6 +37,7 @@ _CONVERSATION = (
 _EPISODE = "To use a tool, reply with its call alone, and you get its result. Then give the answer in plain words.\n"
 # SmolLM3's template takes these as commands wherever they stand in the system text.
 _TEMPLATE_COMMANDS = re.compile(r"/(?=think|no_think|system_override)")
+_HIDES_TOOLS = "/system_override"
 # Inside a control token's text, this invisible character makes it plain text again.
 JOINER = "\u2060"
 # These are ours to write, or a person's to mention, even where the tokenizer calls them special.
@@ -100,6 +102,11 @@ class PromptRenderer:
         if example.tools and self.lists_tools:
             listing = self._as_text(self.listing(example.tools))
             system.append(self.tools_text.replace("{tools}", _escape_template_commands(listing)))
+        elif example.tools and self.writes_calls and any(_HIDES_TOOLS in text for text in system):
+            raise InputError(
+                f"The example {example.id} has {_HIDES_TOOLS} in its system text, with which SmolLM3's template shows "
+                "no tools. Remove it, or set prompt.tool_style=schema."
+            )
         if system and (self.traits.shows_system or not messages):
             messages.insert(0, {"role": "system", "content": "\n\n".join(system)})
         elif system:

@@ -31,6 +31,7 @@ _TOOL_WITH_REFERENCE: ToolSchema = PROBE_TOOL | {
         "$defs": {"Probe": {"type": "string", "enum": ["R-MARK"]}},
     }
 }
+_HERMES_EXPLAINED = re.compile(r'<tool_call>\s*\{"name": [^\n]*"arguments": ')
 _QUESTION: Message = {"role": "user", "content": "?"}
 
 
@@ -38,13 +39,15 @@ _QUESTION: Message = {"role": "user", "content": "?"}
 class TemplateTraits:
     """`syntax` is None if the template drops calls, or writes them in a way that we cannot read.
 
-    `respells` says that it spells `true` and `null` in the other way that its family has.
+    `respells` says that it spells `true` and `null` in the other way that its family has. `asks_for` is the syntax
+    in which it wants calls: SmolLM3's template explains one beside its tools, and yet drops the calls in a history.
     """
 
     shows_system: bool
     shows_tools: bool
     shows_references: bool
     syntax: Syntax | None
+    asks_for: Syntax | None
     respells: bool
 
 
@@ -59,11 +62,13 @@ def probe_template(apply: Callable[[list[Any], list[Any] | None], str]) -> Templ
     history = rendered(_QUESTION, calling([PROBE_CALL]), {"role": "tool", "content": "T-MARK"}, tools=tools)
     syntax = _syntax_in(history) if "T-MARK" in history else None
     constants = rendered(_QUESTION, calling([_CONSTANTS_CALL]), {"role": "tool", "content": "T-MARK"}, tools=tools)
+    with_tools = rendered(_QUESTION, tools=tools)
     return TemplateTraits(
         shows_system="S-MARK" in rendered({"role": "system", "content": "S-MARK"}, _QUESTION),
-        shows_tools="probe_tool" in rendered(_QUESTION, tools=tools),
+        shows_tools="probe_tool" in with_tools,
         shows_references="R-MARK" in rendered(_QUESTION, tools=as_functions([_TOOL_WITH_REFERENCE])),
         syntax=syntax,
+        asks_for=syntax or ("hermes" if _HERMES_EXPLAINED.search(with_tools) else None),
         respells=write_calls([_CONSTANTS_CALL], syntax or "auto", respelled=True) in constants,
     )
 

@@ -1,8 +1,10 @@
 """The Modelfile. Ollama runs no Jinja, so its Go template is pieced together from prompts that we render."""
 
+import functools
 import itertools
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from grpo_recipes.chat.families import write_calls
@@ -20,6 +22,9 @@ _PARSER_WITHOUT_THINKING = {"qwen3.5": "qwen3-coder", "glm-4.7": "glm-ocr"}
 _TOOLS: list[ToolSchema] = [PROBE_TOOL, PROBE_TOOL | {"name": "second_tool"}]
 # Ollama's own JSON has no spaces, so these write it as Python does.
 _LIST = '{{ define "list" }}[{{ range $i, $v := . }}{{ if $i }}, {{ end }}{{ json $v }}{{ end }}]{{ end }}'
+_PYTHON_LIST = _LIST.replace('"list"', '"python_list"').replace(
+    "{{ json $v }}", """{{ if eq (printf "%T" $v) "string" }}'{{ $v }}'{{ else }}{{ json $v }}{{ end }}"""
+)
 _NEXT = '{{ $comma }}{{ $comma = ", " }}'
 _PROPERTY = (
     '{{ "{" }}{{ $comma := "" }}'
@@ -96,7 +101,16 @@ def _template(renderer: PromptRenderer, calls: str, thinks: bool) -> str:
     thinking = "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}" if thinks else ""
     message = before_message + thinking + "{{ .Content }}" + calls + "{{ $last = .Role }}"
     each = '{{ $last := "" }}{{ range $place, $_ := .Messages }}{{ if ne .Role "system" }}'
-    return _LIST + head % tuple(heads) + _LAST_REQUEST + each + message + "{{ end }}{{ end }}" + before_reply
+    return (
+        _LIST
+        + _PYTHON_LIST
+        + head % tuple(heads)
+        + _LAST_REQUEST
+        + each
+        + message
+        + "{{ end }}{{ end }}"
+        + before_reply
+    )
 
 
 def _before_message(frames: _Frames) -> str:
@@ -124,12 +138,22 @@ def _head(renderer: PromptRenderer, with_system: bool, with_tools: bool) -> str:
         _SCHEMA: _TOOLS,
         _BRIEF: list(map(brief_tool, _TOOLS)),
     }
-    for (form, tools), indent in itertools.product(forms.items(), (None, 4)):
-        if json.dumps(tools[0], indent=indent) in head:
-            before, between, after = _around(head, [json.dumps(tool, indent=indent) for tool in tools])
+    writers: list[Callable[[Any], str]] = [json.dumps, functools.partial(json.dumps, indent=4), repr]
+    for (form, tools), write in itertools.product(forms.items(), writers):
+        if write(tools[0]) in head:
+            before, between, after = _around(head, list(map(write, tools)))
+            if write is repr:
+                form = _as_python(form)
             each = "{{ range $i, $tool := .Tools }}{{ if $i }}" + piece(between) + "{{ end }}{{ with $tool.Function }}"
             return piece(before) + each + form + "{{ end }}{{ end }}" + piece(after)
     raise LookupError("the template lists its tools in a form of its own")
+
+
+def _as_python(form: str) -> str:
+    """SmolLM3's template prints a tool as Python does, in single quotes."""
+    form = re.sub(r'"(\w+)"(?=[:,])', r"'\1'", form).replace('template "list"', 'template "python_list"')
+    form = form.replace("'type': {{ json . }}", "'type': '{{ . }}'")
+    return re.sub(r'\{\{ (?:printf "%q" (\S+)|json (\.Name|\$name)) \}\}', r"'{{ \1\2 }}'", form)
 
 
 def _frames(renderer: PromptRenderer) -> tuple[_Frames, _Frames]:

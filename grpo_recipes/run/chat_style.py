@@ -17,7 +17,7 @@ def settle_style(run: Run, tokenizer: Any) -> Run:
     if syntax == "auto":
         syntax = traits.syntax or "hermes"
     if run.prompt.tool_style == "auto":
-        knows_tools = traits.shows_tools and traits.syntax == syntax and not run.prompt.tools_text
+        knows_tools = traits.shows_tools and traits.asks_for == syntax and not run.prompt.tools_text
         settings["prompt"]["tool_style"] = "native" if knows_tools else "schema"
     if run.model.chat_template:
         settings["model"]["chat_template"] = tokenizer.chat_template
