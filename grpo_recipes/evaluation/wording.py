@@ -3,7 +3,14 @@
 import itertools
 
 from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
-from grpo_recipes.evaluation.harm import did_harm, direction, fallen_parts, harmful_stages, prompting_if_better, tested_parts
+from grpo_recipes.evaluation.harm import (
+    did_harm,
+    direction,
+    fallen_parts,
+    harmful_stages,
+    prompting_if_better,
+    tested_parts,
+)
 from grpo_recipes.store.results import Accuracy, Evaluation, Gain, Part, Served
 from grpo_recipes.store.state import Overlap
 from grpo_recipes.system.text import timespan, visible

@@ -62,7 +62,7 @@ def rejection(groups: Sequence[Group], knows_correct: bool, equal_prompts: bool)
     """
     kept = [accepted for accepted in (_accepted(group, knows_correct) for group in groups) if accepted]
     count = sum(map(len, kept))
-    weights = {}
+    weights: dict[Trajectory, float] = {}
     for accepted in kept:
         # Their mean is 1, so a learning rate means the same either way.
         weights |= dict.fromkeys(accepted, count / len(kept) / len(accepted) if equal_prompts else 1.0)
