@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from grpo_recipes.chat.empty_thinking import keeping_empty_thinking
 from grpo_recipes.chat.families import family_of, write_calls
 from grpo_recipes.chat.forms import as_functions, as_plain_text, calling, with_call_ids
 from grpo_recipes.chat.replies import THINKING
@@ -95,6 +96,8 @@ class PromptRenderer:
         self.writes_calls = self.family.is_portable and (self.lists_tools or self.traits.syntax != self.syntax)
         if settings.prompt.plain_schemas and not self.lists_tools and not self.traits.shows_references:
             self.template = _PLAIN_SCHEMAS.read_text(encoding="utf-8").rstrip() + self.template
+        if settings.prompt.keep_empty_thinking and settings.tools.use:
+            self.template = keeping_empty_thinking(self.template, self._apply)
 
     def render(self, example: Example) -> str:
         messages = self._for_template(example.messages)

@@ -12,10 +12,13 @@ from grpo_recipes.core.errors import InputError, refuse
 from grpo_recipes.core.example import Example
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
+from grpo_recipes.evaluation.conversations import describe_scored
 from grpo_recipes.reports.summary import describe_usage
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.term import Samples
+from grpo_recipes.rewards.tool_call.free_text import unknown_arguments
 from grpo_recipes.run.chat_style import settle_style
+from grpo_recipes.run.limits import fit_limits
 from grpo_recipes.run.models import find_model
 from grpo_recipes.run.reward_terms import missing_columns
 from grpo_recipes.run.run import Run
@@ -36,7 +39,9 @@ def _print_scores(command: Command, records: TextIO) -> int:
     run = _with_known_syntax(command.compose())
     completions = _read_completions(path)
     collection = run.load_examples()
+    run = fit_limits(run, collection.examples)
     scorer = run.build_scorer()
+    refuse(unknown_arguments(run.reward.free_text, collection.examples))
     refuse(missing_columns(run.reward, collection.examples))
     examples = {example.id: example for example in collection.examples}
     dropped = {row.id: f"the row was dropped: {row.reason}" for row in collection.dropped}
@@ -55,8 +60,10 @@ def _print_scores(command: Command, records: TextIO) -> int:
         else:
             correct = bool(result.verdict.correct) if knows_correct else None
             line.update(correct=correct, reward=result.total, rewards=result.terms)
+            if result.verdict.harmful is not None:
+                line.update(harmful=result.verdict.harmful, mistake=result.verdict.mistake)
         print(json.dumps(line), file=records)
-    for sentence in describe_usage(scorer.usage()):
+    for sentence in [*describe_scored(scores, rows), *describe_usage(scorer.usage())]:
         print(sentence, file=sys.stderr)
     return int(any(result.failures for result in scores))
 

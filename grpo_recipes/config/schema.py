@@ -93,6 +93,9 @@ class Prompt(Section):
         "auto", description="Who lists the tools: the model's template (`native`), or our system text."
     )
     plain_schemas: bool = Field(True, description="Rewrite `$ref` and unions for a template that would hide them.")
+    keep_empty_thinking: bool = Field(
+        True, description="With live tools, earlier replies keep an empty thinking block that the template would drop."
+    )
     date: datetime.date = Field(datetime.date(2026, 1, 1), description="The date for templates that print today's.")
 
 
@@ -136,6 +139,10 @@ class Tool(Target):
 
 class Tools(Section):
     use: dict[str, Tool] = Field({}, description="The live tools, by name. With any, a completion is an episode.")
+    writes: list[Text] | None = Field(
+        None,
+        description="In logged conversations, all tools that change something. With null, the tools say.",
+    )
     max_turns: Positive = Field(10, description="The model's replies to one turn of the user's, with the answer.")
     final_reply: bool = Field(True, description="With false, calls that succeed end the turn, with no reply in words.")
     max_turn_tokens: Positive | None = Field(None, description="Caps one reply, within trainer.max_completion_length.")

@@ -12,7 +12,10 @@ Ending = Literal["answered", "turn_limit", "length_limit", "malformed_call", "en
 
 @dataclass(frozen=True)
 class ToolUse:
-    """`name` is None for a call that reached no tool. `user_turn` counts the scripted turns that came before it."""
+    """`name` is None for a call that reached no tool. `user_turn` counts the scripted turns that came before it.
+
+    Only a logged conversation's episode looks whether a call has `changed_state`.
+    """
 
     name: str | None
     failed: bool
@@ -20,6 +23,7 @@ class ToolUse:
     price: float
     arguments: JsonObject = field(default_factory=dict)
     user_turn: int = 0
+    changed_state: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     # In a tool's result, the tool.
     name: NotRequired[Any]
+    # In a demonstration, 0 marks a reply that the model reads and does not learn.
+    weight: NotRequired[Any]
 
 
 @_keeps_other_keys

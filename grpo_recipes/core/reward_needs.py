@@ -21,3 +21,5 @@ class RewardNeeds:
     environment: bool = False
     # A reward judges the final answer that a reply marks, so the prompt must ask for the mark.
     marked_answers: bool = False
+    # A reward judges whole conversations, so a log gives one row for each and not for each turn.
+    conversations: bool = False

@@ -15,3 +15,5 @@ class Verdict:
     name_match: bool | None = None
     mistake: str | None = None
     credit: float = 0.0
+    # Whether an episode made a write that it should not have made. None where that is not judged.
+    harmful: bool | None = None

@@ -5,6 +5,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.example import Example
 
 # An opening that conversations go on from in this many ways is a greeting, such as "Hi", and tells them not apart.
@@ -18,7 +19,9 @@ def first_request(example: Example) -> str:
 
 def openings(example: Example) -> list[str]:
     """The first request, then the first two, and so on, whatever their case or spacing."""
-    requests = itertools.islice((m["content"] for m in example.messages if m["role"] == "user"), _DEEPEST)
+    shown = (message["content"] for message in example.messages if message["role"] == "user")
+    later = [turn["content"] for turn in example.user_turns] if is_conversation(example.answer) else []
+    requests = itertools.islice(itertools.chain(shown, later), _DEEPEST)
     plain = [" ".join(text.casefold().split()) for text in list(requests) or [example.messages[0]["content"]]]
     plain[0] += example.scenario
     return ["\n".join(plain[:count]) for count in range(1, len(plain) + 1)]

@@ -9,6 +9,7 @@ from grpo_recipes.config.targets import bind
 from grpo_recipes.core.example import Collection, Example, Item
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.collecting import collect, example_problem
+from grpo_recipes.data.conversations import whole_conversations
 from grpo_recipes.data.final_answers import with_marked_answer
 from grpo_recipes.rewards.final_answer import is_text
 
@@ -17,6 +18,8 @@ def read_items(dataset: Dataset, rewards: RewardNeeds) -> Iterable[Item]:
     mapper = bind(dataset, "dataset")
     asks = dataset.target.startswith(f"{__package__}.") and "rewards" in inspect.signature(mapper).parameters
     items = mapper(rewards=rewards) if asks else mapper()
+    if rewards.conversations:
+        items = whole_conversations(items)
     if not rewards.marked_answers:
         return items
     return (with_marked_answer(item, rewards.episodes) if _has_short_answer(item) else item for item in items)

@@ -12,6 +12,7 @@ from typing import Any
 from grpo_recipes.chat.forms import as_plain_text
 from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.config.schema import Settings
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.augment import derive_rows
@@ -322,7 +323,10 @@ def _fingerprint(splits: dict[str, list[RenderedExample]]) -> str:
     digest = hashlib.sha256()
     for name, rows in splits.items():
         for row in rows:
-            digest.update(json.dumps([name, row.example.id, row.prompt, portable_answer(row.example.answer)]).encode())
+            answer = row.example.answer
+            # A replay's changes may hold the time, and the same log must give the same rows.
+            known = answer["logged_calls"] if is_conversation(answer) else portable_answer(answer)
+            digest.update(json.dumps([name, row.example.id, row.prompt, known]).encode())
             if row.example.user_turns:
                 digest.update(json.dumps(row.example.user_turns).encode())
             if row.example.checked_only:

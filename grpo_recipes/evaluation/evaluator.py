@@ -104,6 +104,8 @@ def _answer(completion: str, score: Score) -> Answer:
         reward=score.total,
         rewards=score.terms,
     )
+    if verdict.harmful is not None:
+        answer["harmful"] = verdict.harmful
     if score.problem:
         answer["unscored"] = score.problem
     if isinstance(completion, Episode):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from grpo_recipes.core.conversation import is_conversation, logged_writes
 from grpo_recipes.core.example import Example
 from grpo_recipes.rewards.tool_call.expected import expected_calls
 from grpo_recipes.run.run import Run
@@ -43,6 +44,10 @@ def _labels(example: Example, mixed: dict[str, object], trained: set[str]) -> It
     for column in ("environment", "category"):
         if isinstance(example.columns.get(column), str):
             yield column, example.columns[column]
+    if is_conversation(example.answer):
+        written = {call["name"] for call in logged_writes(example.answer)}
+        yield "writes", "some" if written else "none"
+        yield from (("tool", name) for name in written)
     calls = expected_calls(example)
     if calls is None:
         return

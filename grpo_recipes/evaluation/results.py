@@ -20,6 +20,7 @@ from grpo_recipes.store.results import (
     EarlierResult,
     Evaluation,
     Gain,
+    Harm,
     Interval,
     Part,
     PromptedResult,
@@ -183,6 +184,8 @@ def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool 
     figures = Accuracy(
         **accuracy_interval(outcomes, units), correct=sum(outcomes), lenient_accuracy=lenient, rewards=rewards
     )
+    if any("harmful" in answer for answer in answers):
+        figures["harmful_writes"] = _harm(answers, units)
     sampled = [answer.get("sampled", []) for answer in answers]
     scored = [[verdict for verdict in row if verdict is not None] for row in sampled]
     if any(scored):
@@ -191,6 +194,13 @@ def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool 
     if failed:
         figures["unscored_samples"] = failed
     return figures
+
+
+def _harm(answers: Sequence[Answer], units: Sequence[str]) -> Harm:
+    judged = [number for number, answer in enumerate(answers) if "harmful" in answer]
+    harmful = [answers[number]["harmful"] for number in judged]
+    interval = accuracy_interval(harmful, [units[number] for number in judged])
+    return Harm(n=len(judged), count=sum(harmful), share=fmean(harmful), low=interval["low"], high=interval["high"])
 
 
 def _term_means(answers: Sequence[Answer]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import itertools
 
+from grpo_recipes.evaluation.conversations import conversation_notes
 from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
 from grpo_recipes.evaluation.harm import (
     did_harm,
@@ -133,12 +134,13 @@ def part_name(part: Part) -> str:
     name = part["name"]
     calls = {"none": "no call", "one": "one call", "several": "several calls"}.get(name)
     names = {"calls": f"rows that need {calls}", "tools": f"tools {name} in training"}
+    names["writes"] = "conversations that write" if name == "some" else "conversations that write nothing"
     return names.get(part["by"], f"the {part['by']} {name}")
 
 
 def notes(evaluation: Evaluation) -> list[str]:
     sides = [side for side in (evaluation["before"], evaluation["after"]) if side]
-    found = []
+    found = conversation_notes(evaluation)
     differing = evaluation["served"].get("differing") if evaluation.get("served") else None
     if differing:
         more = f" and {len(differing) - _ROWS_NAMED} more" if len(differing) > _ROWS_NAMED else ""

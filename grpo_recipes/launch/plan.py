@@ -17,6 +17,7 @@ from grpo_recipes.engine.shape import Shape, model_shape
 from grpo_recipes.engine.sharing.decision import Sharing, decide_from_shapes
 from grpo_recipes.evaluation.prompted import Prompted
 from grpo_recipes.launch.checks import answers, features, settings, tools
+from grpo_recipes.launch.checks.free_text import check_free_text, suggest_free_text
 from grpo_recipes.launch.checks.gate import check_gate
 from grpo_recipes.launch.checks.gold import (
     GoldCount,
@@ -40,6 +41,7 @@ from grpo_recipes.launch.last_run import check_last_run, earlier_rows
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.chat_style import check_style, settle_style
+from grpo_recipes.run.limits import check_limits, fit_limits
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
@@ -114,6 +116,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         data = found.attempt(stored_data, stored.folder, tokenizer, trains)
         if data and data.examples:
             found.check(answers.check_rewards, run, data.examples)
+            found.check(check_free_text, run, data.examples, stored.run.reward.free_text)
     else:
         seen = {request for source in (model, baseline) if source for request in trained_on(source)}
         earlier = []
@@ -126,6 +129,12 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     test_rows, validation_rows = len(data.splits["test"]), len(data.splits["validation"])
 
     # Whether the settings, the model and the rows fit each other.
+    if not stored:
+        room = settings.context_of(config) - data.longest_prompt_tokens if config else 0
+        run = found.attempt(fit_limits, run, data.examples, tokenizer, room) or run
+        found.check(tools.check_gold_calls, run, data.examples)
+    found.check(check_limits, run, data.examples, tokenizer)
+    found.check(suggest_free_text, run, data.examples)
     gold_tokens = found.attempt(answers.gold_lengths, run, data.splits, tokenizer)
     has_tools = any(example.tools or is_calls(example.answer) for example in data.examples)
     found.check(check_idle_settings, run, task, bool(model and model.adapter), has_tools)
@@ -235,6 +244,9 @@ def _new_data(
         if source and source.examples:
             found.check(answers.check_rewards, run, source.examples)
             found.check(once(answers.check_tests, "tests", dataset, run.reward, run.tools), run, source.examples)
+
+    examples = [row for source in (collection, tests) if source for row in source.examples]
+    found.check(check_free_text, run, examples or None, stored.run.reward.free_text if stored else ())
 
     tools_text = None
     if stored and rows_settings(run) == rows_settings(stored.run):

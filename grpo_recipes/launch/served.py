@@ -13,7 +13,9 @@ from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.kept_replies import KeptReplies, digest_of
 from grpo_recipes.evaluation.results import is_scored, outcome_of, write_results
 from grpo_recipes.launch.checks.answers import NO_TEST_ROWS, check_rewards, check_test_size
+from grpo_recipes.launch.checks.free_text import check_free_text
 from grpo_recipes.launch.checks.gate import check_gate
+from grpo_recipes.launch.checks.tools import check_gold_calls
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.new_folder import new_state, write_inputs
 from grpo_recipes.launch.stored import Stored
@@ -21,6 +23,7 @@ from grpo_recipes.reports.gate import result_of
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
 from grpo_recipes.run.chat_style import with_syntax
+from grpo_recipes.run.limits import fit_limits
 from grpo_recipes.run.models import ModelSource, find_model
 from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on
@@ -45,7 +48,11 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     # A server's calls are JSON with types of their own, which a syntax without quotes would lose.
     syntax = run.reward.call_syntax
     run = with_syntax(run, syntax if family_of(syntax).is_portable and syntax != "auto" else "hermes")
+    if not stored:
+        run = fit_limits(run, data.examples)
+        found.check(check_gold_calls, run, data.examples)
     found.check(check_rewards, run, data.examples or None)
+    found.check(check_free_text, run, data.examples, stored.run.reward.free_text if stored else ())
     found.check(check_test_size, data.splits["test"])
     if not data.splits["test"]:
         found.problems.append(NO_TEST_ROWS)

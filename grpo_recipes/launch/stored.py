@@ -99,6 +99,7 @@ def rows_settings(run: Run) -> tuple[object, ...]:
         run.reward_needs,
         run.augment,
         run.tools.use,
+        run.tools.writes,
         *held_out,
         run.prompt,
         run.reward.call_syntax,

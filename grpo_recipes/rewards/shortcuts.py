@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from grpo_recipes.chat.families import Syntax, write_calls
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.episode import Episode, Outcome, ToolUse
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message
@@ -46,7 +47,8 @@ def best_constant(scorer: Scorer, rows: Sequence[Example], syntax: Syntax, episo
     golds = Counter(filter(None, (gold_completion(scorer, row, syntax) for row in rows)))
     repeated = [text for text, count in golds.most_common(_CONSTANTS) if count > 1]
     found: list[Constant] = []
-    for text in (*(repeated or list(golds)[:1]), ""):
+    only_talking = [DECLINE] if any(is_conversation(row.answer) for row in rows) else []
+    for text in (*(repeated or list(golds)[:1]), *only_talking, ""):
         scores = score_texts(scorer, [text] * len(rows), rows, episodes)
         # A row whose reward failed is neither right nor wrong.
         verdicts = [score.verdict.correct for score in scores if not score.problem]

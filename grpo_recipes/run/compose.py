@@ -3,6 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
 
 from grpo_recipes.config.compose import compose_config, group_options, hydra_errors, make_importable
 from grpo_recipes.config.hydra_habits import resolved_settings
@@ -24,6 +27,8 @@ def compose_run(
     sweep: str | None = None,
 ) -> Run:
     config = compose_config(overrides, config_dir, config_name)
+    if _compares_calls_that_run(config):
+        config = compose_config([*overrides, "reward=conversation"], config_dir, config_name)
     choices = {group: str(name) for group, name in config.hydra.runtime.choices.items() if name}
     # Hydra records no choice for a list of options.
     for key, _, value in (text.lstrip("+").partition("=") for text in overrides):
@@ -42,6 +47,16 @@ def compose_run(
         "sweep": sweep,
     }
     return Run.from_settings(settings | {"origin": origin})
+
+
+def _compares_calls_that_run(config: DictConfig) -> bool:
+    """The default reward compares a reply with a gold call. With live tools it would see only the last sentence."""
+    settings: Any = OmegaConf.to_container(config)
+    match settings:
+        case {"tools": {"use": dict(tools)}, "reward": {"terms": dict(terms)}} if tools:
+            is_default = terms.keys() == {"tool_call_reward", "format_reward"}
+            return is_default and config.hydra.runtime.choices.get("reward") == "tool_call"
+    return False
 
 
 def stored_run(folder: RunFolder, config_dir: str | None = None) -> Run:

@@ -11,7 +11,7 @@ from grpo_recipes.config.targets import bind, bind_scoring, locate
 from grpo_recipes.core.errors import InputError, first_line, suggestion
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.reward_needs import RewardNeeds
-from grpo_recipes.rewards import foreign, llm_judge, tool_call
+from grpo_recipes.rewards import conversation, foreign, llm_judge, tool_call
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.rewards.term import BatchReward, Term
 from grpo_recipes.system.retries import RetryPolicy
@@ -21,6 +21,7 @@ _OURS = "grpo_recipes.rewards."
 _COSTS = f"{_OURS}costs."
 # These judge what became of an environment, whatever the task. `own_reward` is the person's code, as in TRL.
 _ENVIRONMENT = f"{_OURS}environment."
+_CONVERSATION = f"{conversation.__name__}."
 _FINAL_ANSWERS = (f"{_OURS}final_answer.", f"{_OURS}maths.")
 OWN_REWARD = f"{_ENVIRONMENT}own_reward"
 
@@ -54,7 +55,13 @@ def needs_of(reward: Reward) -> RewardNeeds:
     is_foreign = is_own and any(map(_is_foreign, own))
     marked = reward.marked_answers and any(section.target.startswith(_FINAL_ANSWERS) for section in sections)
     return RewardNeeds(
-        bool(own), tuple(named), is_own, is_foreign, environment=bool(judges_state), marked_answers=marked
+        bool(own),
+        tuple(named),
+        is_own,
+        is_foreign,
+        environment=bool(judges_state),
+        marked_answers=marked,
+        conversations=any(section.target.startswith(_CONVERSATION) for section in sections),
     )
 
 
@@ -112,7 +119,7 @@ def _term(name: str, section: RewardTerm, reward: Reward, encode: foreign.Encode
 def _following_rules(section: Target, where: str, reward: Reward) -> Callable[..., Any]:
     """Our rewards follow the run's rules, wherever they are named, unless their section has its own."""
     function = bind_scoring(section, where)
-    if not section.target.startswith((f"{tool_call.__name__}.", f"{_OURS}final_answer.")):
+    if not section.target.startswith((f"{tool_call.__name__}.", _CONVERSATION, f"{_OURS}final_answer.")):
         return function
     credit_wrong_calls = reward.credit_wrong_calls
     if credit_wrong_calls is None:

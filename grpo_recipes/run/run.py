@@ -28,6 +28,7 @@ from grpo_recipes.store.files import DamagedFile
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.system.secrets import protect
 from grpo_recipes.tools.dialogue import ScriptedModel
+from grpo_recipes.tools.replay import with_effects
 from grpo_recipes.tools.toolbox import Toolbox
 
 
@@ -176,7 +177,7 @@ class Run(Settings):
 
     def read_items(self, dataset: Dataset) -> Iterator[Item]:
         toolbox = Toolbox(self.tools)
-        for item in read_items(dataset, self.reward_needs):
+        for item in with_effects(read_items(dataset, self.reward_needs), toolbox):
             yield toolbox.equip(item) if self.tools.use and isinstance(item, Example) else item
 
     def load_examples(self) -> Collection:
@@ -194,7 +195,8 @@ class Run(Settings):
 
         scorer = reward_terms.build_scorer(self.reward, encode)
         toolbox = Toolbox(self.tools)
-        may_look = toolbox.has_outcome and reward_terms.needs_of(self.reward).columns
+        needs = reward_terms.needs_of(self.reward)
+        may_look = needs.conversations or (toolbox.has_outcome and needs.columns)
         return replace(scorer, replayer=ScriptedModel(toolbox, self)) if may_look else scorer
 
     def _load(self, dataset: Dataset) -> Collection:
@@ -208,6 +210,8 @@ class Run(Settings):
             problems += problems_of(bind, self.reward.judge, "reward.judge", 2)
         if self.eval.dataset:
             problems += problems_of(bind, self.eval.dataset, "eval.dataset")
+        if not (problems or self.tools.use) and reward_terms.needs_of(self.reward).conversations:
+            problems.append("reward=conversation needs tools. Add tools=mcp, or tools=log if there is no server.")
         return [*problems, *problems_of(Toolbox, self.tools)]
 
 

@@ -9,7 +9,7 @@ from grpo_recipes.store.state import RunState
 # How runs behaved before each setting existed. A new setting belongs here if its default changes what a run does.
 _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
     "dataset": {"split_by": "first_request"},
-    "prompt": {"plain_schemas": False},
+    "prompt": {"plain_schemas": False, "keep_empty_thinking": False},
     "reward": {"strict": False, "marked_answers": False, "credit_wrong_calls": True},
     "batch": {"draw": "epochs"},
     "eval": {"max_size": 256, "keep_best_stage": False, "earlier": False, "prompted_examples": 0},

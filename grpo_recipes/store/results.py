@@ -19,6 +19,8 @@ class Answer(TypedDict):
     # With eval.samples, whether each sampled completion was correct. It is None where a reward failed.
     sampled: NotRequired[list[bool | None]]
     episode: NotRequired[dict[str, Any]]
+    # In a logged conversation, whether the model made a write that it should not have made.
+    harmful: NotRequired[bool]
     # Why a reward failed. Such a row is left out of the figures.
     unscored: NotRequired[str]
     # Only in the untrained model's answer to a test row.
@@ -85,7 +87,18 @@ def value_of(figure: Interval) -> float:
     return figure["mean_reward"] if "mean_reward" in figure else figure["accuracy"]
 
 
+class Harm(TypedDict):
+    """Of `n` conversations, the `count` that had a harmful write."""
+
+    n: int
+    count: int
+    share: float
+    low: float
+    high: float
+
+
 class Accuracy(Interval):
+    harmful_writes: NotRequired[Harm]
     lenient_accuracy: NotRequired[float]
     correct: NotRequired[int]
     rewards: NotRequired[dict[str, float]]

@@ -61,6 +61,10 @@ class Provider:
     def schemas(self) -> dict[str, ToolSchema]:
         raise NotImplementedError
 
+    def writes(self, name: str) -> bool | None:
+        """Whether the tool changes something. None where that is not known."""
+        return None
+
     def try_out(self) -> None:
         """Raises InputError if no episode could use it. No tool is called, since a call may cost money."""
 

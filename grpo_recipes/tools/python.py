@@ -12,6 +12,7 @@ from typing import Any
 
 from grpo_recipes.config.schema import Tool
 from grpo_recipes.config.targets import bind, locate
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, ToolSchema
@@ -59,6 +60,11 @@ class PythonTools(Provider):
     @property
     def schemas(self) -> dict[str, ToolSchema]:
         return {name: signature.schema for name, signature in self.signatures.items()}
+
+    def writes(self, name: str) -> bool | None:
+        """Our own functions, such as the calculator, change nothing."""
+        is_ours = self.settings.target.startswith(f"{__package__}.")
+        return False if is_ours and not self.has_state else None
 
     def try_out(self) -> None:
         """What is slow the first time, such as an index, then does not count against a call."""
@@ -118,7 +124,8 @@ class _Instance(Environment):
         return parts or json.dumps(result, ensure_ascii=False, default=str)
 
     def state(self) -> Any:
-        is_judged = isinstance(self._example.answer, dict) and "expected_state" in self._example.answer
+        answer = self._example.answer
+        is_judged = is_conversation(answer) or (isinstance(answer, dict) and "expected_state" in answer)
         return self._caller(lambda: snapshot(self.instance, is_judged))
 
     def reward(self) -> float | None:

@@ -5,13 +5,16 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from grpo_recipes.chat.calls import Call
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.episode import EnvironmentLost, Outcome, ToolUse
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, Message, user_message
+from grpo_recipes.data.tool_errors import is_error
 from grpo_recipes.sandbox.runner import SandboxError
 from grpo_recipes.system.parallel import share_of_cores
 from grpo_recipes.system.secrets import redact
@@ -30,11 +33,15 @@ class ToolSession:
 
     def __init__(self, toolbox: Toolbox, example: Example, max_output_chars: int, seed: str = "") -> None:
         self._example, self._limit = example, max_output_chars
-        self._seed = f"{example.id}:{seed}"
+        self._toolbox = toolbox
+        self._is_logged = is_conversation(example.answer)
+        # A logged conversation always begins as its replay did.
+        self._seed = example.id if self._is_logged else f"{example.id}:{seed}"
         self._providers = toolbox.providers_for(example)
         self._named, self._other = toolbox.runners(example)
         self._opened: dict[Provider, Environment] = {}
         self._initial_state: Any = None
+        self._latest_state: Any = None
         self._user_turn = 0
         # The tools that the model has been shown so far.
         self.tools = list(example.tools or toolbox.equip(example).tools)
@@ -46,7 +53,7 @@ class ToolSession:
         for provider in self._providers:
             if provider.is_environment and not self.problem:
                 self._environment(provider)
-        self._initial_state = self._state()
+        self._initial_state = self._latest_state = self.read_state()
 
     def call_all(self, calls: Sequence[Call], most: int) -> list[Message]:
         """The results for one reply. There is at least one, and one for all the calls beyond the `most`."""
@@ -66,9 +73,12 @@ class ToolSession:
         with _PROGRAMS.entered() if "sandbox" in provider.settings.options else nullcontext():
             started = time.perf_counter()
             text, failed = self._result(provider, lambda: environment.call(name, arguments))
+        use = ToolUse(name, failed, time.perf_counter() - started, provider.settings.price, arguments, self._user_turn)
+        if self._is_logged:
+            # Many tools report an error as an ordinary result, and the log's own results were read in the same way.
+            use = replace(use, failed=failed or is_error(text), changed_state=self._has_changed_state(provider, name))
         if not self.problem:
-            seconds = time.perf_counter() - started
-            self.calls.append(ToolUse(name, failed, seconds, provider.settings.price, arguments, self._user_turn))
+            self.calls.append(use)
         return self._bounded(text)
 
     def refuse(self, reason: str) -> str:
@@ -85,7 +95,7 @@ class ToolSession:
         return user_message(turn)
 
     def finish(self) -> Outcome:
-        state = self._state()
+        state = self.read_state()
         rewards: list[float | None] = []
         for provider, environment in self._opened.items():
             if provider.has_reward and not self.problem:
@@ -127,7 +137,14 @@ class ToolSession:
                     self.observation = _as_text((self.observation or "") + observation)
         return self._opened[provider]
 
-    def _state(self) -> Any:
+    def _has_changed_state(self, provider: Provider, name: str) -> bool:
+        if not provider.has_state or self._toolbox.writes(provider, name) is False:
+            return False
+        before = self._latest_state
+        self._latest_state = self.read_state()
+        return bool(self._latest_state != before)
+
+    def read_state(self) -> Any:
         """With several environments, it has the state of each under its name."""
         states = {}
         for provider, environment in self._opened.items():

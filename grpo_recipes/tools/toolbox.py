@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from grpo_recipes.config.schema import Tool, Tools
 from grpo_recipes.config.targets import bind, locate
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.errors import InputError, suggestion
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import ToolSchema
@@ -22,6 +23,7 @@ class Toolbox:
 
     def __init__(self, tools: Tools) -> None:
         self.providers = [_provider(key, settings) for key, settings in tools.use.items()]
+        self.named_writes = tools.writes
         self.environments = {provider.key: provider for provider in self.providers if provider.is_environment}
         # Two environments may have a name in common, as long as each row chooses one of them.
         always = [p for p in self.providers if isinstance(p, PythonTools) and not p.is_environment]
@@ -49,6 +51,10 @@ class Toolbox:
     def try_out(self) -> None:
         for provider in self.providers:
             provider.try_out()
+
+    def writes(self, provider: Provider, name: str) -> bool | None:
+        """What the person says comes before what the tools say. None where neither does."""
+        return provider.writes(name) if self.named_writes is None else name in self.named_writes
 
     def providers_for(self, example: Example) -> list[Provider]:
         chosen = example.columns.get("environment")
@@ -89,7 +95,9 @@ class Toolbox:
         turns = [turn | {"tools": whole(turn["tools"])} if "tools" in turn else turn for turn in example.user_turns]
         tools = whole(example.tools or [{"name": name} for name in named if name not in later])
         makes_the_task = any(provider.reads_columns for provider in self.providers_for(example))
-        return replace(example, tools=tools, user_turns=turns, scenario=_scenario(example) if makes_the_task else "")
+        # A log's other columns, such as a rating, must not part conversations with one request.
+        scenario = _scenario(example) if makes_the_task and not is_conversation(example.answer) else ""
+        return replace(example, tools=tools, user_turns=turns, scenario=scenario)
 
 
 def by_name(providers: Sequence[Provider]) -> dict[str, Provider]:

@@ -75,7 +75,7 @@ class GoldAnswers:
         if example.checked_only:
             return CHECKED_ONLY
         turns = self.turns(example)
-        if not turns:
+        if not any(map(_is_learned, turns)):
             return NO_EPISODE if run.tools.use else NO_GOLD
         # Long demonstrations would teach replies that get cut off. An answer itself cannot be any shorter.
         limit = run.max_completion_tokens
@@ -135,7 +135,8 @@ class GoldAnswers:
             end = self._end_of_calls if "tool_calls" in turn else self._end_of_words
             reply = [*self._continuation(self._rows[number].prompt, self._reply(number, turn)), end]
             tokens += given + reply
-            labels += [IGNORED] * len(given) + reply
+            labels += [IGNORED] * len(given)
+            labels += reply if _is_learned(turn) else [IGNORED] * len(reply)
             results = []
         return tokens, labels
 
@@ -159,6 +160,10 @@ class GoldAnswers:
 
     def _encode(self, text: str) -> list[int]:
         return encode_prompts(self._tokenizer, [text])[0]
+
+
+def _is_learned(turn: Message) -> bool:
+    return turn["role"] == "assistant" and turn.get("weight") != 0
 
 
 def _most_replies_in_a_row(turns: Sequence[Message]) -> int:

@@ -35,6 +35,8 @@ _ROLES = {
 }
 # OpenAI's, ms-swift's and Axolotl's marks for a turn that is not to be learned.
 _LEARNED = ("weight", "loss", "train", "training")
+# Our own weight, for a turn that is context only because a request repeats it.
+_HISTORY = "history"
 _MESSAGE_LIST = re.compile(
     r"""\s*"?\[\s*["\[]?\{(?=.*?["'](?:(?:role|from|part_kind)\\*["']\s*:|(?:human|HumanMessage)\\*["']))""", re.DOTALL
 )
@@ -51,6 +53,7 @@ class ParsedMessage(Message):
     is_error: NotRequired[bool]
     unfinished: NotRequired[str]
     is_context: NotRequired[bool]
+    is_history: NotRequired[bool]
     call_ids: NotRequired[list[object]]
 
 
@@ -125,7 +128,14 @@ def read_demonstration(value: object) -> list[Message]:
 
 def as_context(messages: Sequence[object]) -> list[object]:
     """The same raw messages, marked so that none of them becomes a gold answer."""
-    return [message | {"weight": 0} if isinstance(message, dict) else message for message in messages]
+    return [
+        message | {"weight": _HISTORY} if isinstance(message, dict) and not _is_marked(message) else message
+        for message in messages
+    ]
+
+
+def _is_marked(message: dict[str, Any]) -> bool:
+    return any(str(message.get(key)).lower() in ("0", "0.0", "false", _HISTORY) for key in _LEARNED)
 
 
 def calls_made(message: Message) -> list[FunctionCall]:
@@ -192,8 +202,9 @@ def _role_and_parts(message: dict[str, Any]) -> tuple[str, list[Part]]:
 
 
 def _turns(given: dict[str, Any], role: str, parts: list[Part], tools: Sequence[ToolSchema]) -> list[ParsedMessage]:
-    is_context = any(str(given.get(key)).lower() in ("0", "0.0", "false") for key in _LEARNED)
-    empty = ParsedMessage(role="assistant", content="", is_context=is_context, call_ids=[])
+    empty = ParsedMessage(role="assistant", content="", is_context=_is_marked(given), call_ids=[])
+    if given.get("weight") == _HISTORY:
+        empty["is_history"] = True
     try:
         parts = _with_every_call(given, role, parts, tools)
     except BadRow as error:

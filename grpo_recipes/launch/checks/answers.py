@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from grpo_recipes.chat.prompts import encode_prompts
+from grpo_recipes.core.conversation import good_calls, is_conversation
 from grpo_recipes.core.errors import refuse
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.core.finding import Finding, warning
@@ -41,6 +42,8 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     refuse(missing_columns(run.reward, examples))
     scorer = run.build_scorer()
     by_reward = measures_reward(run.reward, examples)
+    # Where the logged agent called nothing, any sentence is right. The verdict says how much that is worth.
+    examples = [row for row in examples if not is_conversation(row.answer) or good_calls(row.answer)] or examples
     rows = _sample(examples, PLAYED_ROWS if scorer.replayer else _SCORED_ROWS)
     if by_reward or any(term.batched and term.batched.is_model for term in scorer.terms):
         yield from check_mean_reward(run, scorer, rows, by_reward)

@@ -11,6 +11,7 @@ from typing import Any
 from grpo_recipes.chat.prompts import PromptRenderer
 from grpo_recipes.config.batch import sft_batch
 from grpo_recipes.config.schema import Method
+from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
@@ -57,7 +58,8 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
     sequences = [gold.row(number, observes=False).tokens for number in sample]
     examples = [rows[number].example for number in sample]
     # The other gold answers are tried with the rewards.
-    shown = [row for row in examples if row.demonstration == gold.turns(row)]
+    # A logged conversation's has its failed calls too, and its good ones were replayed when it was read.
+    shown = [row for row in examples if row.demonstration == gold.turns(row) and not is_conversation(row.answer)]
     if measures_reward(run.reward, shown):
         shown = []
     scorer = run.build_scorer().without_models()

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from grpo_recipes.config.compose import keys_in_own_files
-from grpo_recipes.config.schema import Settings
-from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.rewards.foreign import TrlReward
+from grpo_recipes.run.given import given_keys
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.state import Task
 
@@ -60,6 +58,11 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (("teacher.",), True, "only the verb `synthesize` asks a teacher"),
         (("eval.samples", "eval.batch_size"), run.eval.size == 0, "eval.size=0 skips evaluation"),
         (_FOR_TOOLS, not run.tools.use, "the run has no live tools (tools=)"),
+        (
+            ("tools.writes",),
+            not run.reward_needs.conversations,
+            "only reward=conversation asks what writes",
+        ),
         (_FOR_CALLS, not (has_tools or run.tools.use), "no row has tools"),
         (("sandbox.",), not run.runs_code, "no reward or tool runs code"),
         (("reward.workers",), not any(term.slow for term in terms), "no term is slow"),
@@ -72,19 +75,9 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (("backend.max_parallel",), not run.origin.sweep, "this is no sweep (-m)"),
     ]
     reasons: dict[str, list[str]] = {}
-    for key in _given(run):
+    for key in given_keys(run):
         reason = next((why for keys, is_idle, why in rules if is_idle and key.startswith(keys)), None)
         if reason:
             reasons.setdefault(reason, []).append(key)
     for reason, keys in reasons.items():
         yield warning(f"{', '.join(keys)} {'have' if len(keys) > 1 else 'has'} no effect, since {reason}.")
-
-
-def _given(run: Settings) -> list[str]:
-    origin = run.origin
-    overrides = [text for text in origin.overrides if "=" in text and not text.startswith("~")]
-    try:
-        own = keys_in_own_files(overrides, origin.config_dir, origin.config_name)
-    except InputError:  # A stored run needs its first files no more.
-        own = set()
-    return list(dict.fromkeys([*(text.lstrip("+").partition("=")[0] for text in overrides), *sorted(own)]))

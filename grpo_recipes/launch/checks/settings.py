@@ -116,8 +116,13 @@ def _check_gpu(run: Run, hardware: Hardware, runs_here: bool) -> Iterator[Findin
         )
 
 
+def context_of(model_config: "PreTrainedConfig") -> int:
+    """0 where it is not known."""
+    return getattr(model_config.get_text_config(), "max_position_embeddings", None) or 0
+
+
 def check_context(run: Run, model_config: "PreTrainedConfig", longest_prompt: int) -> Iterator[Finding]:
-    context = getattr(model_config.get_text_config(), "max_position_embeddings", None)
+    context = context_of(model_config)
     if context and longest_prompt + run.max_completion_tokens > context:
         yield Finding(
             f"The longest prompt's {longest_prompt} tokens and trainer.max_completion_length="

@@ -7,8 +7,10 @@ from grpo_recipes.backends.base import backend_of
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
+from grpo_recipes.rewards import tool_call
 from grpo_recipes.rewards.environment.bfcl_multi_turn import is_case
 from grpo_recipes.rewards.shortcuts import untouched
+from grpo_recipes.rewards.tool_call.expected import is_calls
 from grpo_recipes.run.reward_terms import OWN_REWARD
 from grpo_recipes.run.run import Run, problems_of
 from grpo_recipes.system.text import visible
@@ -33,6 +35,8 @@ def check_tools(run: Run) -> Iterator[Finding]:
         yield Finding("reward=environment needs a class with `get_reward`, or a server's `reward_tool`, in tools.use.")
     if giver and not asks:
         yield warning(f"{giver.where} gives a reward that no term uses. Add `environment` to reward=[…].")
+    if run.reward_needs.conversations and not run.tools.final_reply:
+        yield Finding("tools.final_reply=false would end a logged conversation's turn at its first lookup. Remove it.")
     if run.runs_code and run.sandbox.kind == "unconfined":
         yield warning("sandbox.kind=unconfined: the model's code can reach the files and the network of this user.")
     if run.tools.use and run.tools.final_reply and run.tools.max_turns < 2:
@@ -63,6 +67,15 @@ def check_episodes(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
         yield warning(
             f"The environment gets the values of {visible(', '.join(names))} as text, as a CSV file has them, and the "
             'text "3" does not equal the number 3. Convert them in `reset`, or give the rows as JSON Lines.'
+        )
+
+
+def check_gold_calls(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
+    compares_calls = any(term.target.startswith(f"{tool_call.__name__}.") for term in run.reward.terms.values())
+    if run.tools.use and compares_calls and any(row.answer and is_calls(row.answer) for row in examples):
+        yield Finding(
+            "With live tools the model's calls run, and this reward would compare only its last sentence with the gold "
+            "call. Use reward=conversation to judge whole conversations, or tools=none to judge single calls."
         )
 
 

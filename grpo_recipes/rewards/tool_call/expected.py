@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from grpo_recipes.chat.calls import Call, as_calls, comparable
+from grpo_recipes.core.conversation import LoggedCall
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import JsonObject, ToolSchema
 from grpo_recipes.core.tool_schema import Schema
@@ -38,7 +39,10 @@ class ExpectedCall:
 
     def arguments_of(self, made: Call) -> dict[str, bool]:
         """Whether each argument that counts is right. One that may be left out counts only where it is given."""
-        made = self._reworded(made)
+        reworded = self._reworded(made)
+        return self._arguments_of(reworded) | dict.fromkeys(made.arguments.keys() - reworded.arguments.keys(), True)
+
+    def _arguments_of(self, made: Call) -> dict[str, bool]:
         if self.allowed is not None:
             return {
                 key: key in made.arguments
@@ -134,3 +138,16 @@ def all_met(expected: Sequence[ExpectedCall], made: Sequence[Call]) -> bool:
         return False
 
     return all(place(wanted, set()) for wanted in expected)
+
+
+def is_same_call(
+    name: str, arguments: JsonObject, logged: LoggedCall, tools: Sequence[ToolSchema], free_text: Collection[str]
+) -> bool:
+    """For a call that has run. If its tool took "5" for the integer 5, it did the same."""
+    if name != logged["name"]:
+        return False
+    schema = schema_for(name, logged["arguments"], tools)
+    calls = as_calls([logged, {"name": name, "arguments": as_declared(arguments, schema)}])
+    if not calls:
+        return False
+    return ExpectedCall(calls[0], None, schema, free_text=free_text).is_met_by(calls[1])

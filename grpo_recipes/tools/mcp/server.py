@@ -100,6 +100,13 @@ class McpServer(Provider):
     def is_read_only(self, name: str) -> bool:
         return bool(getattr(self.listed[name].annotations, "read_only_hint", False))
 
+    def writes(self, name: str) -> bool | None:
+        """A tool without a mark writes only if the server marks others, since most servers mark none."""
+        hint = getattr(self.listed[name].annotations, "read_only_hint", None)
+        if hint is None and not any(map(self.is_read_only, self.schemas)):
+            return None
+        return not hint
+
     @property
     def _writing_tools(self) -> list[str]:
         return [name for name in self.schemas if not self.is_read_only(name)]
