@@ -50,6 +50,11 @@ def run_evaluation(
         if not (named or stored) and _names_a_model(run, overrides, config_dir):
             named = run.model.id
         return evaluate_endpoint(run, stored, named)
+    if run.eval.baseline_endpoint:
+        raise InputError(
+            "eval.baseline_endpoint compares two servers. Serve your model too, and add eval.endpoint=URL. Or put a "
+            "run's own answers beside the server's with: eval RUN eval.endpoint=URL model.id=NAME"
+        )
     from grpo_recipes.launch.execute import launch
 
     return launch(run, "eval", stored)

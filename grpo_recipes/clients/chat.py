@@ -2,8 +2,9 @@
 
 import asyncio
 import json
+import time
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx2
@@ -44,6 +45,16 @@ class ChatReply:
     prompt_tokens: int
     completion_tokens: int
     reasoning_tokens: int
+    cached_tokens: int = 0
+    total_tokens: int = 0
+    # Of the attempt that succeeded.
+    started: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def output_tokens(self) -> int:
+        """With the reasoning, which some servers count only in the total."""
+        return max(self.completion_tokens, self.total_tokens - self.prompt_tokens)
 
     @property
     def was_cut(self) -> bool:
@@ -92,6 +103,7 @@ class ChatClient:
 
     def _complete(self, request: dict[str, Any], adaptations: set[Adaptation]) -> ChatReply:
         body = self._body(request, adaptations)
+        started, clock = time.time(), time.perf_counter()
         try:
             answer = self._exchange("/chat/completions", body)
         except HttpError as error:
@@ -102,13 +114,15 @@ class ChatClient:
                 if adaptation.answers(error.message) and self._body(request, more) != body:
                     return self._complete(request, more)
             raise
+        seconds = time.perf_counter() - clock
         # Only changes that have helped are kept.
         self._adaptations |= adaptations
         names = strict_names(request) if STRICT_TOOLS in adaptations else {}
         try:
-            return _reply_in(answer, {sent: own for own, sent in names.items()})
+            reply = _reply_in(answer, {sent: own for own, sent in names.items()})
         except (LookupError, TypeError, AttributeError, ValueError):
             raise _unreadable(answer) from None
+        return replace(reply, started=started, seconds=seconds)
 
     def _body(self, request: dict[str, Any], adaptations: set[Adaptation]) -> dict[str, Any]:
         body = deepcopy({name: value for name, value in request.items() if value is not None})
@@ -216,4 +230,6 @@ def _reply_in(answer: Any, own_names: dict[str, str]) -> ChatReply:
         prompt_tokens=int(usage.get("prompt_tokens") or 0),
         completion_tokens=int(usage.get("completion_tokens") or 0),
         reasoning_tokens=int((usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0),
+        cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
+        total_tokens=int(usage.get("total_tokens") or 0),
     )

@@ -23,6 +23,7 @@ Positive = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=1)]
 Count = Annotated[int, BeforeValidator(_not_a_boolean), Field(ge=0)]
 Seed = Annotated[Count, Field(lt=2**31)]
 Share = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=1)]
+Dollars = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0)]
 Text = Annotated[str, Field(min_length=1)]
 StageName = Annotated[str, form(r"[a-z][a-z0-9_]*", "a lower-case letter, and then such letters, digits or _")]
 ProjectName = Annotated[str, form(r"[^/\\#?%:]{1,128}", "1 to 128 characters, and none of / \\ # ? % :")]
@@ -234,6 +235,15 @@ class Decoding(Section):
     compile: bool = Field(False, description="Compile the passes that sample for training, with CUDA graphs on a GPU.")
 
 
+class ModelPrice(Section):
+    """What a served model costs, by the token or by the hour."""
+
+    input: Dollars | None = Field(None, description="Dollars for a million input tokens.")
+    output: Dollars | None = Field(None, description="Dollars for a million output tokens, with reasoning.")
+    cached_input: Dollars | None = Field(None, description="The same for cached input; null is the price of `input`.")
+    per_hour: Dollars | None = Field(None, description="Dollars for an hour of your own server, in place of these.")
+
+
 class Evaluation(Section):
     size: Count | None = Field(None, description="Test rows; 0 skips evaluation; null is a fifth, up to max_size.")
     # These confirm a gain of about 3 points, where 256 rows need 7.
@@ -267,6 +277,11 @@ class Evaluation(Section):
     retries: Count = Field(5, description="How often a request that failed is sent again.")
     timeout_seconds: float = Field(300, gt=0, description="How long one request may take, with its whole reply.")
     request: dict[str, Any] = Field({}, description="Fields to add to each request. A null leaves one of ours out.")
+    price: ModelPrice = ModelPrice()
+    baseline_endpoint: ApiAddress | None = Field(None, description="The baseline's server, if it has another.")
+    baseline_key_variable: VariableName | None = Field(None, description="As `key_variable`, for that server.")
+    baseline_request: dict[str, Any] = Field({}, description="As `request`, for that server.")
+    baseline_price: ModelPrice = ModelPrice()
 
 
 class Teacher(Section):

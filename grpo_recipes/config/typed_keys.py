@@ -55,6 +55,7 @@ _RIGHT_WAYS = {
     r"^(tools\.use\.\w+)\.command": r"Put it in a variable that the server reads, and set '\1.variables=[NAME]'.",
     r"^(tools\.use\.mcp)\.": r"Put it in a variable, and set \1.token_variable=NAME, or its header_variables.",
     r"^(eval|teacher|reward\.terms\.\w+)\.(request|endpoint)": r"Put it in a variable, and set \1.key_variable=NAME.",
+    r"^eval\.baseline_(request|endpoint)": "Put it in a variable, and set eval.baseline_key_variable=NAME.",
     r"^trainer\.": "Put it in the environment variable that the library reads, such as HF_TOKEN.",
 }
 _USUAL_WAY = "Put it in an environment variable, and read that in your code. A remote job gets it by backend.secrets."

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
 
 from grpo_recipes.chat.forms import as_functions
@@ -13,10 +13,11 @@ from grpo_recipes.clients.chat import ChatReply
 from grpo_recipes.core.episode import Episode, Outcome
 from grpo_recipes.core.errors import InputError, ServiceError
 from grpo_recipes.core.example import Example, RenderedExample
-from grpo_recipes.evaluation.endpoint_client import Endpoint
+from grpo_recipes.evaluation.endpoint_client import Endpoint, Role
 from grpo_recipes.evaluation.endpoint_messages import Turn, as_history, for_server, read_turn
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.evaluation.kept_replies import KeptReplies
+from grpo_recipes.evaluation.usage import Spent
 from grpo_recipes.run.run import Run
 from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.tools.dialogue import Dialogue
@@ -24,6 +25,7 @@ from grpo_recipes.tools.toolbox import Toolbox
 
 _WITHHELD = "eval.endpoint: the server's filter withheld the reply"
 _OPENING_CHARS = 80
+_GREEDY = {"temperature": 0}
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,11 @@ class OwnModel:
 
 
 class EndpointAnswerer:
-    def __init__(self, run: Run, model: str, kept: KeptReplies, own: OwnModel | None) -> None:
+    def __init__(self, run: Run, model: str, kept: KeptReplies, own: OwnModel | None, role: Role = "eval") -> None:
         self._run = run
-        self._endpoint = Endpoint(run)
+        self._endpoint = Endpoint(run, role)
+        # Two servers may call their models alike.
+        self._name = model if role == "eval" else [role, model]
         self._model = model
         self._kept = kept
         # While this is set, the run's token limits apply.
@@ -57,6 +61,13 @@ class EndpointAnswerer:
         self._toolbox.try_out()
         self._failure = threading.Event()
         self._cut_off = 0
+        # By a job's key.
+        self._spent: dict[str, list[Spent]] = {}
+        self._greedy_keys: dict[str, str] = {}
+
+    def spent_on(self, example: Example) -> list[Spent]:
+        """For its greedy answer."""
+        return self._spent.get(self._greedy_keys[repr(example)], [])
 
     def warnings(self) -> Iterator[str]:
         yield from self._endpoint.client.notes
@@ -70,7 +81,7 @@ class EndpointAnswerer:
         return [0] * len(rows)
 
     def complete(self, rows: Sequence[RenderedExample]) -> list[Completion]:
-        completions = self._answer_all(rows, {"temperature": 0})
+        completions = self._answer_all(rows, _GREEDY)
         self._cut_off += sum(completion.was_cut for completion in completions)
         withheld = sum(isinstance(c.text, Episode) and c.text.outcome.problem == _WITHHELD for c in completions)
         if 2 * withheld > len(rows):
@@ -86,7 +97,10 @@ class EndpointAnswerer:
         jobs = []
         for row in rows:
             seen[row.example.id] += 1
-            jobs.append((row.example, [self._model, row.example.id, sampling, seen[row.example.id]]))
+            key = [self._name, row.example.id, sampling, seen[row.example.id]]
+            jobs.append((row.example, key))
+            if sampling is _GREEDY:
+                self._greedy_keys[repr(row.example)] = repr(key)
 
         def answer(job: tuple[Example, list[Any]]) -> Completion:
             if self._failure.is_set():
@@ -114,7 +128,10 @@ class EndpointAnswerer:
         episode = Episode.restore(*kept) if kept else self._play(example, sampling, key)
         # A reward may need the instance itself. Such an episode is played again from its kept replies.
         if not (kept or episode.outcome.problem) and episode.outcome.instance is None:
+            self._kept.add([key, "spent"], [astuple(each) for each in self._spent.get(repr(key), ())])
             self._kept.add(key, [str(episode), episode.details()])
+        if kept:
+            self._spent[repr(key)] = [Spent(*each) for each in self._kept.get([key, "spent"]) or ()]
         return Completion(episode, episode.ending == "length_limit")
 
     def _play(self, example: Example, sampling: dict[str, Any], key: list[Any]) -> Episode:
@@ -154,6 +171,8 @@ class EndpointAnswerer:
         else:
             reply, is_limited = self._new_reply(request, example, room)
             self._kept.add([key, request], {"reply": asdict(reply), "is_limited": is_limited})
+        spent = Spent(reply.prompt_tokens, reply.output_tokens, reply.cached_tokens, reply.started, reply.seconds)
+        self._spent.setdefault(repr(key), []).append(spent)
         if not is_limited:
             self._own = None
         return read_turn(reply, example, self._run)

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible server that eval.endpoint or teacher.endpoint names."""
+"""The OpenAI-compatible server that eval.endpoint, eval.baseline_endpoint or teacher.endpoint names."""
 
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
@@ -13,18 +13,26 @@ from grpo_recipes.system.text import visible
 
 T = TypeVar("T")
 _FIRST_WAIT_SECONDS = 0.5
+Role = Literal["eval", "baseline", "teacher"]
+# For each role: the section with its limits, how the settings of its server begin, and the one that names its model.
+_SETTINGS = {
+    "eval": ("eval", "", "model.id"),
+    "baseline": ("eval", "baseline_", "eval.baseline"),
+    "teacher": ("teacher", "", "teacher.model"),
+}
 
 
 class Endpoint:
     """Repeats a request after a transient error, and words one that lasts."""
 
-    def __init__(self, run: Run, section: Literal["eval", "teacher"] = "eval") -> None:
-        settings = getattr(run, section)
-        self._section = section
-        self._model_setting = "model.id" if section == "eval" else "teacher.model"
-        self.client = ChatClient(
-            str(settings.endpoint), settings.key_variable, settings.timeout_seconds, settings.request
+    def __init__(self, run: Run, role: Role = "eval") -> None:
+        self._section, prefix, self._model_setting = _SETTINGS[role]
+        self._server = f"{self._section}.{prefix}"
+        settings = getattr(run, self._section)
+        url, key_variable, request = (
+            getattr(settings, prefix + name) for name in ("endpoint", "key_variable", "request")
         )
+        self.client = ChatClient(str(url), key_variable, settings.timeout_seconds, request)
         self._policy = RetryPolicy(settings.timeout_seconds, settings.retries, _FIRST_WAIT_SECONDS)
 
     def only_model(self) -> str:
@@ -48,7 +56,7 @@ class Endpoint:
             raise kind(f"The server at {self.client.url} did not {task}: {cause}\n{self._advice(error)}") from None
 
     def _advice(self, error: Exception) -> str:
-        section = self._section
+        section, server = self._section, self._server
         if isinstance(error, TimeoutError):
             return (
                 f"If it is only slow, raise {section}.timeout_seconds. "
@@ -57,10 +65,10 @@ class Endpoint:
         if is_transient(error) or not isinstance(error, HttpError):
             return f"Check the server and its log, lower {section}.concurrency or raise {section}.retries."
         if error.status in (401, 403):
-            return self.client.key_advice(f"{section}.key_variable")
+            return self.client.key_advice(f"{server}key_variable")
         if error.status == 404:
-            return f"Check {self._model_setting}, and that {section}.endpoint ends in /v1."
+            return f"Check {self._model_setting}, and that {server}endpoint ends in /v1."
         return (
-            f"If it names a field, change that with {section}.request.FIELD=VALUE, or drop it with null. vLLM needs "
+            f"If it names a field, change that with {server}request.FIELD=VALUE, or drop it with null. vLLM needs "
             "--enable-auto-tool-choice and a --tool-call-parser."
         )

@@ -3,18 +3,16 @@
 from pathlib import Path
 
 from grpo_recipes.chat.families import family_of
-from grpo_recipes.chat.replies import THINKING
 from grpo_recipes.core.errors import InputError, ServiceError, first_line
 from grpo_recipes.core.example import Collection
 from grpo_recipes.data.prepare import PreparedData, prepare_data, stored_data
-from grpo_recipes.evaluation.endpoint import EndpointAnswerer, OwnModel
 from grpo_recipes.evaluation.endpoint_client import Endpoint
-from grpo_recipes.evaluation.evaluator import Evaluator
 from grpo_recipes.evaluation.kept_replies import KeptReplies, digest_of
-from grpo_recipes.evaluation.results import is_scored, outcome_of, write_results
+from grpo_recipes.launch.asking import ask_servers
 from grpo_recipes.launch.checks.answers import NO_TEST_ROWS, check_rewards, check_test_size
 from grpo_recipes.launch.checks.free_text import check_free_text
 from grpo_recipes.launch.checks.gate import check_gate
+from grpo_recipes.launch.checks.servers import check_servers
 from grpo_recipes.launch.checks.tools import check_gold_calls
 from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.new_folder import new_state, write_inputs
@@ -22,6 +20,7 @@ from grpo_recipes.launch.stored import Stored
 from grpo_recipes.reports.gate import result_of
 from grpo_recipes.reports.run_report import update_report
 from grpo_recipes.reports.summary import describe_result
+from grpo_recipes.run.changes import with_settings
 from grpo_recipes.run.chat_style import with_syntax
 from grpo_recipes.run.limits import fit_limits
 from grpo_recipes.run.models import ModelSource, find_model
@@ -30,9 +29,9 @@ from grpo_recipes.run.training_history import trained_on
 from grpo_recipes.store.files import is_in_use
 from grpo_recipes.store.folder import Result
 from grpo_recipes.store.lock import holder, lock_folder
-from grpo_recipes.store.results import Answer, Served
 from grpo_recipes.system.noise import captured_noise
 from grpo_recipes.system.signals import RewardsDown
+from grpo_recipes.system.text import visible
 
 
 def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Result:
@@ -56,21 +55,27 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     found.check(check_test_size, data.splits["test"])
     if not data.splits["test"]:
         found.problems.append(NO_TEST_ROWS)
-    found.check(check_gate, run, data.splits["test"], bool(stored or run.eval.baseline))
+    has_baseline = bool(stored or run.eval.baseline or run.eval.baseline_endpoint)
+    found.check(check_gate, run, data.splits["test"], has_baseline)
+    found.check(check_servers, run, has_baseline)
     found.refuse()
     name = model or Endpoint(run).only_model()
     run = run.model_copy(update={"model": run.model.model_copy(update={"id": name, "revision": None})})
+    if run.eval.baseline_endpoint and not run.eval.baseline:
+        run = with_settings(run, {"eval.baseline": Endpoint(run, "baseline").only_model()})
     _refuse_used_folder(run)
     with lock_folder(run.folder.path):
         _prepare_folder(run, data, stored, found.warnings)
         print(f"Asking {name} at {run.eval.endpoint} for {len(data.examples)} held-out rows.", flush=True)
+        if run.eval.baseline_endpoint:
+            print(f"Then {visible(str(run.eval.baseline))} at {run.eval.baseline_endpoint} gets the same rows.")
         _print_warnings(found.warnings)
         replies_file = _replies_file(run, data)
         kept = KeptReplies(replies_file)
         if len(kept):
             print(f"Going on with the replies of an earlier attempt. To ask afresh, delete {replies_file}.", flush=True)
         try:
-            warnings = _ask(run, stored, kept, _own_model(stored, is_named=bool(model)))
+            warnings = ask_servers(run, stored, kept, is_named=bool(model))
         except (InputError, ServiceError, RewardsDown, KeyboardInterrupt) as error:
             run.folder.update_state(status="failed", reason=first_line(error), phase=None)
             if replies_file.stat().st_size:
@@ -110,6 +115,8 @@ def _replies_file(run: Run, data: PreparedData) -> Path:
     """Its name stands for all that shapes a reply."""
     settings = run.to_settings()
     asked = {name: settings["eval"][name] for name in ("endpoint", "baseline", "max_tokens", "request")}
+    if run.eval.baseline_endpoint:
+        asked["baseline_server"] = [run.eval.baseline_endpoint, run.eval.baseline_request]
     limits = [settings["tools"], run.max_completion_tokens, run.reward.call_syntax]
     file = run.folder.path / f"replies-{digest_of([asked, run.model.id, limits, data.fingerprint])}.jsonl"
     # Without output_dir, each attempt gets a new folder beside the earlier ones.
@@ -118,58 +125,6 @@ def _replies_file(run: Run, data: PreparedData) -> Path:
             if not holder(earlier.parent):
                 earlier.replace(file)
     return file
-
-
-def _own_model(stored: Stored | None, is_named: bool) -> OwnModel | None:
-    if not stored:
-        return None
-    answers = {}
-    # Where splits share an id, the test row's answer wins.
-    for sample in reversed(stored.folder.read_samples()):
-        messages = sample["after"].get("episode", {}).get("messages", ())
-        answers[sample["id"]] = "\n".join([sample["after"]["completion"], *(each["content"] for each in messages)])
-    # Some families think whatever the setting is.
-    thinks = stored.run.model.thinking or any(mark in answer for answer in answers.values() for mark in THINKING)
-    return OwnModel(answers, is_named, thinks)
-
-
-def _ask(run: Run, stored: Stored | None, kept: KeptReplies, own_model: OwnModel | None) -> list[str]:
-    """Writes the results, and returns what people should know about them."""
-    # The answerer limits how many requests are open, and batches would only make it wait for the slowest.
-    unbatched = run.model_copy(update={"eval": run.eval.model_copy(update={"batch_size": 1 << 30})})
-    evaluator = Evaluator(unbatched, run.build_scorer())
-    warnings: list[str] = []
-
-    def answers(model: str, own_model: OwnModel | None) -> list[Answer]:
-        answerer = EndpointAnswerer(run, model, kept, own_model)
-        judged = evaluator.answer(answerer, evaluator.rows, run.eval.samples)
-        warnings.extend(warning for warning in answerer.warnings() if warning not in warnings)
-        return judged
-
-    after = answers(run.model.id, own_model)
-    own = _answers_of(stored, run, evaluator) if stored and not run.eval.baseline else None
-    served = Served(url=str(run.eval.endpoint), model=run.model.id, baseline=run.eval.baseline)
-    before = answers(run.eval.baseline, _own_model(stored, is_named=True)) if run.eval.baseline else own
-    if own:
-        by_reward = evaluator.by_reward
-        served["differing"] = [
-            row.example.id
-            for row, old, new in zip(evaluator.held_out["test"], own, after, strict=False)
-            if is_scored(by_reward, old, new) and outcome_of(old, by_reward) != outcome_of(new, by_reward)
-        ]
-    write_results(evaluator, before, after, served=served)
-    return warnings
-
-
-def _answers_of(stored: Stored, run: Run, evaluator: Evaluator) -> list[Answer] | None:
-    """The trained model's, if the run answered these very rows under the same limits."""
-    samples = [sample for sample in stored.folder.read_samples() if sample["split"] != "earlier"]
-    same_limits = run.tools == stored.run.tools and run.max_completion_tokens == stored.run.max_completion_tokens
-    answered = [(sample["id"], sample["prompt"]) for sample in samples]
-    if not same_limits or answered != [(row.example.id, row.prompt) for row in evaluator.rows]:
-        return None
-    theirs = with_syntax(run, stored.run.reward.call_syntax)
-    return Evaluator(theirs, theirs.build_scorer()).judge_again([sample["after"] for sample in samples])
 
 
 def _refuse_used_folder(run: Run) -> None:

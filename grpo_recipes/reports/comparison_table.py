@@ -22,11 +22,11 @@ _SHORT = {
 def describe_comparison(comparison: Comparison) -> str:
     width = max(shutil.get_terminal_size().columns, 80)
     table = [[_plain(cell).replace("\n", " ") for cell in row] for row in comparison.table(names_first=True)]
-    lines = _aligned(table)
+    lines = aligned(table)
     notes = ["", comparison.conclusion(), *(f"Warning: {warning}" for warning in comparison.warnings)]
     if max(map(len, lines)) > width:
         rows = [dict(zip(table[0], row, strict=True)) for row in table[1:]]
-        lines = [*_aligned(_figures_only(rows)), ""]
+        lines = [*aligned(_figures_only(rows)), ""]
         notes = [*_legend(comparison, rows), *notes]
     wrapped = [textwrap.fill(_plain(note), width, subsequent_indent="   ", break_on_hyphens=False) for note in notes]
     return "\n".join([*lines, *wrapped])
@@ -51,6 +51,6 @@ def _plain(text: str) -> str:
     return redact(visible(text))
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -14,6 +14,7 @@ from grpo_recipes.reports.output import write_csv, write_page
 from grpo_recipes.reports.part_history import describe_collapses
 from grpo_recipes.reports.plot import as_png
 from grpo_recipes.reports.record import Record
+from grpo_recipes.reports.side_by_side import side_by_side
 from grpo_recipes.reports.wrong_rows import wrong_rows
 from grpo_recipes.store.files import write_bytes
 from grpo_recipes.store.folder import RunFolder
@@ -50,6 +51,7 @@ def write_report(record: Record) -> None:
             record=record,
             regressions=regressions(record.evaluation) if record.evaluation else [],
             has_regressed=bool(record.evaluation and has_regressed(record.evaluation)),
+            side_by_side=side_by_side(record.evaluation) if record.evaluation else [],
             gate=result_of(folder).gate,
             headline=_headline(record),
             tone=_tone(record),

@@ -8,10 +8,12 @@ from grpo_recipes.evaluation.harm import is_worse
 from grpo_recipes.evaluation.regressions import regressions
 from grpo_recipes.evaluation.wording import conclusion, losses, notes, overlap, side_names, stage_findings, stage_table
 from grpo_recipes.reports.advice import advise
+from grpo_recipes.reports.comparison_table import aligned
 from grpo_recipes.reports.gate import describe_gate, result_of
 from grpo_recipes.reports.pace import describe_remainder, describe_scores
 from grpo_recipes.reports.part_history import describe_collapses
 from grpo_recipes.reports.record import Record
+from grpo_recipes.reports.side_by_side import side_by_side
 from grpo_recipes.store.folder import Result, RunFolder
 from grpo_recipes.store.results import Evaluation
 from grpo_recipes.system.secrets import redact
@@ -119,4 +121,5 @@ def _evaluation(evaluation: Evaluation) -> list[str]:
         width = max(map(len, sides))
         lines += [f"  {label:<{width}}  {figure}" for label, figure in sides.items()]
         lines += [f"  It trained for {timespan(stage['seconds'])}." for stage in evaluation.get("stages", [])[1:]]
+    lines += [f"  {redact(visible(line))}" for line in aligned(side_by_side(evaluation))]
     return lines + [f"  {note}" for note in (*stage_findings(evaluation), *notes(evaluation))]

@@ -169,10 +169,27 @@ class StageFigures(TypedDict, total=False):
     best_stage: str
 
 
+class Usage(TypedDict):
+    """The means for one of the test rows' `conversations`. What was not counted, timed or priced is missing."""
+
+    conversations: int
+    replies: float
+    input_tokens: NotRequired[float]
+    cached_tokens: NotRequired[float]
+    output_tokens: NotRequired[float]
+    seconds: NotRequired[float]
+    reply_seconds_p50: NotRequired[float]
+    reply_seconds_p95: NotRequired[float]
+    dollars_per_1000: NotRequired[float]
+
+
 class Served(TypedDict):
     url: str
     model: str
     baseline: str | None
+    baseline_url: NotRequired[str]
+    usage: NotRequired[Usage]
+    baseline_usage: NotRequired[Usage]
     # Where `before` holds a run's own answers, the test rows whose verdict the server changes.
     differing: NotRequired[list[str]]
 

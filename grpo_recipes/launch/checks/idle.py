@@ -17,8 +17,9 @@ _GRPO_ALONE = (
 )
 _SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
-_FOR_A_SERVER = tuple(
-    f"eval.{name}" for name in ("concurrency", "retries", "timeout_seconds", "request", "key_variable", "max_tokens")
+_FOR_A_SERVER = (
+    *(f"eval.{name}" for name in ("concurrency", "retries", "timeout_seconds", "request", "key_variable")),
+    *("eval.max_tokens", "eval.price.", "eval.baseline_"),
 )
 _FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
 _FOR_TOOLS = (
