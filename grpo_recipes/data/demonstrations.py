@@ -13,7 +13,7 @@ from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.example import Example
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.parsing.values import BadRow, first_of
-from grpo_recipes.rewards.tool_call.expected import expected_calls
+from grpo_recipes.data.parts import parts_of
 
 _TRUE_OR_FALSE = TypeAdapter(bool)
 
@@ -33,19 +33,25 @@ def limit_demonstrations(rows: Sequence[Example], settings: Settings) -> list[Ex
     count = settings.dataset.demonstrations
     if count is None:
         return [_checked_only(row) if row.checked_only else row for row in rows]
-    kept = set(spread_over_parts(rows, settings)[:count])
+    kept = set(in_turns(shown_by_part(rows, settings))[:count])
     return [row if number in kept else _checked_only(row) for number, row in enumerate(rows)]
 
 
-def spread_over_parts(rows: Sequence[Example], settings: Settings) -> list[int]:
-    """The numbers of the rows that may be shown, in a seeded order in which the parts take turns, the largest first."""
+def shown_by_part(rows: Sequence[Example], settings: Settings) -> list[list[int]]:
+    """The numbers of each part's rows that may be shown, in a seeded order. The largest part comes first."""
     numbers = [number for number, row in enumerate(rows) if may_be_shown(row, settings)]
     random.Random(settings.dataset.split_seed).shuffle(numbers)
+    names = parts_of(rows, settings)
     parts = defaultdict(list)
     for number in numbers:
-        parts[part_of(rows[number], settings)].append(number)
-    turns = itertools.zip_longest(*sorted(parts.values(), key=len, reverse=True))
-    return [number for turn in turns for number in turn if number is not None]
+        # An episode's answer may be only a final state, and then its demonstration tells which tools it needs.
+        called = sorted(call["name"] for message in rows[number].demonstration for call in calls_in(message))
+        parts[names[number], *called].append(number)
+    return sorted(parts.values(), key=len, reverse=True)
+
+
+def in_turns(parts: Sequence[list[int]]) -> list[int]:
+    return [number for turn in itertools.zip_longest(*parts) for number in turn if number is not None]
 
 
 def is_marked(row: Cells) -> bool:
@@ -62,12 +68,3 @@ def is_marked(row: Cells) -> bool:
 
 def _checked_only(row: Example) -> Example:
     return replace(row, checked_only=True, demonstration=[])
-
-
-def part_of(row: Example, settings: Settings) -> tuple[str, ...]:
-    """Rows are of one part if they have one dataset, environment and category, and call the same tools."""
-    dataset = row.id.partition("/")[0] if "parts" in settings.dataset.options else ""
-    names = [call["name"] for message in row.demonstration for call in calls_in(message)]
-    if not names:
-        names = [expected.call.name for expected in expected_calls(row) or ()]
-    return dataset, str(row.columns.get("environment")), str(row.columns.get("category")), *sorted(names)

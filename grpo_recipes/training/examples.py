@@ -9,7 +9,7 @@ from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.data.augment import derived_kind
-from grpo_recipes.data.demonstrations import part_of, spread_over_parts
+from grpo_recipes.data.demonstrations import in_turns, shown_by_part
 from grpo_recipes.evaluation.prompted import Prompted
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.run.run import Run
@@ -49,13 +49,12 @@ def choose_examples(
 
     # A copy with other tools would only confuse a model that is always given the same ones.
     rows = [row for row in splits["train"] if renderer.tools_differ or not derived_kind(row.example)]
-    order = spread_over_parts([row.example for row in rows], run)
-    parts = {part_of(rows[number].example, run) for number in order}
+    parts = shown_by_part([row.example for row in rows], run)
     wanted = run.eval.prompted_examples or max(len(parts), _LEAST_EXAMPLES)
     gold = GoldAnswers(run, rows, tokenizer, scorer)
     examples: list[Example] = []
     passed_over = 0
-    for number in order:
+    for number in in_turns(parts):
         if len(examples) == wanted or passed_over == _MOST_PASSED_OVER:
             break
         if gold.obstacle(number):

@@ -15,7 +15,13 @@ from tests.support import models, runs
 
 pytestmark = pytest.mark.slow
 
-SMALL = ["batch.prompts_per_step=2", "trainer.num_generations=2", "eval.size=2", "check.ignore=[rewards]"]
+SMALL = [
+    "eval.prompted_examples=0",
+    "batch.prompts_per_step=2",
+    "trainer.num_generations=2",
+    "eval.size=2",
+    "check.ignore=[rewards]",
+]
 
 
 def edit(file, old, new):
