@@ -62,6 +62,8 @@ def _print_scores(command: Command, records: TextIO) -> int:
             line.update(correct=correct, reward=result.total, rewards=result.terms)
             if result.verdict.harmful is not None:
                 line.update(harmful=result.verdict.harmful, mistake=result.verdict.mistake)
+            if result.review:
+                line["words"] = {"correct": result.review.correct, "reason": result.review.reason}
         print(json.dumps(line), file=records)
     for sentence in [*describe_scored(scores, rows), *describe_usage(scorer.usage())]:
         print(sentence, file=sys.stderr)

@@ -17,3 +17,5 @@ class Verdict:
     credit: float = 0.0
     # Whether an episode made a write that it should not have made. None where that is not judged.
     harmful: bool | None = None
+    # A model's own words for its finding.
+    reason: str | None = None

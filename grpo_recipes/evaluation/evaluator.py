@@ -74,6 +74,8 @@ class Evaluator:
         for theirs in ranks.gather(answers.copy()):
             answers.update(theirs)
         require_most_scored([answer.get("unscored") for answer in answers.values()])
+        reviewed = {row: one.get("unscored") for row, one in answers.items() if "unscored" in one or "words" in one}
+        self.scorer.require_most_reviewed(reviewed)
         return [answers[index] for index in range(len(rows))]
 
     def judge_again(self, answers: Sequence[Answer]) -> list[Answer]:
@@ -108,6 +110,8 @@ def _answer(completion: str, score: Score) -> Answer:
         answer["harmful"] = verdict.harmful
     if score.problem:
         answer["unscored"] = score.problem
+    if score.review:
+        answer["words"] = {"correct": score.review.correct, "reason": score.review.reason}
     if isinstance(completion, Episode):
         answer["episode"] = completion.details()
     return answer

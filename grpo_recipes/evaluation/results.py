@@ -28,6 +28,7 @@ from grpo_recipes.store.results import (
     Served,
     SplitResult,
     StageFigures,
+    Words,
 )
 
 if TYPE_CHECKING:  # It imports torch, and the reports use this module.
@@ -186,6 +187,11 @@ def figures_of(answers: Sequence[Answer], units: Sequence[str], by_reward: bool 
     )
     if any("harmful" in answer for answer in answers):
         figures["harmful_writes"] = _harm(answers, units)
+    graded = [place for place, answer in enumerate(answers) if "words" in answer]
+    if graded:
+        right = [answers[place]["words"]["correct"] for place in graded]
+        interval = accuracy_interval(right, [units[place] for place in graded])
+        figures["words"] = Words(**interval, n=len(right), correct=sum(right))
     sampled = [answer.get("sampled", []) for answer in answers]
     scored = [[verdict for verdict in row if verdict is not None] for row in sampled]
     if any(scored):

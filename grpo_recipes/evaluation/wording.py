@@ -154,6 +154,7 @@ def notes(evaluation: Evaluation) -> list[str]:
     if constant and constant["correct"]:
         beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
         found.append(f"Giving the same reply to every row scores {constant['accuracy']:.1%}{beaten}.")
+    found += _words_notes(evaluation)
     found += _sampling_notes(sides)
     found += _format_notes(sides, evaluation["gain"])
     best_step = evaluation.get("best_step")
@@ -170,6 +171,19 @@ def _prompting_notes(evaluation: Evaluation) -> list[str]:
     if prompting_if_better(evaluation):
         return [f"Against the model before training, without examples: {difference(gain)} {unit(gain)}."]
     return [f"Prompting with {counted_examples(prompted['examples'])} did not help the model before training."]
+
+
+def _words_notes(evaluation: Evaluation) -> list[str]:
+    names = side_names(evaluation)
+    found = []
+    for name, side in (("before", evaluation["before"]), ("after", evaluation["after"])):
+        if side and "words" in side:
+            words = side["words"]
+            when = f" {names[name]}" if evaluation["before"] else ""
+            found.append(f"{words['correct']} of {words['n']}{when}, which is {accuracy(words)}")
+    if not found:
+        return []
+    return [f"The judge accepted the words, among answers that were right otherwise, in {'; and in '.join(found)}."]
 
 
 def _sampling_notes(sides: list[Accuracy]) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from grpo_recipes.evaluation.results import interval_of
 from grpo_recipes.reports.differences import differing_settings
 from grpo_recipes.reports.record import Record, Row
+from grpo_recipes.rewards.llm_judge import replies
 from grpo_recipes.store.results import Gain, Interval
 
 _SETTINGS_IN_A_LABEL = 3
@@ -48,7 +49,9 @@ class Candidate:
             return reward.terms
         judge = (reward.judge or next(iter(reward.terms.values()))).target
         rules = [getattr(reward, setting) for setting, judges in _RULES_OF_JUDGES.items() if judge.startswith(judges)]
-        return judge, *rules
+        # A judge of replies takes away from what the others find correct.
+        reviewers = [term for term in reward.terms.values() if term.target.startswith(replies.__name__)]
+        return judge, *rules, *(str([term.options["model"], term.options.get("rubric")]) for term in reviewers)
 
     @property
     def evaluated(self) -> list[Record]:

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -17,9 +17,12 @@ from grpo_recipes.rewards.foreign import as_number, is_async
 from grpo_recipes.rewards.term import Job, Samples, Term, TermResult
 from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.system.retries import RetryPolicy
+from grpo_recipes.system.signals import require_most_scored
 
 # A coroutine only waits, so the cores do not limit how many run.
 _OPEN_COROUTINES = 16
+# Fewer may be the rows' own fault, such as a conversation that is too long for the judge.
+_FAILED_ROWS_OF_AN_OUTAGE = 3
 # The usual errors of a function that was written for TRL's other format.
 _OTHER_FORMAT = ("string indices", "got 'list'", "'list' object has no attribute")
 
@@ -38,6 +41,8 @@ class Score:
     failures: dict[str, Failure] = field(default_factory=dict)
     # Why the episode's environment broke down, in which case no term was asked.
     lost: str | None = None
+    # What the judge of replies found, if the words were graded.
+    review: Verdict | None = None
 
     @property
     def problem(self) -> str | None:
@@ -79,14 +84,30 @@ class Scorer:
         if not batch.completions:
             return []
         # Terms that wait for a service wait together.
-        waiting = [term for term in self.terms if term.waits_for_a_service]
+        first = [term for term in self.terms if not term.reviews]
+        waiting = [term for term in first if term.waits_for_a_service]
         found = in_parallel(lambda term: self._results(term, batch), waiting, len(waiting) or 1)
         waited = {term.name: results for term, results in zip(waiting, found, strict=True)}
-        results = {term.name: waited.get(term.name) or self._results(term, batch) for term in self.terms}
-        return [
-            self._score({name: found[place] for name, found in results.items()}, verdict)
+        results = {term.name: waited.get(term.name) or self._results(term, batch) for term in first}
+        not_asked = dict.fromkeys(term.name for term in self.terms)
+        scores = [
+            self._score(not_asked | {name: found[place] for name, found in results.items()}, verdict)
             for place, verdict in enumerate(self._verdicts(batch))
         ]
+        for term in self.reviewers:
+            correct = [place for place, score in enumerate(scores) if score.verdict.correct]
+            for place, review in zip(correct, self._results(term, batch.at(correct)), strict=True):
+                scores[place] = _reviewed(scores[place], term, review)
+        return scores
+
+    @property
+    def reviewers(self) -> list[Term]:
+        return [term for term in self.terms if term.reviews]
+
+    def require_most_reviewed(self, problems: Mapping[int, str | None]) -> None:
+        """`problems` has each row that was reviewed or failed. Among all rows, a judge that is down would not show."""
+        if self.reviewers and sum(map(bool, problems.values())) >= _FAILED_ROWS_OF_AN_OUTAGE:
+            require_most_scored(list(problems.values()))
 
     def _verdicts(self, batch: Samples) -> list[Verdict | bool | Failure | None]:
         verdicts: list[Verdict | bool | Failure | None] = [None] * len(batch.completions)
@@ -163,6 +184,18 @@ class Scorer:
         if not isinstance(verdict, Verdict):
             verdict = Verdict(bool(verdict))
         return Score(total, values, verdict)
+
+
+def _reviewed(score: Score, term: Term, review: TermResult | Failure) -> Score:
+    if isinstance(review, Failure):
+        return Score(None, dict.fromkeys(score.terms), Verdict(False), {f"reward.terms.{term.name}": review})
+    if not isinstance(review, Verdict):
+        return score
+    verdict = score.verdict
+    if not review.correct:
+        verdict = replace(verdict, correct=False, lenient=False, mistake=review.mistake)
+    value = float(review.correct)
+    return Score((score.total or 0) + term.weight * value, score.terms | {term.name: value}, verdict, review=review)
 
 
 def _each_distinct(function: Callable[[str, Example], object], batch: Samples) -> list[Job]:

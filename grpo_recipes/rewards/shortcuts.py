@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pydantic import JsonValue
 
@@ -43,7 +44,8 @@ def shortcuts(rows: Sequence[Example], golds: Sequence[str | None]) -> dict[str,
 
 def best_constant(scorer: Scorer, rows: Sequence[Example], syntax: Syntax, episodes: bool) -> Constant:
     """The most that one reply to every row achieves. Only the commonest answers can win, so only those are tried."""
-    scorer = scorer.without_models()
+    # Without the judge of replies, any sentence would be right wherever no call is.
+    scorer = replace(scorer, terms=[*scorer.without_models().terms, *scorer.reviewers])
     golds = Counter(filter(None, (gold_completion(scorer, row, syntax) for row in rows)))
     repeated = [text for text, count in golds.most_common(_CONSTANTS) if count > 1]
     found: list[Constant] = []

@@ -57,6 +57,8 @@ class BatchReward:
     is_model = False
     # All of a group's completions must reach one process.
     needs_groups = False
+    # It is asked only about completions that are correct otherwise, and its Verdict overrules that.
+    reviews = False
 
     def __init__(self) -> None:
         self.usage: Counter[str] = Counter()
@@ -89,6 +91,10 @@ class Term:
     @property
     def is_model(self) -> bool:
         return self.batched is not None and self.batched.is_model
+
+    @property
+    def reviews(self) -> bool:
+        return self.batched is not None and self.batched.reviews
 
     @property
     def waits_for_a_service(self) -> bool:

@@ -18,7 +18,7 @@ from grpo_recipes.system.retries import RetryPolicy
 
 _OURS = "grpo_recipes.rewards."
 # These only add to another term.
-_COSTS = f"{_OURS}costs."
+_ADDITIONS = (f"{_OURS}costs.", f"{llm_judge.__name__}.replies.")
 # These judge what became of an environment, whatever the task. `own_reward` is the person's code, as in TRL.
 _ENVIRONMENT = f"{_OURS}environment."
 _CONVERSATION = f"{conversation.__name__}."
@@ -47,7 +47,7 @@ def check_term(section: Target, where: str) -> None:
 
 def needs_of(reward: Reward) -> RewardNeeds:
     sections = [*reward.terms.values(), *filter(None, [reward.judge])]
-    others = [section for section in sections if not section.target.startswith(_COSTS)]
+    others = [section for section in sections if not section.target.startswith(_ADDITIONS)]
     judges_state = [section for section in others if section.target.startswith(_ENVIRONMENT)]
     own = [section for section in others if section in judges_state or _is_own(section)]
     named = [name for section in own for name in _columns_of(section, required=False)]
@@ -69,7 +69,7 @@ def measures_reward(reward: Reward, examples: Sequence[Example]) -> bool:
     """Whether the verdict is on the mean reward, because nothing says what is correct."""
     if reward.measure != "auto" or reward.judge:
         return reward.measure == "reward"
-    terms = [term for term in reward.terms.values() if not term.target.startswith(_COSTS)]
+    terms = [term for term in reward.terms.values() if not term.target.startswith(_ADDITIONS)]
     if not all(map(_is_own, terms)):
         return False
     # A function in our own form is correct from 1 up. That rule means nothing for rows that only have columns.

@@ -9,6 +9,13 @@ from typing_extensions import TypedDict
 Metrics = dict[str, Any]
 
 
+class Review(TypedDict):
+    """What the judge of replies found. A reply in the logged words is right with no `reason`."""
+
+    correct: bool
+    reason: str | None
+
+
 class Answer(TypedDict):
     completion: str
     correct: bool
@@ -23,6 +30,7 @@ class Answer(TypedDict):
     harmful: NotRequired[bool]
     # Why a reward failed. Such a row is left out of the figures.
     unscored: NotRequired[str]
+    words: NotRequired[Review]
     # Only in the untrained model's answer to a test row.
     prompted: NotRequired["PromptedAnswer"]
 
@@ -97,7 +105,15 @@ class Harm(TypedDict):
     high: float
 
 
+class Words(Interval):
+    """Of the `n` answers that were right but for their words, those whose words were right too."""
+
+    n: int
+    correct: int
+
+
 class Accuracy(Interval):
+    words: NotRequired[Words]
     harmful_writes: NotRequired[Harm]
     lenient_accuracy: NotRequired[float]
     correct: NotRequired[int]

@@ -13,6 +13,7 @@ from grpo_recipes.config.trl_fields import checked_sft_fields, checked_trainer_f
 GROUPS = group_options()
 CORE = ("model", "dataset", "reward", "strategy", "backend", "tools", "rollout")
 REQUIRED = {
+    "replies": ["reward.terms.replies={endpoint:'http://127.0.0.1/v1',model:m}"],
     "llm_judge": ["reward.terms.llm_judge={endpoint:'http://127.0.0.1/v1',model:m,rubric:r}"],
     "reward_model": ["reward.terms.reward_model.model=m"],
     "none": ["reward.terms.own._target_=grpo_recipes.rewards.maths.Math"],

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from grpo_recipes.chat.prompts import encode_prompts
@@ -13,6 +14,7 @@ from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.data.families import families
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.launch.checks.mean_reward import check_mean_reward, tried
+from grpo_recipes.launch.checks.replies import check_reply_judge
 from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.rewards.shortcuts import as_episode, best_constant, gold_completion, score_texts, shortcuts, untouched
 from grpo_recipes.rewards.tool_call.expected import is_calls
@@ -41,6 +43,8 @@ def check_rewards(run: Run, examples: Sequence[Example]) -> Iterator[Finding]:
     """A reward that raises, or returns anything but a finite number or None, raises InputError."""
     refuse(missing_columns(run.reward, examples))
     scorer = run.build_scorer()
+    yield from check_reply_judge(run, scorer, examples)
+    scorer = replace(scorer, terms=[term for term in scorer.terms if not term.reviews])
     by_reward = measures_reward(run.reward, examples)
     # Where the logged agent called nothing, any sentence is right. The verdict says how much that is worth.
     examples = [row for row in examples if not is_conversation(row.answer) or good_calls(row.answer)] or examples

@@ -38,6 +38,8 @@ class StepScorer:
             scores = self._score_whole_groups(items, training)
         else:
             scores = self._score_here(items, training)
+        if self._scorer.reviewers:
+            self._require_most_reviewed([row for row, _, _ in items], scores)
         self._account(scores, used_before, metrics)
         for score in scores:
             if self._knows_correct and not score.problem:
@@ -63,6 +65,10 @@ class StepScorer:
         scores = dict(zip(mine, self._score_here(list(mine.values()), training), strict=True))
         every = {key: score for theirs in ranks.gather(scores) for key, score in theirs.items()}
         return [every[ranks.rank(), place] for place in range(len(items))]
+
+    def _require_most_reviewed(self, rows: list[int], scores: list[Score]) -> None:
+        mine = {row: score.problem for row, score in zip(rows, scores, strict=True) if score.problem or score.review}
+        self._scorer.require_most_reviewed({row: each for theirs in ranks.gather(mine) for row, each in theirs.items()})
 
     def _account(self, scores: list[Score], used_before: Counter[str], metrics: StepMetrics) -> None:
         used = {name: count - used_before[name] for name, count in self._scorer.usage().items()}

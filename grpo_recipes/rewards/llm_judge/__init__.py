@@ -5,7 +5,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
 
@@ -38,7 +38,8 @@ equally good go together in an inner list."""
 _BEST = 10
 _MOST_CACHED = 100_000
 # By the digest of a request. They are shared, since a process builds its rewards several times.
-_GRADES: dict[str, list[float]] = {}
+_GRADES: dict[str, list[Any]] = {}
+Grade = TypeVar("Grade")
 
 
 class LlmJudge(BatchReward):
@@ -72,10 +73,7 @@ class LlmJudge(BatchReward):
         self.usage.update(dict.fromkeys(("calls", "cached", "prompt_tokens", "completion_tokens"), 0))
 
     def jobs(self, batch: Samples) -> list[Job]:
-        from grpo_recipes.clients.chat import ChatClient
-
-        if not self._client:
-            self._client = ChatClient(self._endpoint, self._key_variable, self._timeout_seconds, self._request)
+        self._connect()
         jobs = []
         for places in batch.groups():
             example = batch.examples[places[0]]
@@ -87,6 +85,12 @@ class LlmJudge(BatchReward):
                 same = [place for place, other in zip(places, texts, strict=True) if other == text]
                 jobs.append(Job(same, functools.partial(self._score, example, text, len(same))))
         return jobs
+
+    def _connect(self) -> None:
+        from grpo_recipes.clients.chat import ChatClient
+
+        if not self._client:
+            self._client = ChatClient(self._endpoint, self._key_variable, self._timeout_seconds, self._request)
 
     def _score(self, example: Example, text: str, copies: int) -> list[float]:
         return self._graded(_SCORE, self._about(example) | {"reply": json.loads(text)}, _score_in) * copies
@@ -107,7 +111,7 @@ class LlmJudge(BatchReward):
         present = {key: value for key, value in given.items() if value not in (None, [], {})}
         return {"conversation": example.messages, **present}
 
-    def _graded(self, task: str, document: dict[str, object], read: Callable[[Any], list[float]]) -> list[float]:
+    def _graded(self, task: str, document: dict[str, object], read: Callable[[Any], list[Grade]]) -> list[Grade]:
         # In JSON a reply cannot end its quotes, and with `<` escaped it cannot spell a control token either.
         quoted = json.dumps(document, ensure_ascii=False).replace("<", "\\u003c").encode(errors="replace").decode()
         messages = [{"role": "system", "content": self._rules + task}, {"role": "user", "content": quoted}]
