@@ -29,6 +29,11 @@ _VERBS = {
         "Evaluate a model, a run's result or what a server answers, without training.",
         "runs/one eval.dataset=bfcl",
     ),
+    "chat": (
+        "RUN [row=ID] [tools=NAME] [tools.SETTING=VALUE ...]",
+        "Talk to a run's model. Its calls run on live tools, or you type their results.",
+        "runs/one",
+    ),
     "report": ("RUN", "Draw report.html, curves.png and metrics.csv again.", "runs/one"),
     "compare": ("RUN_OR_SWEEP... [out=FILE.html] [--json]", "Print and draw how runs differ.", "runs/one runs/two"),
     "export": (

@@ -22,7 +22,7 @@ from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.triton import hide_unusable_triton
 
 # How many folders a verb takes.
-_PATHS = dict.fromkeys([*RUN_VERBS, "eval", "resume"], 1) | {"export": 2, "compare": sys.maxsize}
+_PATHS = dict.fromkeys([*RUN_VERBS, "eval", "resume", "chat"], 1) | {"export": 2, "compare": sys.maxsize}
 
 
 def main() -> None:

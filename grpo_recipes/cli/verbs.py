@@ -8,6 +8,7 @@ from pathlib import Path
 from grpo_recipes.api.evaluation import run_evaluation
 from grpo_recipes.api.stored_settings import resumed_run
 from grpo_recipes.cli.all_problems import compose_or_report_all
+from grpo_recipes.cli.chat import chat
 from grpo_recipes.cli.command import Command
 from grpo_recipes.cli.data import data
 from grpo_recipes.cli.json_output import Ending, ending_of
@@ -88,5 +89,6 @@ VERBS: dict[str, Callable[[Command], int | Ending]] = {
     "score": score,
     "eval": evaluate,
     "resume": resume,
+    "chat": chat,
     "mirror-image": mirror_image,
 }

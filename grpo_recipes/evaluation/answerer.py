@@ -12,7 +12,7 @@ from trl import GRPOConfig
 from grpo_recipes.chat.prompts import decode_completion, encode_prompts
 from grpo_recipes.core.example import Example, RenderedExample
 from grpo_recipes.engine.choice import engine_of
-from grpo_recipes.engine.decoding.generate import Generator
+from grpo_recipes.engine.decoding.generate import GREEDY, Generator
 from grpo_recipes.engine.episodes import EpisodeRunner, Turn
 from grpo_recipes.engine.loading import mixed_precision
 from grpo_recipes.engine.sharing.decision import decide_from_shapes
@@ -22,8 +22,6 @@ from grpo_recipes.engine.sharing.tree import MicroBatchLimit, common_length
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.run.run import Run
 
-# Everything that could bend a greedy answer is set, or the model's own defaults would fill it in.
-_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
@@ -66,7 +64,7 @@ class ModelAnswerer:
         return [len(prompt) for prompt in self._encode(rows)]
 
     def complete(self, rows: Sequence[RenderedExample]) -> list[Completion]:
-        return self._answer(rows, _GREEDY)
+        return self._answer(rows, GREEDY)
 
     def sample(self, rows: Sequence[RenderedExample]) -> list[Completion]:
         run = self._run

@@ -105,7 +105,7 @@ def _for_weak_parts(record: Record) -> list[str]:
 
 
 def _adaptive_drawing(record: Record) -> list[str]:
-    return []
+    return ["batch.draw=adaptive"] if record.run.batch.draw == "epochs" else []
 
 
 def _harm(record: Record) -> Advice | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from grpo_recipes.chat.calls import parse_reply
 from grpo_recipes.chat.forms import calls_in
+from grpo_recipes.core.conversation import good_calls, is_conversation
 from grpo_recipes.core.example import Example
 from grpo_recipes.reports.record import Record
 from grpo_recipes.rewards.tool_call.expected import expected_calls
@@ -46,7 +47,7 @@ def wrong_rows(record: Record, samples: Sequence[Sample]) -> WrongRows:
     wrong = [sample for sample in samples if not sample["after"]["correct"]]
     wrong.sort(key=lambda sample: not _was_right(sample))
     labels = [_labels(record, sample) for sample in wrong]
-    filters = []
+    filters: list[Filter] = []
     marks: list[list[str]] = [[] for _ in wrong]
     for title in labels[0] if labels else ():
         counts = dict(Counter(label for row in labels for label in row[title]).most_common())
@@ -91,6 +92,8 @@ def _labels(record: Record, sample: Sample) -> dict[str, list[str]]:
 
 
 def _expected_tools(example: Example) -> list[str]:
+    if is_conversation(example.answer):
+        return [call["name"] for call in good_calls(example.answer)] or [NO_CALL]
     calls = expected_calls(example)
     if calls is not None:
         return [expected.call.name for expected in calls] or [NO_CALL]

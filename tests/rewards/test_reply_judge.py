@@ -7,7 +7,7 @@ import pytest
 from grpo_recipes.backends.remote.requirements import job_requirements
 from grpo_recipes.rewards.term import Samples
 from grpo_recipes.system.signals import RewardsDown
-from tests.support import logs, runs
+from tests.support import conversations, logs, runs
 from tests.support.chat_server import serving
 from tests.support.episodes import call
 
@@ -18,6 +18,10 @@ FALSE = "Your order was NOT cancelled and we charged you 900 dollars"
 
 def document(request):
     return json.loads(request["messages"][1]["content"])
+
+
+def last_reply(request):
+    return document(request)["reply"][-1]["content"]
 
 
 def verdict(correct, reason="Because."):
@@ -32,7 +36,7 @@ def cancellation(order, reply=None):
 @pytest.fixture
 def judge(monkeypatch, tmp_path):
     monkeypatch.setattr("grpo_recipes.rewards.llm_judge._GRADES", {})
-    with serving(lambda request: verdict(document(request)["reply"] == TRUE)) as server:
+    with serving(lambda request: verdict(last_reply(request) == TRUE)) as server:
         server.log = runs.write_jsonl(tmp_path / "log.jsonl", [cancellation(418)])
         server.settings = [
             *("dataset=file", f"dataset.path={server.log}", "reward=[tool_call,replies]", "reward.retry_seconds=0"),
@@ -60,8 +64,23 @@ def test_false_words_are_wrong_and_the_judge_is_asked_only_about_new_words(judge
     assert lines[0]["reward"] > lines[1]["reward"] > lines[5]["reward"]
     assert lines[1]["words"] == {"correct": False, "reason": "Because."}
     assert "The term replies used: 2 calls" in printed
-    asked = next(document(request) for request in judge.requests if document(request)["reply"] == FALSE)
-    assert (asked["reference"], asked["conversation"][-1]["content"]) == (LOGGED, "cancelled")
+    asked = next(document(request) for request in judge.requests if last_reply(request) == FALSE)
+    assert (asked["reference"][0]["content"], asked["conversation"][-1]["content"]) == (LOGGED, "cancelled")
+
+
+def test_a_conversation_with_the_right_effect_and_false_words_is_wrong(judge, cli, tmp_path):
+    runs.write_jsonl(judge.log, [conversations.cancelling(5)])
+    settings = [text.replace("tool_call,", "conversation,") for text in judge.settings]
+    opening, cancel = [call("look", order=5), "Are you sure?"], call("cancel", order=5)
+    scripts = [[*opening, cancel, last] for last in (TRUE, FALSE, "Done.")] + [[*opening, TRUE]]
+    file = runs.write_jsonl(tmp_path / "c.jsonl", [{"id": "cancel5", "completion": each} for each in scripts])
+    printed = cli("score", f"completions={file}", *settings, conversations.DESK)
+    lines = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    assert [line["mistake"] for line in lines] == [None, "wrong_words", None, "missing_write"]
+    assert "2 of 4 conversations succeed" in printed
+    assert sorted(map(last_reply, judge.requests)) == [TRUE, FALSE]
+    asked = document(judge.requests[0])
+    assert [turn["role"] for turn in asked["reply"]] == [turn["role"] for turn in asked["reference"]]
 
 
 @pytest.mark.parametrize("answer", ['{"score": 10}', '{"correct": 1}', "true", 'It says {"correct": true}.'])
@@ -98,7 +117,7 @@ def test_an_outage_stops_a_run_though_most_rows_need_no_judge(judge):
 def toy_log(judge, tiny_models, tmp_path):
     """The tiny model cannot call, and the judge accepts about half of its words."""
     runs.write_jsonl(judge.log, [cancellation(order, "yes") for order in range(100, 140)])
-    judge.answer = lambda request: verdict("a" <= document(request)["reply"] < "f", "It <b>says</b> so.")
+    judge.answer = lambda request: verdict("a" <= last_reply(request) < "f", "It <b>says</b> so.")
     sizes = ["eval.size=16", "batch.prompts_per_step=4", "trainer.max_steps=3", "trainer.max_completion_length=1"]
     return [
         *judge.settings,

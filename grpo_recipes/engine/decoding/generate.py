@@ -19,6 +19,8 @@ from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 
+# Everything that could bend a greedy answer is set, or the model's own defaults would fill it in.
+GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 # Each of these needs transformers' own decoding loop or cache.
 _OWN_LOOP = ("guidance_scale", "penalty_alpha", "dola_layers", "prompt_lookup_num_tokens", "cache_implementation")
 
