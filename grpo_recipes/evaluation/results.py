@@ -71,8 +71,13 @@ def earlier_result(
     if not members:
         return None
     samples, examples = [samples[n] for n in members], [examples[n] for n in members]
-    parts = _parts(run, samples, examples, by_reward)
-    return EarlierResult(**_compare(samples, families(examples), by_reward), parts=parts)
+    units = families(examples)
+    result = EarlierResult(**_compare(samples, units, by_reward), parts=_parts(run, samples, examples, by_reward))
+    if result["before"] and "harmful_writes" in result["after"]:
+        before = [bool(sample["before"] and sample["before"].get("harmful")) for sample in samples]
+        after = [bool(sample["after"].get("harmful")) for sample in samples]
+        result["harmful_change"] = paired_gain(before, after, units)
+    return result
 
 
 def _parts(run: Run, samples: Sequence[Sample], examples: Sequence[Example], by_reward: bool) -> list[Part]:

@@ -47,6 +47,8 @@ def _obstacle(run: Run, last: RunFolder) -> str | None:
         return f"{error.path} cannot be read"
     if _judge(theirs) != _judge(run):
         return f"they were judged by {_judge(theirs)}, and this run has {_judge(run)}"
+    if run.tools.use and not theirs.tools.use:
+        return "they are single turns, and this run plays episodes"
     lacking = theirs.tools.use.keys() - run.tools.use.keys()
     if lacking:
         return f"they need the live tools {', '.join(sorted(lacking))}"

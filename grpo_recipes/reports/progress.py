@@ -1,5 +1,6 @@
 """Shows a run's progress by following its folder: a bar on a terminal, a line per step anywhere else."""
 
+from importlib.util import find_spec
 from typing import Self
 
 from rich.console import Console
@@ -16,7 +17,10 @@ class Progress:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._live = self._console.is_terminal or self._console.is_jupyter
+        self._live = self._console.is_terminal
+        if self._console.is_jupyter:
+            # Without that package, rich draws nothing in a notebook.
+            self._live = bool(find_spec("ipywidgets"))
         self._bar = Bar(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),

@@ -22,7 +22,7 @@ def side_by_side(evaluation: Evaluation) -> list[list[str]]:
         return []
     columns = [_column(served["model"], accuracy(evaluation["after"]), served["usage"])]
     if evaluation["before"]:
-        name = served["baseline"] or "the run's own"
+        name = served["baseline"] or "in the run"
         columns.append(_column(name, accuracy(evaluation["before"]), served.get("baseline_usage")))
     labels = ["", measure(evaluation["after"]).capitalize(), *(label for label, _ in _LINES.values())]
     labels.append("Cost of 1,000 conversations")

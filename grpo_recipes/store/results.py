@@ -152,6 +152,8 @@ class EarlierResult(SplitResult):
     """On the test rows of the runs that the model came from."""
 
     parts: list[Part]
+    # The change in the share of whole conversations that have a harmful write.
+    harmful_change: NotRequired[Gain]
 
 
 class PromptedResult(Interval):

@@ -58,6 +58,14 @@ def test_a_sweep_on_it_is_followed_stopped_resumed_and_fetched(detached, cli, to
     runs.assert_same_run(folder, finished())
 
 
+def test_a_job_on_it_is_tested_on_the_last_runs_rows_and_misses_its_gate(detached, cli, toy, folder, finished):
+    unlearns = "reward.terms.share.weight=-1", "check.ignore=[rewards]", "dataset.split_seed=1"
+    printed = cli(*toy, *detached, f"model.id={finished().path}", *unlearns, "eval.no_worse=true", status=4)
+    assert "Regressed on the 15 test rows of earlier runs" in printed
+    assert folder.read_evaluation()["earlier"]["before"]["correct"] == finished().read_evaluation()["after"]["correct"]
+    cli("status", folder.path, status=4)
+
+
 def test_its_failed_job_is_read_from_another_folder_without_the_config_dir(detached, cli, toy, folder, tmp_path):
     assert "PAYLOAD/code/start.sh" in cli(*toy, *detached, "backend.dry_run=true")
     cli(*toy, *detached, "backend.requirements=[absent-package]", status=1)

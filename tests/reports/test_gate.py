@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from grpo_recipes import Result
+from grpo_recipes import Example, Result
 from grpo_recipes.evaluation.regressions import has_regressed, regressions
+from grpo_recipes.evaluation.results import earlier_result
 from grpo_recipes.evaluation.statistics import accuracy_interval, paired_gain
 from grpo_recipes.reports.gate import judge_gate
 
@@ -100,3 +101,20 @@ def test_an_equally_good_model_seldom_regresses_on_any_of_twelve_tools():
         for week in weeks
     ]
     assert sum(map(has_regressed, weeks)) <= 5 < sum(uncorrected)
+
+
+def test_more_harmful_writes_are_a_regression_though_no_more_conversations_fail():
+    folder = SimpleNamespace(read_split=lambda name: [], read_state=lambda: {"model": {"earlier_runs": []}})
+    run = SimpleNamespace(folder=folder, eval=SimpleNamespace(dataset=SimpleNamespace(options={})))
+    examples = [Example(str(n), [{"role": "user", "content": str(n)}]) for n in range(20)]
+
+    def lines(harmful):
+        answers = [{"correct": n >= 10, "lenient": n >= 10, "harmful": False} for n in range(20)]
+        samples = [
+            {"split": "earlier", "before": answer, "after": answer | {"harmful": n < harmful}}
+            for n, answer in enumerate(answers)
+        ]
+        return regressions({"earlier": earlier_result(run, samples, examples, False)})
+
+    assert lines(8)[0].endswith("earlier runs: conversations with a harmful write, from 0 to 8.")
+    assert lines(1)[0].startswith("Nothing clearly regressed")
