@@ -86,11 +86,15 @@ class Note:
 
 @dataclass(frozen=True)
 class Placement:
-    """What a dataset knows about where an example belongs. Examples of one `group` stay on one side of the split."""
+    """What a dataset knows about where an example belongs. Examples of one `group` stay on one side of the split.
+
+    So do those of one `conversation`, which a log has spread over several rows.
+    """
 
     id: str
     side: Literal["train", "held_out"] | None = None
     group: str | None = None
+    conversation: str | None = None
 
 
 Item = Example | Dropped | Note | Placement

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, Item, Note, Placement
@@ -37,7 +38,8 @@ def sift(rows: Iterable[Item], rest: Collection, source: str, max_bad_share: flo
         if isinstance(row, Note):
             (rest.warnings if row.warns else rest.notes).append(row.text)
         elif isinstance(row, Placement):
-            rest.placements.setdefault(row.id, row)
+            first = rest.placements.get(row.id, row)
+            rest.placements[row.id] = replace(first, conversation=first.conversation or row.conversation)
         elif isinstance(row, Dropped):
             dropped.append(row)
         elif not checked and example_problem(row):

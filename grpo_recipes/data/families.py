@@ -3,7 +3,8 @@
 import hashlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 
 from grpo_recipes.core.conversation import is_conversation
 from grpo_recipes.core.example import Example
@@ -27,11 +28,15 @@ def openings(example: Example) -> list[str]:
     return ["\n".join(plain[:count]) for count in range(1, len(plain) + 1)]
 
 
-def families(examples: Sequence[Example]) -> list[str]:
-    """For each example, its conversation's opening, up to the first request that is more than a greeting."""
+def families(examples: Sequence[Example], conversations: Mapping[str, str] = MappingProxyType({})) -> list[str]:
+    """For each example, its conversation's opening, up to the first request that is more than a greeting.
+
+    `conversations` names, by their ids, the conversation of examples that came from rows of their own.
+    """
     own = [openings(example) for example in examples]
     # The early turns of a conversation do not show yet how it goes on, but their ids say where they belong.
-    keys = [(example.id.rpartition("#")[0] or number, own[number][0]) for number, example in enumerate(examples)]
+    rows = [conversations.get(example.id) or example.id.rpartition("#")[0] for example in examples]
+    keys = [(row or number, own[number][0]) for number, row in enumerate(rows)]
     longest: dict[object, list[str]] = {}
     for key, found in zip(keys, own, strict=True):
         longest[key] = max(longest.get(key, found), found, key=len)

@@ -30,6 +30,7 @@ from grpo_recipes.data.parsing.script import with_script
 from grpo_recipes.data.parsing.tools import read_tools
 from grpo_recipes.data.parsing.values import BadRow, first_of
 from grpo_recipes.data.rows import map_rows
+from grpo_recipes.data.stored import Transcripts, is_stored, stored_example
 from grpo_recipes.data.synthesized import with_marks
 from grpo_recipes.data.task_choice import detect_task
 from grpo_recipes.data.task_reader import SHIPPED, TaskReader, find_task
@@ -86,6 +87,7 @@ def load(
     groups = ColumnMapping({SPLIT_GROUP: split_column} if split_column else {}, ())
     shared_tools = _tools_file(tools) if tools else None
     reader = TaskReader(location if location.is_dir() else location.parent, instruction)
+    transcripts = Transcripts(reader.folder, as_episodes=needs.episodes)
     calls = CallReader(single_call, no_call_turns)
     # A task of the person's own, or a list of fields, decides by itself what a column means.
     interprets = task in SHIPPED and not fields
@@ -98,7 +100,9 @@ def load(
         if ignored:
             row = row.moved(ignored, {})
         row = mapping.apply(row)
-        if interprets:
+        if interprets and transcripts.matches(row):
+            row = row.moved(list(row), transcripts.cells(row))
+        if interprets and not is_stored(row):
             row = in_usual_columns(row, may_reword=not needs.foreign)
         if group:
             row[SPLIT_GROUP] = group[SPLIT_GROUP]
@@ -106,6 +110,8 @@ def load(
         return row
 
     def examples(row_id: str, row: TrackedCells) -> Iterable[Example | Dropped]:
+        if interprets and is_stored(row):
+            return [stored_example(row)]
         if shared_tools and not first_of(row, *TOOLS):
             row = row | {"tools": shared_tools}
         missing = [name for name in fields if name not in row]

@@ -12,6 +12,7 @@ from grpo_recipes.data.files import row as limits
 from grpo_recipes.data.files.row import id_text
 from grpo_recipes.data.files.source import Source
 from grpo_recipes.data.parsing.values import BadRow, Unwanted, first_of
+from grpo_recipes.data.stored import is_stored
 
 Mapper = Callable[[str, TrackedCells], Iterable[Item]]
 Arranger = Callable[[TrackedCells], TrackedCells]
@@ -43,7 +44,7 @@ def map_rows(
                     item = replace(item, detail=f"{row.place}: {item.detail}")
                 elif isinstance(item, Example) and usage:
                     usage.record(row, cells, item)
-                    if usage.rewards.columns:
+                    if usage.rewards.columns and not is_stored(cells):
                         item = replace(item, columns=usage.for_rewards(row, cells))
                 yield item
         except Unwanted as reason:

@@ -40,7 +40,8 @@ def split_examples(
     With `validates_on_seen`, such families fill up the validation rows once the others have run out.
     A row whose address is in `only_tested` becomes a test row or none.
     """
-    names = list(map(first_request, examples)) if by == "first_request" else families(examples)
+    conversations = {name: place.conversation for name, place in placements.items() if place.conversation}
+    names = list(map(first_request, examples)) if by == "first_request" else families(examples, conversations)
     family_of = {id(row): name for row, name in zip(examples, names, strict=True)}
     groups = _joined(examples, names, lambda row: _links(row, by, placements.get(row.id)))
     order = sorted(groups, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest())
@@ -88,6 +89,8 @@ def _links(example: Example, by: SplitBy, placement: Placement | None) -> list[H
         links.append(("task", example.synthesized_task))
     if placement and placement.group:
         links.append(("group", placement.group))
+    if placement and placement.conversation:
+        links.append(("conversation", placement.conversation))
     return links
 
 

@@ -11,6 +11,7 @@ from grpo_recipes.data.grounding import UngroundedArguments
 from grpo_recipes.data.parsing.cells import ANSWERS, REQUESTS, SHARED, cell_of, has_any
 from grpo_recipes.data.parsing.messages import read_demonstration
 from grpo_recipes.data.parsing.values import BadRow, check_storable
+from grpo_recipes.data.repeats import Records
 from grpo_recipes.data.turn_counts import TurnCounts
 
 KNOWN_COLUMNS = frozenset([*SHARED, *columns_of(formats_with("examples"))])
@@ -22,17 +23,19 @@ class CallReader:
     def __init__(self, single_call: bool, no_call_turns: bool) -> None:
         self._single_call = single_call
         self._no_call_turns = no_call_turns
+        self._records = Records()
         self._turns = TurnCounts()
         self._ungrounded = UngroundedArguments()
 
     def read(self, row_id: str, row: Cells) -> Iterator[Example | Dropped]:
         items = read_calls(row_id, row, self._single_call, self._no_call_turns)
-        for item in self._turns.count(row_id, row, items):
+        for item in self._turns.count(row_id, row, self._records.without_repeats(row_id, row, items)):
             if isinstance(item, Example):
                 self._ungrounded.record(item)
             yield item
 
     def report(self) -> Iterator[Item]:
+        yield from self._records.placements()
         yield from self._turns.report()
         yield from self._ungrounded.report()
 

@@ -119,6 +119,9 @@ def _outcomes(parent: _Place, key: str, cell: object) -> Iterator[tuple[_Place, 
 def _is_a_value(place: _Place, words: str, cell: object) -> bool:
     if not isinstance(cell, str | int | float) or as_value(cell) is None:
         return False
+    # A trace's scores have whatever names their owner gave them.
+    if place.steps[0] == "scores" and len(place.steps) == 2:
+        return True
     if _OUTCOME.search(words) or _PERHAPS.search(words) or (place.name and words in _THE_VALUE):
         return True
     return bool(_THUMBS_DOWN.fullmatch(str(cell).strip().lower()))

@@ -63,7 +63,11 @@ def _request(row: Cells) -> Cells | None:
 
 
 def _response(row: Cells) -> Response | None:
-    return _within(row, _RESPONSES, find_response) or read_piece("response_in", row)
+    found = _within(row, _RESPONSES, find_response)
+    # Looking must not count as reading, since `output` may be the answer.
+    if found or not read_piece("response_in", dict(row)):
+        return found
+    return read_piece("response_in", row)
 
 
 def _within(row: Cells, columns: tuple[str, ...], find: Callable[[object], Any]) -> Any:

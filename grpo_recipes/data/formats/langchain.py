@@ -30,7 +30,7 @@ def _is_own(message: object) -> bool:
     match message:
         case {"type": "constructor", "id": [*_, str(name)], "kwargs": dict()}:
             return "Message" in name
-        case {"additional_kwargs": dict()} | {"role": _, "data": dict()}:
+        case {"additional_kwargs": dict()} | {"role": _, "data": {"content": _}}:
             return True
         case {"type": str(kind)} if "role" not in message:
             return kind in _TYPES and ("content" in message or isinstance(message.get("data"), dict))

@@ -37,7 +37,7 @@ def rewrite(row: Cells) -> Cells:
 
 
 def _runs(rows: Iterable[Row]) -> Iterator[Row]:
-    """Each run gets its trace's `feedback`. The runs come last, since a root may be anywhere in the file."""
+    """Each run gets its trace's feedback as `scores`. The runs come last, since a root may be anywhere in the file."""
     traces: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         if matches(row.values):
@@ -48,7 +48,7 @@ def _runs(rows: Iterable[Row]) -> Iterator[Row]:
         root = next((run.values for run in runs if is_blank(run.values.get("parent_run_id"))), {})
         has_calls = any(run.values["run_type"] == "llm" for run in runs)
         for run in runs:
-            cells = filled({"feedback": _feedback(root) | _feedback(run.values)})
+            cells = filled({"scores": _feedback(root) | _feedback(run.values)})
             # An export of the roots alone has each agent's whole conversation as its output.
             if run.values is root and not has_calls and _has_messages(root):
                 cells["run_type"] = "llm"

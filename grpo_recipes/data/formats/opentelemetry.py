@@ -26,9 +26,10 @@ def rows_in(rows: Iterable[Row]) -> Iterator[Row]:
 def matches(row: Cells) -> bool:
     if has_any(row, *REQUESTS, *CONVERSATIONS, "text"):
         return _INPUT in row
-    if has_any(row, "input", "instruction"):
-        return isinstance(row.get("attributes"), dict)
-    return isinstance(unpacked(row.get("attributes")), dict) or any(name.startswith(_FLAT) for name in row)
+    attributes = row.get("attributes")
+    # A table has the attributes as JSON text, or in a column each.
+    is_text_of_a_span = isinstance(attributes, str) and has_any(row, *_TRACE, "context", "span_id", "spanid")
+    return isinstance(attributes, dict) or is_text_of_a_span or any(name.startswith(_FLAT) for name in row)
 
 
 def rewrite(row: Cells) -> Cells:

@@ -15,7 +15,7 @@ CONTENT_KEYS = ("content", "value", "parts", "refusal", "text")
 CALL_KEYS = ("tool_calls", "function_call", "toolCalls", "tool_call", "function_calls", "functionCall")
 _ATTACHED_RESULTS = ("tool_results", "tool_responses", "tool_outputs", "toolResults")
 _ABOUT_A_MESSAGE = re.compile(
-    r"^(role|from|type|kind|object|name|tools|data|kwargs|additional_kwargs|artifact|annotations|author|sender)$|"
+    r"^(role|from|type|kind|object|name|tools|artifact|annotations|author|sender)$|"
     r"(^|_)ids?$|Id$|(?i:reason|think|thought|signature|meta|usage|model|provider|status|state|time|date|created|"
     r"updated|weight|loss|train|_?name$|error$|cache)"
 )
@@ -55,6 +55,8 @@ def content_of(message: dict[str, Any], role: str) -> object:
         return message[key]
     has_calls = role == "assistant" and any(map(message.get, CALL_KEYS))
     unknown = _unknown_keys(message)
+    if not unknown and message.keys().isdisjoint((*keys, *CALL_KEYS)):
+        unknown = sorted(key for key in message if not _ABOUT_A_MESSAGE.search(key))
     if unknown and not has_calls:
         raise BadRow(f"a message has `{unknown[0]}` and no `content`; put its text under that name")
     return next((message[key] for key in keys if message.get(key) is not None), "")
@@ -92,8 +94,8 @@ def result_text(content: Any) -> str:
 def refuse_unread_calls(message: dict[str, Any], tools: Sequence[ToolSchema]) -> None:
     """For a turn that seems to call nothing. Taken for a reply, it would teach the model to decline."""
     names = [tool["name"] for tool in tools]
-    for key in _unknown_keys(message):
-        if _holds_a_call(unpacked(message[key]), names):
+    for key in (*_unknown_keys(message), "tool_name", "function_name", "toolName"):
+        if _holds_a_call(unpacked(message.get(key)), names):
             raise BadRow(f"a message seems to have a call under `{key}`; put its calls in `tool_calls`")
 
 

@@ -31,11 +31,11 @@ def find_request(cell: object) -> Cells | None:
 
 def find_response(cell: object) -> Response | None:
     value = unpacked(cell)
-    if isinstance(value, list) and value:
-        if is_message_list(value) or _is_an_item(value[0]):
-            return Response(message_list(value, "the response"))
-        if _is_an_event(value[0]):
-            raise BadRow("its response is a list of a stream's events; log the whole reply that they add up to")
+    events = value.get("outputBodyJson") if isinstance(value, dict) else value
+    if isinstance(events, list) and any(map(_is_an_event, events)):
+        raise BadRow("its response is a list of a stream's events; log the whole reply that they add up to")
+    if isinstance(value, list) and value and (is_message_list(value) or _is_an_item(value[0])):
+        return Response(message_list(value, "the response"))
     for body in _bodies(value):
         found = read_piece("response_in", body)
         if found is not None:

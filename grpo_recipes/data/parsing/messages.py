@@ -1,6 +1,7 @@
 """Brings a conversation to one form: text under the roles system, user, assistant and tool, and `tool_calls`."""
 
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
@@ -37,9 +38,9 @@ _ROLES = {
 _LEARNED = ("weight", "loss", "train", "training")
 # Our own weight, for a turn that is context only because a request repeats it.
 _HISTORY = "history"
-_MESSAGE_LIST = re.compile(
-    r"""\s*"?\[\s*["\[]?\{(?=.*?["'](?:(?:role|from|part_kind)\\*["']\s*:|(?:human|HumanMessage)\\*["']))""", re.DOTALL
-)
+_MESSAGE_LIST = re.compile(r"""\s*\[\s*\{(?=.*?["'](role|from)["']\s*:)""", re.DOTALL)
+_OPENS_A_LIST = re.compile(r"\s*\[\s*")
+_DECODER = json.JSONDecoder(strict=False)
 
 
 class ParsedMessage(Message):
@@ -60,7 +61,12 @@ class ParsedMessage(Message):
 def is_message_list(cell: object) -> bool:
     """Also as JSON text, or as a list of such texts."""
     if isinstance(cell, str):
-        return bool(_MESSAGE_LIST.match(cell))
+        opening = _OPENS_A_LIST.match(cell)
+        try:
+            # The first item is enough, and a conversation may be long.
+            cell = [_DECODER.raw_decode(cell, opening.end())[0]] if opening else unpacked(cell)
+        except (ValueError, RecursionError):
+            return bool(_MESSAGE_LIST.match(cell))  # It is Python's repr, or broken.
     if not (isinstance(cell, list) and cell):
         return False
     first = unpacked(cell[0])
@@ -136,6 +142,11 @@ def as_context(messages: Sequence[object]) -> list[object]:
 
 def _is_marked(message: dict[str, Any]) -> bool:
     return any(str(message.get(key)).lower() in ("0", "0.0", "false", _HISTORY) for key in _LEARNED)
+
+
+def is_history(message: object) -> bool:
+    """Whether `as_context` has marked the raw message."""
+    return isinstance(message, dict) and message.get("weight") == _HISTORY
 
 
 def calls_made(message: Message) -> list[FunctionCall]:

@@ -8,7 +8,7 @@ from grpo_recipes.data.parsing.exchange import filled
 from grpo_recipes.data.parsing.values import unpacked
 
 
-def read_span(attributes: Cells) -> Cells:
+def read_span(attributes: object) -> Cells:
     """What the formats' `span_in` find. Where several find the same thing, the highest priority wins."""
     found: Cells = {}
     for module in formats_with("span_in"):

@@ -8,7 +8,7 @@ from typing import Any
 from grpo_recipes.core.messages import FunctionCall
 from grpo_recipes.data.files.row import Cells, Row
 from grpo_recipes.data.parsing.messages import calls_made, read_messages
-from grpo_recipes.data.parsing.values import unpacked
+from grpo_recipes.data.parsing.values import BadRow, unpacked
 
 NO_CALL_TO_A_MODEL = "a step of a trace that is no call to a model"
 _COLUMN = "failed_calls"
@@ -28,7 +28,10 @@ def with_failed_calls(rows: Iterable[Row], step_of: Callable[[Cells], Step | Non
     """Each step gets a column with its trace's failures. The steps come last, since a trace may be scattered."""
     steps: list[tuple[Row, Step]] = []
     for row in rows:
-        step = step_of(row.values)
+        try:
+            step = step_of(row.values)
+        except (BadRow, RecursionError):
+            step = None  # It is reported when the row is read.
         if step and step.trace:
             steps.append((row, step))
         else:
