@@ -132,15 +132,40 @@ def clear_changes(evaluation: Evaluation) -> list[tuple[Part, Gain]]:
 
 def part_name(part: Part) -> str:
     name = part["name"]
-    calls = {"none": "no call", "one": "one call", "several": "several calls"}.get(name)
+    if (part["by"], name) == ("calls", "none"):
+        return "the choice not to call"
+    calls = {"one": "one call", "several": "several calls"}.get(name)
     names = {"calls": f"rows that need {calls}", "tools": f"tools {name} in training"}
     names["writes"] = "conversations that write" if name == "some" else "conversations that write nothing"
     return names.get(part["by"], f"the {part['by']} {name}")
 
 
+def _calls_and_replies(evaluation: Evaluation) -> list[str]:
+    """Any words count as the right choice, so replies are far easier than calls and would flatter one figure."""
+    parts = [part for part in evaluation.get("parts", []) if part["by"] == "calls"]
+    replies = [part for part in parts if part["name"] == "none"]
+    calls = [part for part in parts if part["name"] != "none"]
+    if not replies or "mean_reward" in evaluation["after"]:
+        return []
+    return [
+        f"Calls: {_right_in(evaluation, calls)}.",
+        f"The choice not to call: {_right_in(evaluation, replies)}. This figure does not judge a reply's words.",
+    ]
+
+
+def _right_in(evaluation: Evaluation, parts: list[Part]) -> str:
+    rows = sum(part["n"] for part in parts)
+    after = sum(part["after"]["correct"] for part in parts)
+    text = f"{after} of {rows} right ({after / rows:.1%})"
+    if not evaluation["before"]:
+        return text
+    before = sum(part["before"]["correct"] for part in parts if part["before"])
+    return f"{text}, from {before} ({before / rows:.1%})"
+
+
 def notes(evaluation: Evaluation) -> list[str]:
     sides = [side for side in (evaluation["before"], evaluation["after"]) if side]
-    found = conversation_notes(evaluation)
+    found = [*conversation_notes(evaluation), *_calls_and_replies(evaluation)]
     differing = evaluation["served"].get("differing") if evaluation.get("served") else None
     if differing:
         more = f" and {len(differing) - _ROWS_NAMED} more" if len(differing) > _ROWS_NAMED else ""

@@ -10,6 +10,7 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.evaluation.evaluator import Completion, Evaluator
 from grpo_recipes.evaluation.parts import divide
 from grpo_recipes.evaluation.results import write_results
+from grpo_recipes.evaluation.wording import notes
 from grpo_recipes.rewards.shortcuts import DECLINE
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.store.status import Status
@@ -128,15 +129,22 @@ def test_eval_json_has_each_part_each_term_and_the_best_constant_reply(evaluated
 def test_a_part_that_got_worse_is_said_first(evaluated, cli, open_page):
     lines = cli("status", evaluated.path).splitlines()
     headline = next(number for number, line in enumerate(lines) if line.startswith("The model improved"))
-    assert lines[headline + 1].startswith("  Got worse: rows that need no call, from 8 of 8 to 0 of 8")
+    assert lines[headline + 1].startswith("  Got worse: the choice not to call, from 8 of 8 to 0 of 8")
     page = open_page(evaluated.report)
-    assert "no call" in page.inner_text("h1 + .loss")
-    assert "no call" in page.locator(".parts tr").nth(1).inner_text()
+    assert "not to call" in page.inner_text("h1 + .loss")
+    assert "not to call" in page.locator(".parts tr").nth(1).inner_text()
     assert f"the tool {MARKUP}" in page.inner_text(".parts")
     assert not page.locator("img").count()
     assert "16.0%" in page.locator(".figures .card", has_text="Best constant reply").inner_text()
     assert "0.84" in page.inner_text("#rewards")
     assert "pass@4" in page.inner_text("#pass_at")
+
+
+def test_calls_and_replies_are_reported_apart(evaluated):
+    assert notes(evaluated.read_evaluation())[:2] == [
+        "Calls: 42 of 42 right (100.0%), from 0 (0.0%).",
+        "The choice not to call: 0 of 8 right (0.0%), from 8 (100.0%). This figure does not judge a reply's words.",
+    ]
 
 
 def test_a_mix_is_divided_by_its_parts():
