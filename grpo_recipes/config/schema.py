@@ -70,6 +70,7 @@ class Dataset(Target):
     split_seed: Seed = Field(42, description="Chooses the held-out and training rows, independently of `seed`.")
     split_by: SplitBy = Field("conversation", description="What stays on one side of the split.")
     max_bad_share: float = Field(0.1, ge=0, le=1, description="With a larger share of bad rows, the run is refused.")
+    pseudonymize: bool = Field(False, description="Replace e-mail addresses, phone numbers and card numbers.")
 
 
 class Augment(Section):

@@ -11,6 +11,7 @@ from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.collecting import collect, example_problem
 from grpo_recipes.data.conversations import whole_conversations
 from grpo_recipes.data.final_answers import with_marked_answer
+from grpo_recipes.data.pseudonyms import pseudonymized
 from grpo_recipes.rewards.final_answer import is_text
 
 
@@ -18,6 +19,8 @@ def read_items(dataset: Dataset, rewards: RewardNeeds) -> Iterable[Item]:
     mapper = bind(dataset, "dataset")
     asks = dataset.target.startswith(f"{__package__}.") and "rewards" in inspect.signature(mapper).parameters
     items = mapper(rewards=rewards) if asks else mapper()
+    if dataset.pseudonymize:
+        items = pseudonymized(items)
     if rewards.conversations:
         items = whole_conversations(items)
     if not rewards.marked_answers:

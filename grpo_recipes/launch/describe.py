@@ -9,6 +9,7 @@ from grpo_recipes.core.hardware import GB, Hardware
 from grpo_recipes.data.augment import derived_kind
 from grpo_recipes.data.demonstrations import may_be_shown
 from grpo_recipes.data.families import families
+from grpo_recipes.data.personal import describe_counts, in_examples
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.evaluation.statistics import detectable_gain
 from grpo_recipes.evaluation.wording import counted_examples, overlap
@@ -115,6 +116,7 @@ def _data(plan: Plan) -> dict[str, str | None]:
         "Gate": _gate(run),
         "Overlap": overlap(data.overlap, rows["test"]),
         "Dropped": _dropped(data.dropped),
+        "Personal": _personal(plan),
         "Notes": "\n".join(data.dropped.notes),
         "Prompts": _lengths(data.prompt_tokens, run.prompt.max_tokens),
         "Answers": _lengths(plan.gold_tokens, run.max_completion_tokens) if plan.gold_tokens else None,
@@ -128,6 +130,11 @@ def _prompted(plan: Plan) -> str | None:
     if plan.batch and plan.data.splits["test"] and plan.run.eval.prompted_examples != 0:
         return "not tested: no training row has a gold answer that may be shown and that fits into the prompt"
     return None
+
+
+def _personal(plan: Plan) -> str | None:
+    counts = None if plan.run.dataset.pseudonymize else describe_counts(in_examples(plan.data.examples))
+    return counts and f"{counts}, which a model can repeat; dataset.pseudonymize=true replaces them"
 
 
 def _checked_only(plan: Plan) -> str | None:

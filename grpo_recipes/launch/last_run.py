@@ -6,6 +6,7 @@ from pathlib import Path
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.finding import Finding
 from grpo_recipes.data.earlier import carry_over
+from grpo_recipes.data.pseudonyms import pseudonymized
 from grpo_recipes.run.models import ModelSource
 from grpo_recipes.run.run import Run
 from grpo_recipes.store.files import DamagedFile
@@ -18,7 +19,10 @@ def earlier_rows(run: Run, model: ModelSource) -> list[Example]:
     if not last or _obstacle(run, last):
         return []
     latest, older = ([row.example for row in last.read_split(name)] for name in ("test", "earlier"))
-    return carry_over(latest, older, run.eval.max_size)
+    rows = carry_over(latest, older, run.eval.max_size)
+    if run.dataset.pseudonymize and not Run.from_folder(last).dataset.pseudonymize:
+        return [row for row in pseudonymized(rows) if isinstance(row, Example)]
+    return rows
 
 
 def check_last_run(run: Run, model: ModelSource) -> Iterator[Finding]:

@@ -176,6 +176,8 @@ class Run(Settings):
         return replace(needs, columns=True, environment=True) if Toolbox(self.tools).reads_columns else needs
 
     def read_items(self, dataset: Dataset) -> Iterator[Item]:
+        if self.dataset.pseudonymize:  # A test set's rows are stored in the same folder.
+            dataset = dataset.model_copy(update={"pseudonymize": True})
         toolbox = Toolbox(self.tools)
         for item in with_effects(read_items(dataset, self.reward_needs), toolbox):
             yield toolbox.equip(item) if self.tools.use and isinstance(item, Example) else item

@@ -13,8 +13,8 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.sandbox import wasm
 from grpo_recipes.tools.toolbox import Toolbox
 
-# Reports and exports are made on the launching machine.
-_NOT_FOR_JOBS = ("torch", "matplotlib", "gguf")
+# Rows are read, and reports and exports made, on the launching machine.
+_NOT_FOR_JOBS = ("torch", "matplotlib", "gguf", "faker")
 
 
 def job_requirements(run: Run, more: Iterable[str]) -> str:
