@@ -319,7 +319,7 @@ class Guards(Section):
 
 
 class Check(Section):
-    ignore: list[Literal["memory", "disk", "rewards", "code"]] = Field(
+    ignore: list[Literal["memory", "disk", "rewards", "code", "personal"]] = Field(
         [], description="Refusals that should only warn: of an estimate, a sample or edited code."
     )
     trial_minutes: float = Field(30, gt=0, le=24 * 60, description="The time limit of `check trial=true`.")

@@ -29,6 +29,7 @@ from grpo_recipes.launch.checks.gold import (
 )
 from grpo_recipes.launch.checks.idle import check_idle_settings
 from grpo_recipes.launch.checks.model_files import check_model_files
+from grpo_recipes.launch.checks.personal import check_live_personal_data
 from grpo_recipes.launch.checks.resources import check_resources
 from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.estimate.automatic import grpo_steps, settle_automatic
@@ -144,6 +145,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         baseline_tokenizer = found.attempt(baseline.load_tokenizer, run)
         found.check(check_model_files, run, baseline, baseline_tokenizer, data.splits, False)
     found.check(tools.check_episodes, run, data.examples)
+    found.check(check_live_personal_data, run, data.examples)
     found.check(answers.check_gold_lengths, run, gold_tokens)
     found.check(answers.check_test_size, data.splits["test"])
     if not trains and not test_rows:

@@ -9,7 +9,11 @@ from grpo_recipes import Dropped, Example, compose
 from grpo_recipes.core.example import example_json
 from grpo_recipes.data.personal import describe_counts, in_examples
 from grpo_recipes.data.pseudonyms import _Pseudonyms, pseudonymized
+from grpo_recipes.launch.checks.personal import check_live_personal_data
 from grpo_recipes.system.personal import find_personal
+from tests.support import conversations, runs
+from tests.support.episodes import call as calling
+from tests.support.episodes import play
 from tests.support.logs import result, says, user
 from tests.support.runs import write_jsonl
 
@@ -133,6 +137,35 @@ def test_a_mix_and_a_test_set_are_replaced_too(tmp_path):
     for found in (run.load_examples(), run.load_test_examples()):
         assert len(found.examples) == 2
         assert not ORIGINALS.search(repr(found))
+
+
+def logged_ticket(tmp_path, *overrides, **columns):
+    turns = [
+        [user(f"Note on order 5: write to {EMAIL}.")],
+        conversations.calls("ticket", EMAIL, order=5, summary=EMAIL),
+    ]
+    path = write_jsonl(tmp_path / "log.jsonl", [conversations.logged("a", *turns, [says("Done.")], **columns)])
+    run = runs.compose("dataset=file", f"dataset.path={path}", ON, *overrides)
+    return run, run.load_examples().examples
+
+
+@pytest.mark.parametrize(
+    "tools", [["tools=log", "tools.writes=[ticket]"], ["tools.use.desk._target_=toy_desk.CustomerDesk"]]
+)
+def test_an_agent_that_copies_the_pseudonym_succeeds_in_a_whole_conversation(tmp_path, tools):
+    run, (example,) = logged_ticket(tmp_path, *tools, customer=EMAIL)
+    assert not ORIGINALS.search(repr(example))
+    assert list(check_live_personal_data(run, [example])) == []
+    (shown,) = find_personal(example.messages[-1]["content"])
+    for email, is_right in ((shown.value, True), (EMAIL, False)):
+        episode = play(run, [calling("ticket", order=5, summary=email), "Done."], example)
+        assert run.build_scorer().score(episode, example).verdict.correct == is_right
+
+
+def test_live_tools_that_hold_the_originals_are_refused(tmp_path):
+    (finding,) = check_live_personal_data(*logged_ticket(tmp_path, "tools.use.desk._target_=toy_desk.CustomerDesk"))
+    assert finding.refuses
+    assert "the live tools give 1 e-mail address of their own" in finding.text
 
 
 @pytest.mark.slow

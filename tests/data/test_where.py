@@ -149,3 +149,11 @@ def test_one_failure_is_found_however_late_and_a_log_of_failures_too(load):
 )
 def test_a_column_that_marks_no_row_as_worse_is_no_obstacle(load, columns):
     assert len(load(log(*columns)).examples) == len(columns)
+
+
+def test_whole_conversations_are_refused_and_filtered_alike(load):
+    rows = log({"reward": 0}, {"reward": 1})
+    episodes = ["tools=log", "tools.writes=[cancel_order]"]
+    with pytest.raises(InputError, match="reward marks an outcome"):
+        load(rows, *episodes)
+    assert kept(load(rows, *episodes, "dataset.where=reward == 1")) == [1]

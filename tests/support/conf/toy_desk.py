@@ -64,3 +64,9 @@ def look(order: int) -> str:
 def cancel(order: int) -> str:
     """Cancel an order."""
     return "done"
+
+
+class CustomerDesk(Desk):
+    def reset(self, customer="ana.ruiz@mail.test", **_):
+        super().reset()
+        self.orders["5"]["customer"] = customer
