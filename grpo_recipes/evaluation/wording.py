@@ -3,7 +3,7 @@
 import itertools
 
 from grpo_recipes.evaluation.conversations import conversation_notes
-from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, unit
+from grpo_recipes.evaluation.figures import accuracy, count, difference, figure, measure, points, signed, span, unit
 from grpo_recipes.evaluation.harm import (
     did_harm,
     direction,
@@ -133,7 +133,8 @@ def clear_changes(evaluation: Evaluation) -> list[tuple[Part, Gain]]:
 def part_name(part: Part) -> str:
     name = part["name"]
     if (part["by"], name) == ("calls", "none"):
-        return "the choice not to call"
+        is_graded = any("words" in side for side in (part["before"], part["after"]) if side)
+        return "replies, with their words" if is_graded else "the choice not to call"
     calls = {"one": "one call", "several": "several calls"}.get(name)
     names = {"calls": f"rows that need {calls}", "tools": f"tools {name} in training"}
     names["writes"] = "conversations that write" if name == "some" else "conversations that write nothing"
@@ -155,17 +156,22 @@ def _calls_and_replies(evaluation: Evaluation) -> list[str]:
 
 def _right_in(evaluation: Evaluation, parts: list[Part]) -> str:
     rows = sum(part["n"] for part in parts)
-    after = sum(part["after"]["correct"] for part in parts)
+    after = sum(_right_but_for_words(part["after"]) for part in parts)
     text = f"{after} of {rows} right ({after / rows:.1%})"
     if not evaluation["before"]:
         return text
-    before = sum(part["before"]["correct"] for part in parts if part["before"])
+    before = sum(_right_but_for_words(part["before"]) for part in parts if part["before"])
     return f"{text}, from {before} ({before / rows:.1%})"
+
+
+def _right_but_for_words(side: Accuracy) -> int:
+    words = side.get("words")
+    return side["correct"] + (words["n"] - words["correct"] if words else 0)
 
 
 def notes(evaluation: Evaluation) -> list[str]:
     sides = [side for side in (evaluation["before"], evaluation["after"]) if side]
-    found = [*conversation_notes(evaluation), *_calls_and_replies(evaluation)]
+    found = [*conversation_notes(evaluation), *_calls_and_replies(evaluation), *_words_notes(evaluation)]
     differing = evaluation["served"].get("differing") if evaluation.get("served") else None
     if differing:
         more = f" and {len(differing) - _ROWS_NAMED} more" if len(differing) > _ROWS_NAMED else ""
@@ -179,7 +185,6 @@ def notes(evaluation: Evaluation) -> list[str]:
     if constant and constant["correct"]:
         beaten = "" if evaluation["after"]["low"] > constant["accuracy"] else ", and the model is not clearly better"
         found.append(f"Giving the same reply to every row scores {constant['accuracy']:.1%}{beaten}.")
-    found += _words_notes(evaluation)
     found += _sampling_notes(sides)
     found += _format_notes(sides, evaluation["gain"])
     best_step = evaluation.get("best_step")
@@ -199,16 +204,14 @@ def _prompting_notes(evaluation: Evaluation) -> list[str]:
 
 
 def _words_notes(evaluation: Evaluation) -> list[str]:
-    names = side_names(evaluation)
-    found = []
-    for name, side in (("before", evaluation["before"]), ("after", evaluation["after"])):
-        if side and "words" in side:
-            words = side["words"]
-            when = f" {names[name]}" if evaluation["before"] else ""
-            found.append(f"{words['correct']} of {words['n']}{when}, which is {accuracy(words)}")
-    if not found:
+    words = evaluation["after"].get("words")
+    if not words:
         return []
-    return [f"The judge accepted the words, among answers that were right otherwise, in {'; and in '.join(found)}."]
+    text = f"{words['correct']} of {words['n']} right ({words['accuracy']:.1%}, 95% interval {span(words)})"
+    earlier = evaluation["before"].get("words") if evaluation["before"] else None
+    if earlier:
+        text += f", from {earlier['correct']} of {earlier['n']} ({earlier['accuracy']:.1%})"
+    return [f"The words, as the judge grades those of answers that are right otherwise: {text}."]
 
 
 def _sampling_notes(sides: list[Accuracy]) -> list[str]:

@@ -66,8 +66,8 @@ def _collapse(record: Record) -> Advice | None:
     if not record.collapses:
         return None
     return Advice(
-        "What the other rows taught has crowded out a weak part. Once all its completions are wrong, its groups have "
-        "no right answer to learn from, so it does not come back. It needs its share of every step, and gold answers.",
+        "What the other rows taught has crowded a part out. Once all its completions are wrong, its groups have "
+        "no right answer to learn from, so it rarely comes back. It needs smaller steps, more tries or gold answers.",
         [*_for_weak_parts(record), *_rate(record, 0.5)],
     )
 

@@ -72,9 +72,9 @@ class GroupLog:
         )
 
     def _spans(self, trajectory: Trajectory) -> list[Span]:
-        """An episode's `text` is only its last reply, so its transcript is read from the tokens."""
+        """An episode's `text` is at most its last reply, so its transcript is read from the tokens."""
         completion = trajectory.completion
-        if all(completion.mask):
+        if trajectory.text and all(completion.mask):
             return [Span(by_model=True, text=_stored_text(trajectory.text))]
         spans: list[Span] = []
         pairs = zip(completion.mask, completion.tokens, strict=True)

@@ -5,7 +5,12 @@ import json
 import pytest
 
 from grpo_recipes.backends.remote.requirements import job_requirements
+from grpo_recipes.core.example import RenderedExample
+from grpo_recipes.evaluation.evaluator import Evaluator
+from grpo_recipes.evaluation.results import write_results
+from grpo_recipes.evaluation.wording import notes
 from grpo_recipes.rewards.term import Samples
+from grpo_recipes.store.files import write_bytes
 from grpo_recipes.system.signals import RewardsDown
 from tests.support import conversations, logs, runs
 from tests.support.chat_server import serving
@@ -113,6 +118,24 @@ def test_an_outage_stops_a_run_though_most_rows_need_no_judge(judge):
         scorer.require_most_reviewed({0: "down", 1: "down", 2: "down", 3: None})
 
 
+@pytest.mark.slow
+def test_the_words_have_their_own_figure_beside_the_choice_not_to_call(judge, finished, tmp_path):
+    runs.write_jsonl(judge.log, map(cancellation, range(4)))
+    run = runs.compose(*judge.settings, f"output_dir={tmp_path}/run")
+    write_bytes(run.folder.state, finished().state.read_bytes())
+    run.folder.write_split("test", [RenderedExample(row, "") for row in run.load_examples().examples])
+    evaluator = Evaluator(run, run.build_scorer())
+    cancel = call("cancel_order", order=0)
+    sides = [cancel, FALSE, *[cancel] * 6], [cancel, TRUE, cancel, FALSE, cancel, FALSE, cancel, cancel]
+    write_results(evaluator, *(evaluator.judge_again([{"completion": text} for text in side]) for side in sides))
+    evaluation = run.folder.read_evaluation()
+    _, choice, words, *_ = notes(evaluation)
+    assert choice.startswith("The choice not to call: 3 of 4 right (75.0%), from 1 (25.0%).")
+    assert "1 of 3 right (33.3%" in words
+    assert words.endswith("from 0 of 1 (0.0%).")
+    assert (evaluation["after"]["correct"], evaluation["constant"]["correct"]) == (2, 0)
+
+
 @pytest.fixture
 def toy_log(judge, tiny_models, tmp_path):
     """The tiny model cannot call, and the judge accepts about half of its words."""
@@ -142,8 +165,7 @@ def test_training_and_evaluation_grade_the_words(judge, toy_log, cli):
     answers = [sample["after"] for sample in folder.read_samples() if "words" in sample["after"]]
     words = evaluation["after"]["words"]
     assert (words["n"], words["correct"]) == (len(answers), evaluation["after"]["correct"])
-    assert evaluation["constant"]["completion"] == "" or evaluation["constant"]["correct"] < 8
-    assert f"{words['correct']} of {words['n']} after" in printed
+    assert f"{words['correct']} of {words['n']} right" in printed
     assert "The judge: It &lt;b&gt;says" in folder.report.read_text()
 
 

@@ -72,6 +72,11 @@ def test_an_episode_shows_who_wrote_what_up_to_a_limit(kept):
     assert sum(len(span["text"]) for span in spans) <= MOST_CHARACTERS + 1
 
 
+def test_an_episode_that_is_one_call_and_no_words_shows_that_call(kept):
+    (episode,) = kept([group(0, [1], text="", mask=[1, 1])])
+    assert episode["completions"][0]["spans"] == [{"by_model": True, "text": "ab"}]
+
+
 def test_steps_that_are_taken_again_and_damaged_lines_are_dropped(kept):
     kept([group(0, [0, 1])], range(1, 6))
     with kept.log.groups.open("a") as file:
