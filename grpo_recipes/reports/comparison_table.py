@@ -12,7 +12,6 @@ from grpo_recipes.system.text import visible
 _SHORT = {
     "validation": "valid.",
     "test before": "before",
-    "prompted": "prompted",
     "test after": "test after",
     "against the best": "against the best",
     "p": "p",
@@ -42,9 +41,10 @@ def _legend(comparison: Comparison, rows: list[dict[str, str]]) -> Iterator[str]
     """What each number of the narrow table stands for."""
     for number, (candidate, row) in enumerate(zip(comparison.candidates, rows, strict=True), 1):
         seeds = f"; by seed {row['by seed']}" if row.get("by seed") else ""
+        prompted = f"; prompted {row['prompted']}" if row.get("prompted") else ""
         details = [row.get("name"), candidate.written_settings]
         rest = "".join(f": {text}" for text in details if text and text != candidate.label)
-        yield f"{number}: {candidate.label} ({row['runs']}{seeds}){rest}"
+        yield f"{number}: {candidate.label} ({row['runs']}{prompted}{seeds}){rest}"
 
 
 def _plain(text: str) -> str:

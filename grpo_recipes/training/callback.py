@@ -52,7 +52,7 @@ class StepCallback(TrainerCallback):
         started = time.perf_counter()
         self._before_first_step()
         self._last_log = time.perf_counter()
-        self._baseline_time = self._last_log - started
+        self._baseline_time = self._last_log - started - self._context.prompted_seconds
         if self._timer:
             self._timer.restart(save_seconds=0)
         for logs in state.log_history:

@@ -1,6 +1,7 @@
 """What a stage is given."""
 
 import gc
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -49,6 +50,8 @@ class StageContext:
     best_step: int | None = None
     # For a stage that knows how long it has trained over all its attempts.
     seconds: float | None = None
+    # What the baseline `prompted` took, which no later evaluation repeats.
+    prompted_seconds: float = 0.0
 
     @property
     def checkpoints(self) -> Path:
@@ -120,7 +123,9 @@ class StageContext:
                 answers = answers or evaluator.answer(answerer, evaluator.rows, self.run.eval.samples)
                 if prompted:
                     self.status.update(phase="evaluating with examples in the prompt")
+                    started = time.perf_counter()
                     with_examples = prompted.answer(evaluator, answerer)
+                    self.prompted_seconds = time.perf_counter() - started
         # They travel with the baseline, so whatever keeps or shares that does the same for them.
         for number, answer in enumerate(with_examples):
             answers[number] = answers[number] | {"prompted": answer}

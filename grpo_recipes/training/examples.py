@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from grpo_recipes.chat.few_shot import FewShotRenderer
+from grpo_recipes.chat.forms import calls_in
 from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Example, RenderedExample
@@ -57,7 +58,9 @@ def choose_examples(
     for number in in_turns(parts):
         if len(examples) == wanted or passed_over == _MOST_PASSED_OVER:
             break
-        if gold.obstacle(number):
+        # SFT reads a logged call that failed and does not learn it, but a prompted model would copy it.
+        has_mistake = any(turn.get("weight") == 0 and calls_in(turn) for turn in rows[number].example.demonstration)
+        if has_mistake or gold.obstacle(number):
             continue
         example = replace(rows[number].example, messages=gold.conversation(number))
         try:

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from grpo_recipes import Example
+from grpo_recipes import Example, Run
+from grpo_recipes.chat.forms import calling
 from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.data.collecting import collect
 from grpo_recipes.data.prepare import prepare_data
@@ -16,6 +17,7 @@ from grpo_recipes.run.chat_style import settle_style
 from grpo_recipes.store.files import read_lines
 from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.training.examples import choose_examples
+from grpo_recipes.worker.wandb_content import summary_of
 from tests.support import families, models, runs
 
 SIX_TOOLS = ("dataset=builtin", "dataset.tools=6", "dataset.rows=100")
@@ -65,6 +67,16 @@ def test_the_system_text_that_differs_stays_with_its_request():
         f"<|im_start|>assistant\nA{shown}<|im_end|>\n<|im_start|>user\nTable t{asked}.\n\nQ{asked}?<|im_end|>\n"
         "<|im_start|>assistant\n"
     )
+
+
+def test_an_episode_with_a_failed_call_is_no_example():
+    def row(n):
+        call = calling([{"name": "look", "arguments": {}}]) | {"weight": n % 2}
+        episode = [call, {"role": "tool", "content": "1"}, {"role": "assistant", "content": "Done."}]
+        return Example(str(n), [{"role": "user", "content": f"Q{n}?"}], demonstration=episode)
+
+    prompted, _, _ = chosen("reward=toy", "tools=look", examples=list(map(row, range(40))))
+    assert {int(example.id) % 2 for example in prompted.examples} == {1}
 
 
 def test_the_examples_leave_room_for_the_longest_row_and_its_reply():
@@ -134,6 +146,8 @@ def test_a_run_reports_what_plain_transformers_answers_after_the_examples(finish
     evaluation = folder.read_evaluation()
     prompted = evaluation["prompted"]
     assert prompted["gain"]["value"] == pytest.approx(evaluation["after"]["accuracy"] - prompted["accuracy"])
+    summary = summary_of(Run.from_folder(folder))
+    assert (summary["test/prompted/accuracy"], summary["test/verdict"]) == (prompted["accuracy"], harm.tone(evaluation))
     cli("export", folder.path, tmp_path / "served", "stage=sft")
     card = (tmp_path / "served/README.md").read_text()
     for text in (cli("status", folder.path), folder.report.read_text(), card):
