@@ -19,6 +19,12 @@ _VERBS = {
         "Print the usable examples as JSON Lines, or those of one split.",
         "dataset=file dataset.path=calls.jsonl",
     ),
+    "synthesize": (
+        "TOOLS teacher.endpoint=URL [teacher.model=NAME] out=FILE [rows=200] [states=FILE] [examples=FILE] "
+        "[variants=2] [budget=DOLLARS] [budget_tokens=N] [dataset.path=PROMPTS [min_reward=0.7]] [dry_run=true]",
+        "Have a larger model write checked rows for live tools, or for those in dataset.tools.",
+        "dataset.tools=tools.json teacher.endpoint=http://127.0.0.1:8080/v1 rows=200 out=rows.jsonl",
+    ),
     "score": (
         "completions=FILE [SETTINGS]",
         "Score a JSON Lines file of `id` and `completion` with the run's rewards.",

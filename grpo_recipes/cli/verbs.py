@@ -13,6 +13,7 @@ from grpo_recipes.cli.command import Command
 from grpo_recipes.cli.data import data
 from grpo_recipes.cli.json_output import Ending, ending_of
 from grpo_recipes.cli.score import score
+from grpo_recipes.cli.synthesize import synthesize
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.store.sweep import runs_in
 
@@ -86,6 +87,7 @@ VERBS: dict[str, Callable[[Command], int | Ending]] = {
     "train": train,
     "check": check,
     "data": data,
+    "synthesize": synthesize,
     "score": score,
     "eval": evaluate,
     "resume": resume,

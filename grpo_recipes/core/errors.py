@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+NO_ROWS_YET = "If you have tools and no rows, the verb `synthesize` writes some: see docs/synthesize.md."
+
 
 class InputError(Exception):
     """Bad config or input. Each problem names its cause and its fix; the command line exits with status 2."""

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from grpo_recipes.core.errors import InputError, refuse, suggestion
+from grpo_recipes.core.errors import NO_ROWS_YET, InputError, refuse, suggestion
 from grpo_recipes.core.example import Dropped, Example, Item, Placement
 from grpo_recipes.core.messages import ToolSchema
 from grpo_recipes.core.paths import LocalPath, ModuleName
@@ -70,6 +70,8 @@ def load(
     where: str | None = None,
     rewards: RewardNeeds | None = None,
 ) -> Iterator[Item]:
+    if not (path or hub_id):
+        raise InputError(f"dataset.path is not set. Name a file, a folder or a Hub dataset. {NO_ROWS_YET}")
     location = Path(path or ".").expanduser()
     if path and bfcl.is_bfcl(location):
         yield from bfcl.load(path=path)
@@ -85,7 +87,7 @@ def load(
     replaced = _replaced_columns(columns, named_task)
     mapping = ColumnMapping(columns, replaced)
     groups = ColumnMapping({SPLIT_GROUP: split_column} if split_column else {}, ())
-    shared_tools = _tools_file(tools) if tools else None
+    shared_tools = tools_file(tools) if tools else None
     reader = TaskReader(location if location.is_dir() else location.parent, instruction)
     transcripts = Transcripts(reader.folder, as_episodes=needs.episodes)
     calls = CallReader(single_call, no_call_turns)
@@ -167,7 +169,7 @@ def _replaced_columns(mapping: Collection[str], named_task: ModuleType | None) -
     return {name for names in _SYNONYMS if names.intersection(mapping) for name in names - own}
 
 
-def _tools_file(path: str) -> list[ToolSchema]:
+def tools_file(path: str) -> list[ToolSchema]:
     try:
         content = json.loads(Path(path).expanduser().read_bytes())
         return read_tools(content.get("tools", content) if isinstance(content, dict) else content)

@@ -34,14 +34,20 @@ def _near_copies(tested: list[frozenset[str]], train: Sequence[Example]) -> int:
     copied: set[frozenset[str]] = set()
     for theirs in map(_words, train):
         candidates = {words for word in theirs for words in by_rare_word.get(word, ())} - copied
-        copied |= {words for words in candidates if len(words & theirs) >= _ALIKE * len(words | theirs)}
+        copied |= {words for words in candidates if are_alike(words, theirs)}
     return sum(words in copied for words in tested)
 
 
+def are_alike(words: frozenset[str], others: frozenset[str]) -> bool:
+    return len(words & others) >= _ALIKE * len(words | others)
+
+
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text.casefold()))
+
+
 def _words(example: Example) -> frozenset[str]:
-    return frozenset(
-        re.findall(r"\w+", " ".join(m["content"] for m in example.messages if m["role"] == "user").casefold())
-    )
+    return words_in(" ".join(m["content"] for m in example.messages if m["role"] == "user"))
 
 
 def _answer(example: Example) -> str:

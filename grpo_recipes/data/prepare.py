@@ -13,7 +13,7 @@ from grpo_recipes.chat.forms import as_plain_text
 from grpo_recipes.chat.prompts import PromptRenderer, encode_prompts, tools_text
 from grpo_recipes.config.schema import Settings
 from grpo_recipes.core.conversation import is_conversation
-from grpo_recipes.core.errors import InputError
+from grpo_recipes.core.errors import NO_ROWS_YET, InputError
 from grpo_recipes.core.example import Collection, Dropped, Example, RenderedExample, portable_answer
 from grpo_recipes.data.augment import derive_rows
 from grpo_recipes.data.demonstrations import limit_demonstrations
@@ -314,6 +314,8 @@ def _shortage(settings: Settings, rows: int, too_long: int, held_out: int, train
             f"and batch.prompts_per_step={settings.batch.prompts}"
         )
     sentence += ". Change these, or add rows. Rows of one conversation, dataset.split_by or split_column go together."
+    if settings.tools.use or settings.dataset.options.get("tools"):
+        sentence += f" {NO_ROWS_YET}"
     if too_long:
         sentence += f" {too_long} prompts are longer than prompt.max_tokens={settings.prompt.max_tokens}."
     return sentence

@@ -1,4 +1,4 @@
-"""The two columns with which the verb `synthesize` marks its rows."""
+"""The columns with which the verb `synthesize` marks its rows."""
 
 from dataclasses import replace
 
@@ -8,6 +8,8 @@ from grpo_recipes.data.parsing.cells import cell_of
 
 TEACHER = "synthesized_by"
 TASK = "synthesized_task"
+# The final state, as what differs from the first. It is for the reader, since training replays the calls.
+CHANGES = "state_changes"
 
 
 def with_marks(example: Example, row: Cells) -> Example:

@@ -15,7 +15,7 @@ from grpo_recipes.config.schema import Dataset, Reward, Settings
 from grpo_recipes.config.targets import bind
 from grpo_recipes.config.typed_keys import key_problems, key_variables, typed_keys, without_keys
 from grpo_recipes.config.validation import describe
-from grpo_recipes.core.errors import InputError, refuse, under_key
+from grpo_recipes.core.errors import NO_ROWS_YET, InputError, refuse, under_key
 from grpo_recipes.core.example import Collection, Example, Item
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.reward_needs import RewardNeeds
@@ -179,8 +179,14 @@ class Run(Settings):
         if self.dataset.pseudonymize:  # A test set's rows are stored in the same folder.
             dataset = dataset.model_copy(update={"pseudonymize": True})
         toolbox = Toolbox(self.tools)
+        if toolbox.environments and self._is_default(dataset):
+            raise InputError(f"dataset: these tools need rows of their own, as in dataset=file. {NO_ROWS_YET}")
         for item in with_effects(read_items(dataset, self.reward_needs), toolbox):
             yield toolbox.equip(item) if self.tools.use and isinstance(item, Example) else item
+
+    def _is_default(self, dataset: Dataset) -> bool:
+        is_named = any("dataset" in text.partition("=")[0] for text in self.origin.overrides)
+        return dataset.target == "grpo_recipes.data.xlam.load" and not (is_named or dataset.options.get("path"))
 
     def load_examples(self) -> Collection:
         return self._load(self.dataset)
