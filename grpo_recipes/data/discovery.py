@@ -10,7 +10,7 @@ from typing import Any, Literal
 from grpo_recipes.data.files.row import Cells, Row
 
 Hook = Literal["rows_in", "rewrite", "examples", "messages_in", "span_in"]
-Piece = Literal["request_in", "response_in", "part_in", "tools_in"]
+Piece = Literal["request_in", "response_in", "stream_in", "part_in", "tools_in"]
 
 
 def shipped_tasks() -> dict[str, ModuleType]:
@@ -24,7 +24,7 @@ def formats_with(
     return [module for module in _modules_in("grpo_recipes.data.formats").values() if hasattr(module, function)]
 
 
-def read_piece(function: Piece, value: dict[str, Any]) -> Any:
+def read_piece(function: Piece, value: dict[str, Any] | list[Any]) -> Any:
     """What the first format that knows the `value` makes of it, or None."""
     for module in formats_with(function):
         found = getattr(module, function)(value)

@@ -1,5 +1,6 @@
 """The logs of tracing tools and agent frameworks. Each is generated, in the shape that its owner writes."""
 
+import csv
 import json
 
 import pytest
@@ -349,7 +350,6 @@ def test_a_result_is_found_wherever_it_is_kept(load, name):
         (chat(USER, REPLY | {"actions": [RIGHT]}), "a call under `actions`"),
         (chat(USER, REPLY | {"tool_name": "find", "tool_args": {}}), "a call under `tool_name`"),
         ({"request": {"input": "Hi.", "conversation": "c"}, "response": {"output": [REPLY]}}, "stored at OpenAI"),
-        ({"input": chat(USER), "output": {"outputBodyJson": [{"type": "message_start"}]}}, "a stream's events"),
         (LOGS["litellm"][0] | {"messages": [USER | {"content": "redacted-by-litellm"}]}, "turn_off_message_logging"),
         (LOGS["litellm spend log"][0] | {"proxy_server_request": "{}"}, "store_prompts_in_spend_logs"),
     ],
@@ -364,6 +364,60 @@ def test_a_span_whose_reply_was_filtered_is_not_gold(load):
     rows[0]["attributes"]["output.value"] = json.dumps(choice(REPLY, "content_filter"))
     found = load(rows)
     assert ([row.answer for row in found.examples], found.dropped_by_reason()) == ([[RIGHT]], {UNFINISHED: 1})
+
+
+def chunk(delta, reason=None):
+    return {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+
+PIECES = ('{"owner": ', '"baker"}')
+ITEM = {"type": "function_call", "name": "find", "arguments": "".join(PIECES)}
+STREAMS = {
+    "anthropic": [
+        {"type": "message_start", "message": {"role": "assistant", "content": []}},
+        {"type": "content_block_start", "content_block": USE | {"input": {}}},
+        *({"type": "content_block_delta", "delta": {"partial_json": piece}} for piece in PIECES),
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+    ],
+    "bedrock": [
+        {"messageStart": {"role": "assistant"}},
+        {"contentBlockStart": {"start": {"toolUse": {"toolUseId": "a", "name": "find"}}}},
+        *({"contentBlockDelta": {"delta": {"toolUse": {"input": piece}}}} for piece in PIECES),
+        {"messageStop": {"stopReason": "tool_use"}},
+    ],
+    "openai": [
+        chunk({"tool_calls": [{"index": 0, "id": "a", "function": {"name": "find"}}]}),
+        *(chunk({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}) for piece in PIECES),
+        chunk({}, "tool_calls"),
+    ],
+    "responses": [
+        {"type": "response.created", "response": {"status": "in_progress", "output": []}},
+        {"type": "response.completed", "response": {"status": "completed", "output": [ITEM]}},
+    ],
+}
+
+
+@pytest.mark.parametrize("name", STREAMS)
+def test_a_streamed_reply_is_gold_if_its_stream_ended(load, name):
+    streams = (STREAMS[name][:-1], STREAMS[name])
+    found = load([{"input": chat(USER), "output": {"outputBodyJson": events}} for events in streams])
+    assert [(row.id, row.answer) for row in found.examples] == [("1#0", [RIGHT])]
+    assert found.dropped_by_reason() == {UNFINISHED: 1}
+
+
+def test_tools_that_a_span_only_names_come_from_the_file_of_tools(load, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps([TOOL]))
+    span = llmetry([USER], calling(RIGHT)) | {"gen_ai.tool.definitions": [{"type": "function", "name": "find"}]}
+    span = {name: value for name, value in span.items() if not name.startswith("llm.")}
+    (example,) = load([{"attributes": span}], tools=str(tmp_path / "tools.json")).examples
+    assert (example.tools, example.answer) == ([TOOL], [RIGHT])
+
+
+def test_a_csv_of_spans_has_its_header_found(tmp_path):
+    cells = flat({"attributes": inference([SYSTEM, USER], calling(RIGHT))})
+    with (tmp_path / "spans.csv").open("w", newline="") as table:
+        csv.writer(table).writerows([cells, cells.values()])
+    assert [row.answer for row in collect(file.load(str(tmp_path / "spans.csv")), "").examples] == [[RIGHT]]
 
 
 def test_a_file_may_be_one_list_of_messages(tmp_path):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.data.files import row as limits
@@ -125,7 +125,7 @@ def _rows_in(place: str, value: object) -> Iterator[Row]:
         yield from (Row.of(f"{place}, item {number}", item) for number, item in enumerate(rows))
 
 
-def _is_a_conversation(listed: list[object]) -> bool:
+def _is_a_conversation(listed: list[Any]) -> bool:
     """A list of messages with nothing around it. A table of messages has other columns, and many conversations."""
     match listed:
         case [{"kind": "request", "parts": _}, *_]:

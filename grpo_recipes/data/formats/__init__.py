@@ -15,6 +15,7 @@ An API's pieces turn up inside the rows of any format. Each of these gives None 
 
 - `request_in(body)`: the cells `messages`, `tools` and `system`. The body's keys are written as columns' names.
 - `response_in(body)`: a `Response`.
+- `stream_in(events)`: the `Response` that a stream's events add up to.
 - `part_in(block)`: a piece of a message, as a `Part`.
 - `tools_in(entry)`: the tools in one entry of a list of tools.
 - `messages_in(messages)`: a framework's own messages, in the form of one of the APIs.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part, Response
+from grpo_recipes.data.parsing.parts import BROKEN_OFF, Part, Response
 from grpo_recipes.data.parsing.signals import marks_error
 from grpo_recipes.data.parsing.values import parsed
 
@@ -44,3 +44,22 @@ def response_in(body: dict[str, Any]) -> Response | None:
         case {"output": {"message": dict(message)}}:
             return Response([message], body.get("stopReason"))
     return None
+
+
+def stream_in(events: list[dict[str, Any]]) -> Response | None:
+    if "messageStart" not in events[0]:
+        return None
+    words = ""
+    calls: list[dict[str, Any]] = []
+    reason = BROKEN_OFF
+    for event in events:
+        match event:
+            case {"contentBlockStart": {"start": {"toolUse": dict(call)}}}:
+                calls.append({"id": call.get("toolUseId"), "name": call.get("name"), "arguments": ""})
+            case {"contentBlockDelta": {"delta": {"text": str(text)}}}:
+                words += text
+            case {"contentBlockDelta": {"delta": {"toolUse": {"input": str(text)}}}} if calls:
+                calls[-1]["arguments"] += text
+            case {"messageStop": {"stopReason": str(given)}}:
+                reason = given
+    return Response([{"role": "assistant", "content": words, "tool_calls": calls}], reason)

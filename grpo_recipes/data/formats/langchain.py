@@ -26,7 +26,7 @@ def response_in(body: dict[str, Any]) -> Response | None:
     return None
 
 
-def _is_own(message: object) -> bool:
+def _is_own(message: Any) -> bool:
     match message:
         case {"type": "constructor", "id": [*_, str(name)], "kwargs": dict()}:
             return "Message" in name

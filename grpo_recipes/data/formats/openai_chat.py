@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from grpo_recipes.data.parsing.parts import Part, Response
-from grpo_recipes.data.parsing.values import is_empty
+from grpo_recipes.data.parsing.parts import BROKEN_OFF, Part, Response
+from grpo_recipes.data.parsing.values import is_empty, parsed_list
 
 # Other vendors' requests have `messages` too, so they are asked first.
 PRIORITY = -1
@@ -29,3 +29,27 @@ def response_in(body: dict[str, Any]) -> Response | None:
         case {"choices": [{"message": dict(message)} as first, *_]} | ({"index": 0, "message": dict(message)} as first):
             return Response([{"role": "assistant"} | message], first.get("finish_reason"))
     return None
+
+
+def stream_in(events: list[dict[str, Any]]) -> Response | None:
+    if not any(event.get("object") == "chat.completion.chunk" for event in events):
+        return None
+    words = ""
+    calls: dict[str, dict[str, Any]] = {}
+    reason = BROKEN_OFF
+    for event in events:
+        match event:
+            case {"choices": [{"delta": dict(delta)} as choice]} if not choice.get("index"):
+                reason = choice.get("finish_reason") or reason
+                words += str(delta.get("content") or "")
+                for piece in parsed_list(delta.get("tool_calls"), "`tool_calls`"):
+                    _add_to_call(calls, piece)
+    return Response([{"role": "assistant", "content": words, "tool_calls": list(calls.values())}], reason)
+
+
+def _add_to_call(calls: dict[str, dict[str, Any]], piece: Any) -> None:
+    match piece:
+        case {"function": dict(function)}:
+            number = str(piece.get("index", len(calls)))
+            call = calls.setdefault(number, {"id": piece.get("id"), "name": function.get("name"), "arguments": ""})
+            call["arguments"] += str(function.get("arguments") or "")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from grpo_recipes.data.parsing.messages import is_message_list, message_list
-from grpo_recipes.data.parsing.parts import Part, Response, result_in
+from grpo_recipes.data.parsing.parts import BROKEN_OFF, Part, Response, result_in
 from grpo_recipes.data.parsing.values import BadRow, first_of
 
 
@@ -43,3 +43,12 @@ def response_in(body: dict[str, Any]) -> Response | None:
             echoed = {"tools": body.get("tools"), "system": body.get("instructions")}
             return Response(items, reason or body.get("status"), echoed)
     return None
+
+
+def stream_in(events: list[dict[str, Any]]) -> Response | None:
+    """The last event has the whole response."""
+    if events[0].get("type") != "response.created":
+        return None
+    last = events[-1].get("response")
+    whole = response_in(last) if isinstance(last, dict) else None
+    return whole or Response([{"role": "assistant", "content": ""}], BROKEN_OFF)

@@ -15,7 +15,10 @@ _INPUT = "gen_ai.input.messages"
 _FLAT = ("attributes.", "gen_ai.", "llm.", "openinference.")
 _TRACE = ("trace_id", "traceid", "context.trace_id")
 _FAILED = ("ERROR", "STATUS_CODE_ERROR", "2")
-COLUMNS = ("attributes", _INPUT, "attributes.llm.input_messages")
+COLUMNS = (
+    *("attributes", _INPUT, *_TRACE, "span_kind", "status_code", "attributes.openinference.span.kind"),
+    *(f"attributes.llm.{side}_messages{rest}" for side in ("input", "output") for rest in ("", ".0.message.role")),
+)
 PRIORITY = 90
 
 

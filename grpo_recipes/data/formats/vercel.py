@@ -67,7 +67,7 @@ def _is_for_the_ui(message: object) -> bool:
     return False
 
 
-def _invocation(part: object) -> dict[str, Any] | None:
+def _invocation(part: Any) -> dict[str, Any] | None:
     match part:
         case {"type": "tool-invocation", "toolInvocation": dict(call)}:
             return call

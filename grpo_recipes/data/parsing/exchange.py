@@ -32,8 +32,10 @@ def find_request(cell: object) -> Cells | None:
 def find_response(cell: object) -> Response | None:
     value = unpacked(cell)
     events = value.get("outputBodyJson") if isinstance(value, dict) else value
-    if isinstance(events, list) and any(map(_is_an_event, events)):
-        raise BadRow("its response is a list of a stream's events; log the whole reply that they add up to")
+    if isinstance(events, list) and events and all(isinstance(event, dict) for event in events):
+        streamed = read_piece("stream_in", events)
+        if streamed:
+            return streamed
     if isinstance(value, list) and value and (is_message_list(value) or _is_an_item(value[0])):
         return Response(message_list(value, "the response"))
     for body in _bodies(value):
@@ -109,13 +111,6 @@ def _bodies(value: object) -> Iterator[dict[str, Any]]:
 def _is_an_item(value: object) -> bool:
     """Of the Responses API, which has calls and thinking beside the messages."""
     return isinstance(value, dict) and value.get("type") in ("function_call", "reasoning") and bool(part_of(value))
-
-
-def _is_an_event(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    kind = value.get("type") or value.get("object")
-    return "messageStart" in value or kind in ("message_start", "response.created", "chat.completion.chunk")
 
 
 def _defines_a_tool(message: dict[str, Any]) -> bool:

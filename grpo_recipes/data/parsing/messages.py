@@ -61,12 +61,13 @@ class ParsedMessage(Message):
 def is_message_list(cell: object) -> bool:
     """Also as JSON text, or as a list of such texts."""
     if isinstance(cell, str):
-        opening = _OPENS_A_LIST.match(cell)
+        text = cell
+        opening = _OPENS_A_LIST.match(text)
         try:
             # The first item is enough, and a conversation may be long.
-            cell = [_DECODER.raw_decode(cell, opening.end())[0]] if opening else unpacked(cell)
+            cell = [_DECODER.raw_decode(text, opening.end())[0]] if opening else unpacked(text)
         except (ValueError, RecursionError):
-            return bool(_MESSAGE_LIST.match(cell))  # It is Python's repr, or broken.
+            return bool(_MESSAGE_LIST.match(text))  # It is Python's repr, or broken.
     if not (isinstance(cell, list) and cell):
         return False
     first = unpacked(cell[0])

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from grpo_recipes.data.parsing.values import BadRow
 
 RESULT_KEYS = ("result", "results", "output", "response", "tool_result", "tool_output", "observation", "error")
+# The reason of a reply whose stream gave none.
+BROKEN_OFF = "the stream broke off"
 _ABOUT_A_RESULT = re.compile(r"(?i)(type|id|name|status|is_?error|cache_control|options)$")
 
 
