@@ -1,6 +1,7 @@
 """Makes one episode of each logged conversation: the user's turns are its script, and the agent's calls its answer."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import cast
@@ -15,6 +16,12 @@ from grpo_recipes.data.transcripts import Line, Records, as_transcript
 
 SUPERSEDED = "an earlier record of a conversation that a later one holds whole"
 NO_REPLY = "a conversation in which the agent never replies"
+OUTAGE = "a conversation in which the agent gave up because a tool was down"
+_TOOL_IS_DOWN = re.compile(
+    r"timed? ?out|(service|temporarily|server) (is )?unavailable|internal (server )?error|bad gateway|rate.?limit"
+    r"|too many requests|connection (error|refused|reset)|try again later",
+    re.IGNORECASE,
+)
 
 
 def whole_conversations(items: Iterable[Item]) -> Iterator[Item]:
@@ -41,7 +48,8 @@ def whole_conversations(items: Iterable[Item]) -> Iterator[Item]:
             yield Dropped(transcript.id, NO_REPLY)
             continue
         shortened += any(line["role"] == "assistant" for line in rest[len(playable) :])
-        yield _episode(transcript, prompt, playable)
+        episode = _episode(transcript, prompt, playable)
+        yield Dropped(episode.id, OUTAGE) if _gave_up_in_an_outage(episode.answer) else episode
     if shortened:
         yield Note(f"{shortened} conversations are played only up to a later system message, or a last broken reply")
 
@@ -100,6 +108,12 @@ def _episode(transcript: Example, prompt: list[Line], lines: list[Line]) -> Exam
         demonstration=_demonstration(lines),
         user_turns=user_turns,
     )
+
+
+def _gave_up_in_an_outage(answer: LoggedConversation) -> bool:
+    """The live tool works, so a right agent would do more than the logged one could."""
+    latest = {call["name"]: call for call in answer["logged_calls"]}
+    return any(call.get("failed") and _TOOL_IS_DOWN.search(call["result"] or "") for call in latest.values())
 
 
 def _logged_calls(line: Line, following: Sequence[Line], user_turn: int) -> Iterator[LoggedCall]:

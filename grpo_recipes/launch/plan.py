@@ -133,6 +133,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     if not stored:
         room = settings.context_of(config) - data.longest_prompt_tokens if config else 0
         run = found.attempt(fit_limits, run, data.examples, tokenizer, room) or run
+    if not (stored and stored.run.tools.use):
         found.check(tools.check_gold_calls, run, data.examples)
     found.check(check_limits, run, data.examples, tokenizer)
     found.check(suggest_free_text, run, data.examples)

@@ -49,6 +49,7 @@ def evaluate_endpoint(run: Run, stored: Stored | None, model: str | None) -> Res
     run = with_syntax(run, syntax if family_of(syntax).is_portable and syntax != "auto" else "hermes")
     if not stored:
         run = fit_limits(run, data.examples)
+    if not (stored and stored.run.tools.use):
         found.check(check_gold_calls, run, data.examples)
     found.check(check_rewards, run, data.examples or None)
     found.check(check_free_text, run, data.examples, stored.run.reward.free_text if stored else ())

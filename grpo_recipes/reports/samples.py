@@ -6,6 +6,7 @@ from typing import Final
 
 from pydantic import JsonValue
 
+from grpo_recipes.core.conversation import LoggedCall, is_conversation, logged_writes
 from grpo_recipes.core.example import last_request, portable_answer
 from grpo_recipes.reports.record import Record
 from grpo_recipes.store.results import Sample, SampledCompletion
@@ -87,12 +88,18 @@ def expected(record: Record, sample: Sample) -> str:
     example = record.examples.get((sample["split"], sample["id"]))
     if example and example.answer == [] and example.demonstration:
         return example.demonstration[-1]["content"]
+    if example and is_conversation(example.answer):
+        return "\n".join(map(_logged_write, logged_writes(example.answer))) or "No write."
     return _text(sample["answer"])
 
 
 def with_copies(completions: list[SampledCompletion]) -> list[tuple[SampledCompletion, int]]:
     """A trained model repeats itself, so a group shows each completion once, with how often it came."""
     return [(each, completions.count(each)) for n, each in enumerate(completions) if each not in completions[:n]]
+
+
+def _logged_write(call: LoggedCall) -> str:
+    return f"After the user's turn {call['user_turn'] + 1}: {call['name']} {_text(call['arguments'])}"
 
 
 def _text(answer: JsonValue) -> str:

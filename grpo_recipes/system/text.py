@@ -32,3 +32,8 @@ def timespan(seconds: float) -> str:
 
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount < 10 else f"${amount:,.0f}"
+
+
+def letters(text: str) -> str:
+    """For comparing texts whatever their case, spacing and punctuation."""
+    return "".join(filter(str.isalnum, text.casefold()))

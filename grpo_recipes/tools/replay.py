@@ -1,7 +1,6 @@
 """Runs the good calls of logged conversations on the live tools, to learn the effect that an episode must have."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 from grpo_recipes.core.conversation import LoggedCall, good_calls, is_conversation, logged_writes
@@ -12,7 +11,8 @@ from grpo_recipes.data.conversations import without_last_turn
 from grpo_recipes.rewards.conversation.state import Changes, changes_between
 from grpo_recipes.system.parallel import in_parallel
 from grpo_recipes.system.personal import Masker
-from grpo_recipes.system.text import visible
+from grpo_recipes.system.text import letters, visible
+from grpo_recipes.tools.provider import Provider
 from grpo_recipes.tools.session import ToolSession
 from grpo_recipes.tools.toolbox import Toolbox
 
@@ -26,19 +26,23 @@ _WHOLE_RESULT = 1 << 30
 
 @dataclass(frozen=True)
 class _Replay:
-    """`uses` has one for each good call, up to the first that fails. `failure` then says how."""
+    """`uses` has one for each good call, up to the first that fails. `failure` then says how.
+
+    `difference` shows the first result that is not the logged one.
+    """
 
     example: Example
     uses: list[ToolUse]
     changes: Changes
     failure: str | None
+    difference: str | None
 
 
 def with_effects(items: Iterable[Item], toolbox: Toolbox) -> Iterator[Item]:
     """The conversations come last, each with its effect or as left out. The other items pass through."""
     conversations = []
     for item in items:
-        if isinstance(item, Example) and is_conversation(item.answer):
+        if toolbox.providers and isinstance(item, Example) and is_conversation(item.answer):
             conversations.append(item)
         else:
             yield item
@@ -59,6 +63,9 @@ def with_effects(items: Iterable[Item], toolbox: Toolbox) -> Iterator[Item]:
     yield from results
     if failed:
         yield Note(f"{len(failed)} conversations are left out, as their calls fail. {failed[0].failure}", warns=True)
+    differing = [replay.difference for replay in replays if replay.difference and not replay.failure]
+    if differing:
+        yield Note(f"in {len(differing)} conversations a live result is not the logged one. {differing[0]}")
     yield from _notes([result for result in results if isinstance(result, Example)], compared)
 
 
@@ -78,7 +85,7 @@ def _with_live_tools(toolbox: Toolbox, example: Example) -> Example:
     return replace(example, tools=[tool for tool in example.tools if tool["name"] in live])
 
 
-def _replay_all(toolbox: Toolbox, conversations: Sequence[Example]) -> list[_Replay]:
+def _replay_all(toolbox: Toolbox, conversations: list[Example]) -> list[_Replay]:
     """They go one at a time, until one that changes the state has shown that episodes do not share it."""
     has_state = any(provider.has_state for provider in toolbox.providers)
     replays: list[_Replay] = []
@@ -91,28 +98,39 @@ def _replay_all(toolbox: Toolbox, conversations: Sequence[Example]) -> list[_Rep
 
 
 def _replay(toolbox: Toolbox, example: Example) -> _Replay:
-    failure = None
-    with closing(ToolSession(toolbox, example, _WHOLE_RESULT)) as session:
+    failure = difference = None
+    session = ToolSession(toolbox, example, _WHOLE_RESULT)
+    try:
         session.start()
-        before = session.read_state()
         for call in good_calls(example.answer):
             result = session.call(call["name"], call["arguments"])
-            if not session.problem and session.calls[-1].failed:
-                shown = Masker().mask(result)[:_SHOWN_CHARS].rstrip(".")
-                failure = visible(f"In {example.id}, {call['name']} gives: {shown}.")
+            if session.problem:
                 break
-        changes = changes_between(before, session.read_state())
-    if session.problem:
-        raise InputError(f"{session.problem}. That was for the example {example.id}.")
-    return _Replay(example, session.calls, changes, failure)
+            if session.calls[-1].failed:
+                failure = _shown(example, call, result)
+                break
+            if call["result"] and letters(call["result"]) != letters(result):
+                difference = difference or _shown(example, call, result)
+    finally:
+        outcome = session.finish()
+    if outcome.problem:
+        raise InputError(f"{outcome.problem}. That was for the example {example.id}.")
+    return _Replay(example, session.calls, changes_between(outcome.initial_state, outcome.state), failure, difference)
+
+
+def _shown(example: Example, call: LoggedCall, result: str) -> str:
+    opening = Masker().mask(result)[:_SHOWN_CHARS].rstrip(".")
+    return visible(f"In {example.id}, {call['name']} gives: {opening}.")
 
 
 def _check_isolation(toolbox: Toolbox, example: Example) -> None:
-    with closing(ToolSession(toolbox, example, _WHOLE_RESULT)) as witness:
+    witness = ToolSession(toolbox, example, _WHOLE_RESULT)
+    try:
         witness.start()
-        before = witness.read_state()
         replay = _replay(toolbox, example)
-        seen = changes_between(before, witness.read_state())
+    finally:
+        outcome = witness.finish()
+    seen = changes_between(outcome.initial_state, outcome.state)
     if not replay.changes or all(place in seen for place in replay.changes):
         raise InputError(
             f"tools: what one episode of {example.id} changed is still there in another, so no episode could be "
@@ -126,7 +144,7 @@ def _compared_tools(toolbox: Toolbox, replays: Sequence[_Replay]) -> list[str]:
     uses = [use for replay in replays for use in replay.uses if not use.failed]
     called = {use.name for use in uses}
     changing = {use.name for use in uses if use.changed_state}
-    runners = {}
+    runners: dict[str, Provider | None] = {}
     for replay in replays:
         named, other = toolbox.runners(replay.example)
         names = [*(tool["name"] for tool in replay.example.tools), *(use.name for use in replay.uses if use.name)]
@@ -157,7 +175,11 @@ def _with_effect(replay: _Replay, compared: list[str]) -> Example | Dropped:
         writes = not call.get("failed") and (next(uses).changed_state or call["name"] in compared)
         if writes and call.get("marked"):
             return Dropped(example.id, MARKED_WRITE)
-        calls.append(call | {"writes": True} if writes else call)
+        # A row that a run has stored still has the marks of that run's tools.
+        calls.append(call.copy())
+        calls[-1].pop("writes", None)
+        if writes:
+            calls[-1]["writes"] = True
     example = replace(example, answer=example.answer | {"logged_calls": calls})
     # A log that stops after a lookup does not show whether a write was to follow.
     last_turn = len(example.user_turns)

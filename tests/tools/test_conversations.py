@@ -2,11 +2,13 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
 from grpo_recipes import InputError
-from grpo_recipes.data.conversations import SUPERSEDED
+from grpo_recipes.core.example import example_json
+from grpo_recipes.data.conversations import OUTAGE, SUPERSEDED
 from grpo_recipes.data.families import families
 from grpo_recipes.data.transcripts import UNKNOWN_EFFECT
 from grpo_recipes.run.limits import check_limits, fit_limits
@@ -110,7 +112,7 @@ def test_free_text_may_differ_in_calls_and_in_the_state(log, tools):
 
 
 def test_bad_turns_are_context_and_are_not_replayed(log):
-    wrong = calls("cancel", "Error: the system is busy", order=6), calls("refund", "done", order="many")
+    wrong = calls("cancel", "Error: the request timed out", order=6), calls("refund", "done", order="many")
     run = runs.compose(*log(logged(1, user("Cancel 5."), *wrong, calls("cancel", order=5), says())), DESK)
     (example,) = run.load_examples().examples
     assert example.answer["changes"] == {"/orders/5/status": "cancelled"}
@@ -124,6 +126,7 @@ def test_conversations_that_cannot_be_judged_are_left_out_and_counted(log):
         logged("raises", user("Cancel 500."), calls("cancel", order=500), says()),
         logged("refused", user("Refund 13."), calls("refund", order=13), says()),
         logged("marked", user("Hm."), calls("refund", marks={"weight": 0}, order=5), says()),
+        logged("down", user("Cancel 9."), calls("cancel", "Error: the request timed out", order=9), says("Sorry.")),
         logged("stops", user("Cancel 7."), calls("look", "open", order=7)),
         logged("unreadable", user("Cancel 8."), broken, [{"role": "tool", "content": "done"}], says()),
     ]
@@ -131,6 +134,7 @@ def test_conversations_that_cannot_be_judged_are_left_out_and_counted(log):
     assert [example.id for example in found.examples] == ["cancel5"]
     assert found.dropped_by_reason() == {
         replay.FAILS: 2,
+        OUTAGE: 1,
         replay.MARKED_WRITE: 1,
         replay.STOPS_EARLY: 1,
         UNKNOWN_EFFECT: 1,
@@ -182,6 +186,29 @@ def test_conversations_are_told_apart_by_what_follows_a_greeting(log):
 def test_a_row_of_one_request_and_its_calls_is_a_conversation(log):
     row = {"query": "Cancel 5.", "tools": TOOLS, "answers": [{"name": "cancel", "arguments": {"order": 5}}]}
     assert verdict(runs.compose(*log(row), DESK), [LOOK, CANCEL, "Done."]) == (None, False)
+
+
+def test_a_live_result_that_is_not_the_logged_one_is_noted(log):
+    stale = logged("stale", user("Where is 6?"), calls("look", "shipped", order=6), says())
+    notes = runs.compose(*log(cancelling(5), stale), DESK).load_examples().notes
+    assert "in 1 conversations a live result is not the logged one. In stale, look gives: open." in notes
+
+
+def test_a_stored_split_reads_back_as_the_same_conversations(log):
+    examples = runs.compose(*log(cancelling(5), asking(6)), DESK).load_examples().examples
+    stored = log(*(example_json(example) | {"prompt": "Rendered."} for example in examples))
+    for tools in ([DESK], []):
+        again = runs.compose(*stored, *tools).load_examples().examples
+        assert [replace(row, columns={}) for row in again] == [replace(row, columns={}) for row in examples]
+
+
+def test_pseudonyms_agree_between_the_script_and_the_calls(log):
+    noting = user("I am ada@mail.org."), calls("ticket", order=5, summary="ada@mail.org"), says()
+    run = runs.compose(*log(logged(1, user("Hi"), says("Who?"), *noting)), *LOG, "dataset.pseudonymize=true")
+    (example,) = run.load_examples().examples
+    assert "ada@mail.org" not in repr(example)
+    address = example.user_turns[0]["content"].removeprefix("I am ").removesuffix(".")
+    assert verdict(run, ["Who?", call("ticket", order=5, summary=address), "Done."]) == (None, False)
 
 
 def test_a_log_without_tools_gets_the_live_ones(log):

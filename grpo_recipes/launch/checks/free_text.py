@@ -10,7 +10,7 @@ from grpo_recipes.core.messages import JsonObject
 from grpo_recipes.rewards.tool_call.expected import expected_calls, schema_for
 from grpo_recipes.rewards.tool_call.free_text import unknown_arguments
 from grpo_recipes.run.run import Run
-from grpo_recipes.system.text import visible
+from grpo_recipes.system.text import letters, visible
 
 _LEAST_WORDS = 3
 _MEASURED_ROWS = 5000
@@ -61,8 +61,4 @@ def _is_own_wording(value: str, example: Example) -> bool:
             break
     shown = [message["content"] for message in (*example.messages, *results)]
     shown += [turn["content"] for turn in example.user_turns]
-    return _letters(value) not in _letters(" ".join(shown))
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
+    return letters(value) not in letters(" ".join(shown))

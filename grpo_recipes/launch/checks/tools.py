@@ -75,7 +75,8 @@ def check_gold_calls(run: Run, examples: Sequence[Example]) -> Iterator[Finding]
     if run.tools.use and compares_calls and any(row.answer and is_calls(row.answer) for row in examples):
         yield Finding(
             "With live tools the model's calls run, and this reward would compare only its last sentence with the gold "
-            "call. Use reward=conversation to judge whole conversations, or tools=none to judge single calls."
+            "call. Use reward=conversation to judge whole conversations, or tools=none to judge single calls. "
+            "A run brings its own reward, so for a trained model write: eval model.id=RUN dataset=file tools=…"
         )
 
 
