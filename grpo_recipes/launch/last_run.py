@@ -51,6 +51,10 @@ def _obstacle(run: Run, last: RunFolder) -> str | None:
         return f"{error.path} cannot be read"
     if _judge(theirs) != _judge(run):
         return f"they were judged by {_judge(theirs)}, and this run has {_judge(run)}"
+    if run.dataset.pseudonymize and not theirs.dataset.pseudonymize:
+        return "they hold the personal data that dataset.pseudonymize keeps out of this run"
+    if theirs.dataset.pseudonymize and not run.dataset.pseudonymize:
+        return "without dataset.pseudonymize they would not be recognised among the training rows"
     if run.tools.use and not theirs.tools.use:
         return "they are single turns, and this run plays episodes"
     lacking = theirs.tools.use.keys() - run.tools.use.keys()

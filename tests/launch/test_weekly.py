@@ -76,6 +76,9 @@ def test_rows_that_cannot_be_tested_again_are_named(copy, toy, as_json):
     assert "earlier" not in as_json(*command, "eval.earlier=false")["rows"]
     other_judge = "reward.judge._target_=toy_task.any_call", "check.ignore=[rewards]"
     assert "they were judged by" in " ".join(as_json(*command, *other_judge)["warnings"])
+    pseudonymized = as_json(*command, "dataset.pseudonymize=true")
+    assert "earlier" not in pseudonymized["rows"]
+    assert "they hold the personal data" in " ".join(pseudonymized["warnings"])
     copy.split("test").unlink()
     assert "test.jsonl is missing" in " ".join(as_json(*command)["warnings"])
     assert "test.jsonl is missing" in as_json(*command, "eval.no_worse=true", status=2)["errors"][0]

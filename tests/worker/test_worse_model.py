@@ -111,7 +111,9 @@ def test_going_on_keeps_the_model_of_the_stage_that_lost(finished, tmp_path):
 @pytest.mark.slow
 def test_a_single_stage_that_did_harm_to_a_continued_model(finished, toy, cli, tmp_path):
     folder = runs.train(*toy, f"model.id={finished().path}", *UNLEARNS)
-    assert cli("status", folder.path).partition("\n\n")[2].startswith("The model got worse")
+    regressed, _, verdict, *_ = cli("status", folder.path).partition("\n\n")[2].splitlines()
+    assert regressed.startswith("Regressed on the 15 test rows of earlier runs")
+    assert verdict.startswith("The model got worse")
     assert "stage=grpo" in cli("export", folder.path, tmp_path / "model", status=2)
     assert "The model got worse" in cli("export", folder.path, tmp_path / "model", "stage=grpo")
     for file in (folder.evaluation, folder.report, tmp_path / "model/README.md"):
