@@ -11,7 +11,7 @@ from grpo_recipes.system.personal import Kind, find_personal
 PHONE_END = 7
 # Most texts have neither, and this is far quicker than the search itself.
 _MAY_HAVE_ONE = re.compile(r"[@\uff20]|%40|\d(?:\D{0,3}\d){6}")
-_NAMES = {
+_NAMES: dict[Kind, tuple[str, str]] = {
     "e-mail": ("e-mail address", "e-mail addresses"),
     "phone": ("phone number", "phone numbers"),
     "card": ("card number", "card numbers"),

@@ -108,6 +108,7 @@ def test_an_expression_that_leaves_nothing_out_is_a_warning(load):
         ({}, {"feedback": "thumbs_down"}),
         ({"userRating": 5}, {"userRating": 1}),
         ({"Task success": True}, {"Task success": False}),
+        ({"resolved": "Yes"}, {"resolved": "No"}),
         ({"status": "done"}, {"status": "failed"}),
         ({"escalated": False}, {"escalated": True}),
         ({"error": None}, {"error": "The agent crashed."}),
@@ -128,6 +129,13 @@ def test_an_outcome_is_refused_with_advice_that_works(load, good, bad, suffix):
     where, ignore = re.search(r"as with (\".*\"), or add ('.*')", str(refusal.value)).groups()
     assert kept(load(rows, *shlex.split(where), suffix=suffix)) == [0]
     assert kept(load(rows, *shlex.split(ignore), suffix=suffix)) == [0, 1]
+
+
+def test_a_cell_that_is_no_number_is_named(load):
+    rows = log({"rating": "\uff14,5"}, {"rating": "4 stars"}, {"rating": ""})
+    found = load(rows, "dataset.where=rating >= 4", suffix=".csv")
+    assert kept(found) == [0]
+    assert "1 values cannot be compared, such as '4 stars' with 4" in found.warnings[0]
 
 
 def test_one_failure_is_found_however_late_and_a_log_of_failures_too(load):

@@ -30,7 +30,7 @@ _ABOUT_THE_ROW = re.compile(r"(^|_)(meta|metadata|info|extra|properties|attribut
 _THE_VALUE = ("value", "avg", "mean", "type", "label", "overall")
 _THUMBS_DOWN = re.compile(r"thumbs?[ _-]?down|👎.?|downvoted?|disliked?")
 _BAD = re.compile(r"bad|poor|negative|down|fail(ed|ure)?|error|wrong|incorrect|un(resolved|successful|helpful)")
-_GOOD = re.compile(r"thumbs?[ _-]?up|👍.?|good|positive|up|ok|yes|pass(ed)?|success(ful)?|resolved|correct|completed?")
+_GOOD = re.compile(r"thumbs?[ _-]?up|👍.?|good|positive|up|ok|pass(ed)?|success(ful)?|resolved|correct|completed?")
 # The advice is a line to paste into a shell, which must not act on a file's text.
 _SHELL_SIGNS = re.compile(r"""[$`!'"\\]""")
 _DEEPEST = 4
@@ -135,13 +135,13 @@ def _words(key: object) -> str:
 def _is_bad(place: _Place, value: object) -> bool:
     name = _words(place.steps[-1] if isinstance(value, bool) else place.name)
     if _NEGATIVE.search(name) or _ERROR.fullmatch(name):
-        return bool(value) and str(value).lower() != "no"
+        return bool(value)
     text = str(value).strip().lower()
     if _THUMBS_DOWN.fullmatch(text) or _BAD.fullmatch(text):
         return True
     if not _OUTCOME.search(name):
         return value is False
-    return text == "no" or (isinstance(value, int | float) and value <= 0)
+    return isinstance(value, int | float) and value <= 0
 
 
 def _tells_rows_apart(place: _Place, counts: Counter[object]) -> bool:
@@ -169,7 +169,7 @@ def _condition(place: _Place, counts: Counter[object]) -> str:
     numbers = [value for value in counts if isinstance(value, int | float) and not isinstance(value, bool)]
     is_negative = bool(bad) and (bad[0] is True or _NEGATIVE.search(_words(place.name)))
     if "[]" in path:
-        worst = bad[0] if bad else min(numbers or list(counts), key=str)
+        worst = next(iter([*bad, *sorted(numbers), *counts]))
         return f"contains({path}, {_literal(worst)}) == false"
     if is_negative:
         return f"({path} || false) == false"

@@ -5,7 +5,8 @@ import functools
 import json
 import operator
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`(?:\\.|[^`\\])*`|\[[-\d:\s]+\
 _BARE_LITERAL = re.compile(rf"{_QUOTED}|(?<![\w.])(-?\d+(?:\.\d+)?|(?i:true|false|null))(?![\w.])")
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:[eE][-+]?\d+)?")
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "nan": None}
 _MOST_VALUES = 200
 
 Node = dict[str, Any]
@@ -39,11 +41,11 @@ def as_value(cell: object) -> object:
         return None
     if not isinstance(cell, str):
         return cell
-    text = cell.strip().lower()
+    text = unicodedata.normalize("NFKC", cell).strip().lower()
     if _NUMBER.fullmatch(text):
         is_whole = text.lstrip("+-").isdecimal() and len(text) < 100
         return int(text) if is_whole else float(text.replace(",", "."))
-    return {"true": True, "false": False, "null": None, "nan": None}.get(text, cell)
+    return _WORDS.get(text, cell)
 
 
 def unpacked(cell: object) -> object:
@@ -106,6 +108,10 @@ class RowFilter:
             yield Note(_shown(f"{self._setting} leaves out none of the {self._rows} rows.{values}"), warns=True)
             return
         yield Note(f"dataset.where keeps {self._kept} of {self._rows} rows")
+        incomparable = self._cells.incomparable
+        if incomparable:
+            cause = f"{incomparable.total()} values cannot be compared, such as {next(iter(incomparable))}"
+            yield Note(_shown(f"{self._setting}: {cause}. They count as false."), warns=True)
         for text, seen in self._cells.compared.items():
             if text and text not in seen:
                 yield Note(_shown(f"{self._setting}: no row has {text!r}.{values}"), warns=True)
@@ -142,6 +148,7 @@ class _CellInterpreter(TreeInterpreter):
         # By a name, some of its values. By a text in the expression, some of those that it was compared with.
         self.values: dict[str, dict[str, None]] = defaultdict(dict)
         self.compared: dict[str, set[str]] = defaultdict(set)
+        self.incomparable: Counter[str] = Counter()
 
     def visit_field(self, node: Node, value: object) -> object:
         name = node["value"]
@@ -160,7 +167,10 @@ class _CellInterpreter(TreeInterpreter):
     def visit_comparator(self, node: Node, value: object) -> bool | None:
         left, right = (self.visit(child, value) for child in node["children"])
         if node["value"] in _ORDERINGS:
-            return _ordered(node["value"], left, right)
+            result = _ordered(node["value"], left, right)
+            if result is None and as_value(left) is not None and as_value(right) is not None:
+                self.incomparable[f"{left!r:.40} with {right!r:.40}"] += 1
+            return result
         self._note_texts(node["children"], left, right)
         return _equal(left, right) == (node["value"] == "eq")
 
