@@ -12,7 +12,7 @@ from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.core.messages import Message, UserTurn
 from grpo_recipes.data.collecting import Withdrawn, example_problem
 from grpo_recipes.data.parsing.messages import plain
-from grpo_recipes.data.transcripts import Line, Records, as_transcript
+from grpo_recipes.data.transcripts import Line, RequestLog, as_transcript
 
 SUPERSEDED = "an earlier record of a conversation that a later one holds whole"
 NO_REPLY = "a conversation in which the agent never replies"
@@ -36,7 +36,7 @@ def whole_conversations(items: Iterable[Item]) -> Iterator[Item]:
             transcripts.append(transcript)
         else:
             yield item
-    records = Records([_lines(transcript) for transcript in transcripts])
+    records = RequestLog([_lines(transcript) for transcript in transcripts])
     shortened = 0
     for transcript in transcripts:
         if records.is_superseded(_lines(transcript)):

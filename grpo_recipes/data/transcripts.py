@@ -73,7 +73,7 @@ def as_transcript(example: Example) -> Example | None:
     return replace(example, messages=[*history, *(example.demonstration or [gold])], answer=TRANSCRIPT)
 
 
-class Records:
+class RequestLog:
     """A gateway logs each call of the model, so a conversation has many records, in any order. Its last has it all."""
 
     def __init__(self, transcripts: Sequence[Sequence[Line]]) -> None:

@@ -60,6 +60,11 @@ def with_effects(items: Iterable[Item], toolbox: Toolbox) -> Iterator[Item]:
         )
     compared = _compared_tools(toolbox, replays)
     results = [_with_effect(replay, compared) for replay in replays]
+    if all(isinstance(result, Dropped) and result.reason == STOPS_EARLY for result in results):
+        raise InputError(
+            f"dataset: each of the {len(results)} conversations stops at a call that writes nothing, so its effect "
+            "cannot be judged. If those tools do write, name them in tools.writes. For single calls, use tools=none."
+        )
     yield from results
     if failed:
         yield Note(f"{len(failed)} conversations are left out, as their calls fail. {failed[0].failure}", warns=True)

@@ -142,6 +142,8 @@ def test_conversations_that_cannot_be_judged_are_left_out_and_counted(log):
     assert "In raises, cancel gives: Error: '500'" in found.warnings[0]
     with pytest.raises(InputError, match=r"each of the 1 conversations .* use tools=log"):
         runs.compose(*log(rows[1]), DESK).load_examples()
+    with pytest.raises(InputError, match=r"stops at a call that writes nothing.* tools=none"):
+        runs.compose(*log(rows[5]), *LOG).load_examples()
 
 
 @pytest.mark.parametrize(
