@@ -25,7 +25,7 @@ from grpo_recipes.tools.toolbox import Toolbox
 
 _ENDINGS = {
     "length_limit": "The reply was cut off. trainer.max_completion_length and tools.max_turn_tokens set its limit.",
-    "turn_limit": "The last call was not run, since the model has used up tools.max_turns.",
+    "turn_limit": "The model has used up tools.max_turns, and gets no result for its last call.",
     "malformed_call": "A server would not hand this over as a call, so it was not run.",
 }
 
@@ -97,11 +97,14 @@ class Conversation:
                 return
             text, was_cut = self._write(room)
             yield Said("model", text)
+            earlier_calls = len(self._session.calls)
             incoming = dialogue.respond_to_text(text, was_cut)
             self._require_tools()
             self._remember(self._as_message(text, has_results=bool(incoming)))
             for result in incoming:
                 yield Said("tool", result["content"])
+            if dialogue.ending == "answered" and len(self._session.calls) > earlier_calls:
+                yield Said("note", "That worked. With tools.final_reply=false, the model adds no words.")
         if dialogue.ending in _ENDINGS:
             yield Said("note", _ENDINGS[dialogue.ending])
 

@@ -109,6 +109,13 @@ def test_one_session_serves_a_conversation_and_runs_only_the_allowed_tools(chat)
     assert "Move it." not in seen.texts[-1]
 
 
+def test_a_call_that_ends_the_turn_is_confirmed(chat):
+    seen = chat(
+        ["tools=calculator", "tools.final_reply=false"], shop_row(), b"Go.\n", [call("calculator", expression="1")]
+    )
+    assert "note> That worked." in seen.output
+
+
 def test_a_server_whose_writes_nobody_allowed_is_refused(chat):
     assert "allow=" in chat([], shop_row(), b"Go.\n", [], *SHOP[:2], status=2).output
 
@@ -132,7 +139,7 @@ def test_the_person_is_told_of_each_limit_and_can_go_on(chat):
     settings = ["tools=calculator", "tools.max_turns=1", "trainer.max_completion_length=99"]
     replies = ["a" * 200, call("calculator", expression="1"), "Yes."]
     seen = chat(settings, shop_row(), b"A.\nB.\n" + b"C" * 5000 + b"\n/new\nD.\n", replies, context=5000)
-    for note in ("was cut off", "was not run", "longer than the model can read", "model> Yes."):
+    for note in ("was cut off", "used up tools.max_turns", "longer than the model can read", "model> Yes."):
         assert note in seen.output
     assert f"{'a' * 99}<|im_end|>\n<|im_start|>user\nB." in seen.texts[1]
 
