@@ -117,10 +117,15 @@ class GoldAnswers:
         ]
 
     def expected(self, number: int) -> tuple[list[int], list[int]] | None:
-        """The prompt and what should follow it, if the row has a gold answer."""
-        if self.obstacle(number):
+        """The prompt and a guess at what follows it. Without a gold answer, another row's has at least the form."""
+        source = self._first_usable if self.obstacle(number) else number
+        if source is None:
             return None
-        return self._encode(self._rows[number].prompt), self._completion(number)[0]
+        return self._encode(self._rows[number].prompt), self._completion(source)[0]
+
+    @cached_property
+    def _first_usable(self) -> int | None:
+        return next((number for number in range(len(self._rows)) if not self.obstacle(number)), None)
 
     def _completion(self, number: int) -> tuple[list[int], list[int]]:
         tokens: list[int] = []
