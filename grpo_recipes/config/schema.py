@@ -233,6 +233,9 @@ class Decoding(Section):
     draft_tokens: Annotated[Count, Field(le=64)] = Field(
         11, description="The most guessed tokens that one pass checks for a row. They never change what is sampled."
     )
+    candidates: Annotated[Count, Field(ge=2, le=256)] | None = Field(
+        None, description="Training samples among at most this many likeliest tokens, and its loss counts only those."
+    )
     compile: bool = Field(False, description="Compile the passes that sample for training, with CUDA graphs on a GPU.")
 
 

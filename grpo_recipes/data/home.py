@@ -45,6 +45,6 @@ def _examples(side: str, tools: int) -> Iterator[Example]:
             id="",
             messages=[{"role": "user", "content": request[0].upper() + request[1:]}],
             answer={"expected_state": {"rooms": {room: {tool: setting}}}},
-            demonstration=[calling([{"name": tool, "arguments": {"room": room, "set": setting}}])],
+            demonstration=[calling([{"name": tool, "arguments": {"set": setting, "room": room}}])],
             columns={"category": f"{tool} {setting}"},
         )

@@ -122,7 +122,8 @@ wishes:
 usual:
   frames: ["{}.", "{}!", "Hey, {}.", "Okay, {}.", "Listen, {}.", "{}, thanks.", "Hi, {}.", "Oh, {}."]
   rooms: [kitchen, bedroom, office, garage, hallway, bathroom, attic, basement, studio, nursery, lounge, workshop,
-    living room, guest room, library, gym]
+    living room, guest room, library, gym, dining room, laundry, shed, cabin, barn, foyer, corridor, closet, playroom,
+    sunroom, salon, gallery, annex, suite, tower, cottage, back room, front hall, storeroom, chapel]
 held_out:
   frames: ["Hello, {}.", "By the way, {}.", "{}, thank you.", "Well, {}!"]
-  rooms: [cellar, loft, study, pantry, dining room, lobby, den, porch, parlor, game room]
+  rooms: [cellar, loft, study, pantry, spare room, lobby, den, porch, parlor, game room]

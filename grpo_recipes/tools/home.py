@@ -9,23 +9,23 @@ class Home:
     def __init__(self) -> None:
         self.rooms: dict[str, dict[str, str]] = {}
 
-    def lights(self, room: str, set: Literal["on", "off"]) -> str:
+    def lights(self, set: Literal["on", "off"], room: str) -> str:
         """Set to on or off."""
         return self._change(room, "lights", set)
 
-    def heating(self, room: str, set: Literal["up", "down"]) -> str:
+    def heating(self, set: Literal["up", "down"], room: str) -> str:
         """Set to up or down."""
         return self._change(room, "heating", set)
 
-    def blinds(self, room: str, set: Literal["open", "closed"]) -> str:
+    def blinds(self, set: Literal["open", "closed"], room: str) -> str:
         """Set to open or closed."""
         return self._change(room, "blinds", set)
 
-    def music(self, room: str, set: Literal["louder", "quieter"]) -> str:
+    def music(self, set: Literal["louder", "quieter"], room: str) -> str:
         """Set to louder or quieter."""
         return self._change(room, "music", set)
 
-    def door(self, room: str, set: Literal["locked", "unlocked"]) -> str:
+    def door(self, set: Literal["locked", "unlocked"], room: str) -> str:
         """Set to locked or unlocked."""
         return self._change(room, "door", set)
 

@@ -53,6 +53,7 @@ def build_grpo_trainer(context: StageContext, objective: Objective) -> GrpoTrain
         draft_tokens=run.decoding.draft_tokens,
         gold=context.gold,
         has_turns=bool(run.tools.use),
+        candidates=run.decoding.candidates,
     )
     sampler = _sampler(context, arguments, model.generation_config.eos_token_id, objective)
     reference = Reference([row.prompt for row in context.rows], context.tokenizer)

@@ -96,7 +96,7 @@ def ours(replies=None, with_tool=False, shares=True, objective=grpo):
 
     class Scripted(Generation):
         def decoder(self, *_):
-            return SimpleNamespace(generate=lambda model, contexts, config: replies(contexts))
+            return SimpleNamespace(sample=lambda model, contexts, *_: (replies(contexts), None))
 
     def build(texts, rewards, limit, **options):
         def score(items, state, metrics):

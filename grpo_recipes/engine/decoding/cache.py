@@ -10,6 +10,7 @@ from torch import Tensor
 from grpo_recipes.engine.decoding.completions import Completions, Group, Sizes
 from grpo_recipes.engine.decoding.nodes import Nodes
 from grpo_recipes.engine.sharing.attention import MASK_ALIGNMENT
+from grpo_recipes.engine.sharing.cpu_attention import tiling_pays
 from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import Tokens, build_tree
 
@@ -124,12 +125,14 @@ class PassLayout:
             self._masks[repeats] = states.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
         # A group's queries, and the query heads that share a key head, are all rows of one product with its slots.
         query = query[0].unflatten(0, (heads, repeats)).transpose(1, 2).index_select(1, self._grid)
-        output = torch.nn.functional.scaled_dot_product_attention(
-            query.to(states.dtype).view(heads, groups, columns * repeats, size),
-            *_halves(states[:, :groups, :end], 0),
-            attn_mask=self._masks[repeats],
-            scale=scale,
-        )
+        query = query.to(states.dtype).view(heads, groups, columns * repeats, size)
+        keys, values = _halves(states[:, :groups, :end], 0)
+        if tiling_pays(values):
+            output = ((query * scale) @ keys.mT).add_(self._masks[repeats]).softmax(-1) @ values
+        else:
+            output = torch.nn.functional.scaled_dot_product_attention(
+                query, keys, values, attn_mask=self._masks[repeats], scale=scale
+            )
         output = output.unflatten(2, (columns, repeats)).permute(1, 2, 0, 3, 4)[self._group, self._column]
         return output.reshape(1, -1, heads * repeats, size).transpose(1, 2)
 

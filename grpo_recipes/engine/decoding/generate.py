@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel, StoppingCriteriaList
 
 from grpo_recipes.config.schema import Decoding
+from grpo_recipes.engine.decoding.candidates import Candidates
 from grpo_recipes.engine.decoding.drafts import Expected
 from grpo_recipes.engine.decoding.lean_layers import LeanLayers
 from grpo_recipes.engine.decoding.loop import Loop
@@ -23,6 +24,9 @@ from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 # Each of these needs transformers' own decoding loop or cache.
 _OWN_LOOP = ("guidance_scale", "penalty_alpha", "dola_layers", "prompt_lookup_num_tokens", "cache_implementation")
+
+# Each prompt's completion, and for each of its tokens the candidates among which it was drawn.
+Drawn = tuple[list[list[int]], list[list[list[int]]] | None]
 
 
 def needs_own_loop(config: GenerationConfig) -> bool:
@@ -48,11 +52,17 @@ class Generator:
         self._limit, self._draft_tokens, self._expected, self._passes = limit, draft_tokens, expected, passes
         self._prefix, self._remembers, self._layers = prefix, remembers, LeanLayers()
 
-    @torch.no_grad()
     def generate(
         self, model: PreTrainedModel, prompts: Sequence[Sequence[int]], config: GenerationConfig
     ) -> list[list[int]]:
         """Each prompt's completion, with its stop token."""
+        return self.sample(model, prompts, config, None)[0]
+
+    @torch.no_grad()
+    def sample(
+        self, model: PreTrainedModel, prompts: Sequence[Sequence[int]], config: GenerationConfig, candidates: int | None
+    ) -> Drawn:
+        """Our own loop draws each token among at most so many `candidates`, and says which they were."""
         rows = [torch.tensor(prompt) for prompt in prompts]
         input_ids = pad_sequence(rows, True, config.pad_token_id, "left").to(model.device)
         attention_mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, "left").to(model.device)
@@ -65,13 +75,16 @@ class Generator:
             stopping_criteria: StoppingCriteriaList,
             generation_config: GenerationConfig,
             **_: object,
-        ) -> list[list[int]]:
-            return self._decode(model, prompts, input_ids, logits_processor, stopping_criteria, generation_config)
+        ) -> Drawn:
+            return self._decode(
+                model, prompts, input_ids, logits_processor, stopping_criteria, generation_config, candidates
+            )
 
         if self._limit and not needs_own_loop(config):
             return model.generate(**inputs, custom_generate=own_loop)
         stops, completions = _stops(config), model.generate(**inputs)[:, input_ids.size(1) :].tolist()
-        return [row[: next((i + 1 for i, token in enumerate(row) if token in stops), None)] for row in completions]
+        ends = [next((i + 1 for i, token in enumerate(row) if token in stops), None) for row in completions]
+        return [row[:end] for row, end in zip(completions, ends, strict=True)], None
 
     def _decode(
         self,
@@ -81,17 +94,21 @@ class Generator:
         processors: LogitsProcessorList,
         stopping: StoppingCriteriaList,
         config: GenerationConfig,
-    ) -> list[list[int]]:
+        most_candidates: int | None,
+    ) -> Drawn:
         assert self._limit
         room, passes = config.max_length - padded.size(1), self._passes or passes_for(model.device)
         # The generator is put back afterwards, and moved on as if it had given only the numbers that were used.
         with torch.random.fork_rng([]):
             uniforms = _uniforms(room, len(prompts)).to(model.device) if config.do_sample else None
+        candidates = None
+        if most_candidates and config.do_sample:
+            candidates = Candidates(most_candidates, len(prompts), room + 1 + self._draft_tokens, model.device)
         sampler: Sampler
         if allows_drafts(processors, stopping):
-            sampler, depth = SamplerByNode(padded, processors, uniforms), min(1 + self._draft_tokens, room)
+            sampler, depth = SamplerByNode(padded, processors, uniforms, candidates), min(1 + self._draft_tokens, room)
         else:
-            sampler, depth = SamplerInStep(padded, processors, uniforms, stopping, config.pad_token_id), 1
+            sampler, depth = SamplerInStep(padded, processors, uniforms, candidates, stopping, config.pad_token_id), 1
         loop = Loop(model, prompts, room, depth, _stops(config), self._expected, passes)
         with self._lean(model, passes):
             loop.read_prompts(self._prefix, self._limit)
@@ -101,7 +118,8 @@ class Generator:
             self._prefix = loop.cache.as_prefix(written)
         if config.do_sample:
             _uniforms(max(map(len, written.values())), len(prompts))
-        return [written[row] for row in range(len(prompts))]
+        completions = [written[row] for row in range(len(prompts))]
+        return completions, candidates.of(completions) if candidates else None
 
     @contextmanager
     def _lean(self, model: PreTrainedModel, passes: ExactPasses) -> Iterator[None]:

@@ -8,6 +8,7 @@ import transformers
 from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
+from grpo_recipes.engine.decoding.candidates import Candidates
 from grpo_recipes.engine.decoding.completions import CONTEXT, UNKNOWN, Completions
 from grpo_recipes.engine.decoding.nodes import Nodes
 
@@ -38,8 +39,11 @@ def allows_drafts(processors: LogitsProcessorList, stopping: StoppingCriteriaLis
 class Sampler:
     """`prompts` are padded on the left. `uniforms` is [positions, rows], or None for greedy decoding."""
 
-    def __init__(self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None) -> None:
+    def __init__(
+        self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None, candidates: Candidates | None
+    ) -> None:
         self._prompts, self._processors, self._uniforms = prompts, processors, uniforms
+        self._candidates = candidates
         self.sound = torch.ones((), dtype=torch.bool, device=prompts.device)
 
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
@@ -48,6 +52,14 @@ class Sampler:
 
     def after_pass(self, completions: Completions) -> None:
         pass
+
+    def _sample(self, completions: Completions, scores: Tensor, uniforms: Tensor, sources: Tensor) -> Tensor:
+        """`sources` is [groups, width, depth], and says which of the scores each row draws from."""
+        if not self._candidates:
+            return self._invert(scores, uniforms)
+        scores, tokens = self._candidates.likeliest(scores)
+        self._candidates.record(completions, tokens[sources])
+        return tokens.gather(1, self._invert(scores, uniforms))
 
     def _invert(self, scores: Tensor, uniforms: Tensor) -> Tensor:
         """The tokens at which the cumulative probabilities pass the uniform numbers."""
@@ -60,8 +72,10 @@ class Sampler:
 class SamplerByNode(Sampler):
     """Applies the processors once for each node, whichever rows and position it stands for."""
 
-    def __init__(self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None) -> None:
-        super().__init__(prompts, LogitsProcessorList(processors), uniforms)
+    def __init__(
+        self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None, candidates: Candidates | None
+    ) -> None:
+        super().__init__(prompts, LogitsProcessorList(processors), uniforms, candidates)
         self._needs_text = False
         for place, processor in enumerate(processors):
             if type(processor) is _PENALTY:
@@ -79,7 +93,7 @@ class SamplerByNode(Sampler):
         if self._uniforms is None:
             return scores.argmax(-1)[nodes.of_row]
         uniforms = self._uniforms[time.clamp(max=len(self._uniforms) - 1)[:, None], rows]
-        return self._invert(scores, uniforms)[nodes.of_row, completions.members[:, None]]
+        return self._sample(completions, scores, uniforms, nodes.of_row)[nodes.of_row, completions.members[:, None]]
 
     def _seen(self, completions: Completions, nodes: Nodes, inputs: Tensor, rows: Tensor) -> Tensor:
         """The tokens up to each node. All other places repeat the prompt's last."""
@@ -97,10 +111,11 @@ class SamplerInStep(Sampler):
         prompts: Tensor,
         processors: LogitsProcessorList,
         uniforms: Tensor | None,
+        candidates: Candidates | None,
         stopping: StoppingCriteriaList,
         padding: int,
     ) -> None:
-        super().__init__(prompts, processors, uniforms)
+        super().__init__(prompts, processors, uniforms, candidates)
         self._text, self._stopping, self._padding = prompts, stopping, padding
 
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
@@ -108,13 +123,15 @@ class SamplerInStep(Sampler):
         source = completions.number.new_full((completions.rows + 1,), -1)
         source = source.scatter_(0, completions.number.flatten(), node_of_row.flatten())[:-1]
         scores = self._processors(self._text, logits[source])
+        rows = completions.number.clamp(max=completions.rows - 1)[..., None]
         if self._uniforms is None:
             tokens = scores.argmax(-1)
         else:
             position = min(self._text.size(1) - self._prompts.size(1), len(self._uniforms) - 1)
-            tokens = self._invert(scores.masked_fill(source[:, None] < 0, 0), self._uniforms[position, :, None])[:, 0]
+            scores = scores.masked_fill(source[:, None] < 0, 0)
+            tokens = self._sample(completions, scores, self._uniforms[position, :, None], rows)[:, 0]
         self._text = torch.cat([self._text, tokens.masked_fill(source < 0, self._padding)[:, None]], dim=1)
-        return tokens[completions.number.clamp(max=completions.rows - 1), None]
+        return tokens[rows]
 
     def after_pass(self, completions: Completions) -> None:
         completions.end(self._stopping(self._text, None)[completions.number.clamp(max=completions.rows - 1)])

@@ -64,8 +64,11 @@ def shared_log_probs(
         edges, edge_of_token = np.unique(edges, axis=1, return_inverse=True)
     else:
         # Equal tokens may have been drawn from different candidate sets.
-        edge_of_token = np.arange(edges.shape[1])
-        extra["support_ids"] = torch.cat([support_ids[scored], torch.zeros_like(support_ids[0, :1])])[None]
+        supports = torch.cat([support_ids[scored], torch.zeros_like(support_ids[0, :1])])
+        kinds = supports.unique(dim=0, return_inverse=True)[1].cpu().numpy()
+        _, first, edge_of_token = np.unique(np.vstack([edges, kinds]), axis=1, return_index=True, return_inverse=True)
+        edges = edges[:, first]
+        extra["support_ids"] = supports[torch.from_numpy(first).to(device)][None]
     output = _score_edges(model, unwrapped, tree, torch.from_numpy(edges).to(device), prefix, **extra)
     index = torch.from_numpy(edge_of_token.reshape(-1)[:-1]).to(device)
 

@@ -13,7 +13,7 @@ _GRPO_ALONE = (
     *(f"trainer.{name}" for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup")),
     *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
     *("trainer.beta", "trainer.save_steps", "guards."),
-    *("batch.draw", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile"),
+    *("batch.draw", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile", "decoding.candidates"),
 )
 _SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
@@ -53,7 +53,11 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         (("trainer.ref_model_",), not run.trainer.get("sync_ref_model"), "trainer.sync_ref_model is off"),
         (("batch.max_tokens",), run.share_prompts is False and "sft" not in stages, "prompts are not shared"),
         (("decoding.",), run.share_prompts is False, "transformers generates when prompts are not shared"),
-        (("decoding.compile",), not engine_of(run).uses_trained_model, "vLLM generates for training"),
+        (
+            ("decoding.compile", "decoding.candidates"),
+            not engine_of(run).uses_trained_model,
+            "vLLM generates for training",
+        ),
         (("augment.distractor_tools",), not run.augment.distractors, "augment.distractors is 0"),
         (_FOR_A_SERVER, not run.eval.endpoint, "no server is evaluated (eval.endpoint)"),
         (("teacher.",), True, "only the verb `synthesize` asks a teacher"),

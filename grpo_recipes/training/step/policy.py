@@ -33,6 +33,7 @@ class Generation:
     draft_tokens: int
     gold: GoldAnswers | None
     has_turns: bool
+    candidates: int | None = None
 
     def decoder(self, rows: Sequence[int], limit: MicroBatchLimit | None, prefix: PrefixCache) -> Generator:
         expected = []
@@ -69,7 +70,9 @@ class Policy:
             if decoder is None:
                 return trainer._generate_single_turn(contexts, None, {}, 1 if room else trainer.num_generations)
             with trainer.model_for_generation() as model:
-                return decoder.generate(model, contexts, trainer.generation_config), None, None
+                config = trainer.generation_config
+                tokens, candidates = decoder.sample(model, contexts, config, self._generation.candidates)
+                return tokens, None, candidates
 
     def _decodes_itself(self) -> bool:
         trainer = self._trainer
