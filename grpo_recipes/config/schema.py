@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from grpo_recipes.core.forms import ApiAddress, form
 
 LEAST_PROMPTS = 16
+_DISTILL = "grpo_recipes.training.distill.Distill"
+_LABELS = {"grpo_recipes.training.rejection.Rejection": "rejection sampling", _DISTILL: "distillation"}
 
 
 def _not_a_boolean(value: object) -> object:
@@ -107,7 +109,7 @@ class RewardTerm(Target):
 
 
 class Reward(Section):
-    terms: dict[str, RewardTerm] = Field(min_length=1, description="The reward functions, by their name in metrics.")
+    terms: dict[str, RewardTerm] = Field(description="The reward functions, by their name in metrics.")
     judge: Target | None = Field(
         None, description="Decides what is correct. With none, the first term that applies must give 1 or more."
     )
@@ -191,9 +193,19 @@ class Method(Section):
     )
 
     def label(self, stage: str) -> str | None:
-        """Rejection sampling runs under the name `grpo`, and people must not be told that it was GRPO."""
+        """Some methods run under the name `grpo`, and people must not be told that they were GRPO."""
         section = self.stages.get(stage)
-        return "rejection sampling" if section and section.target.endswith(".rejection.Rejection") else None
+        return _LABELS.get(section.target) if section else None
+
+    @property
+    def distills(self) -> bool:
+        return any(section.target == _DISTILL for section in self.stages.values())
+
+    @property
+    def reward_weight(self) -> float:
+        """Under distillation, the factor of the reward's advantage."""
+        options = next(section.options for section in self.stages.values() if section.target == _DISTILL)
+        return options.get("reward_weight", 0)
 
 
 class Backend(Target):
@@ -289,7 +301,9 @@ class Evaluation(Section):
 
 
 class Teacher(Section):
-    model: Text | None = Field(None, description="The model that writes rows. With null, the server's only one.")
+    model: Text | None = Field(
+        None, description="What `method=distill` learns from. For `synthesize`, null is the server's only model."
+    )
     endpoint: ApiAddress | None = Field(None, description="The URL of its OpenAI-compatible server, which ends in /v1.")
     key_variable: VariableName | None = Field(
         None, description="The variable with that server's key. With null, only OpenAI gets one: OPENAI_API_KEY."

@@ -32,6 +32,7 @@ def describe_plan(plan: Plan, start: Start, in_full: bool = False) -> str:
     lines = {
         "Model": _model(run),
         "Baseline": (plan.baseline.adapter or plan.baseline.base) if plan.baseline else None,
+        "Teacher": _teacher(plan),
         **_data(plan),
         "Reward": " + ".join(f"{term.weight:g} × {name}" for name, term in run.reward.terms.items()),
         "Tools": _tools(run) if run.tools.use else None,
@@ -101,6 +102,18 @@ def _example(plan: Plan) -> list[str]:
 def _model(run: Run) -> str:
     text = f"{run.model.id}, thinking {'on' if run.model.thinking else 'off'}"
     return text if run.model.quantization == "none" else f"{text}, in {run.model.quantization}"
+
+
+def _teacher(plan: Plan) -> str | None:
+    if not plan.teacher:
+        return None
+    run = plan.run
+    weight = run.method.reward_weight
+    if not run.reward.terms:
+        return f"{run.teacher.model}; without a reward, no rows are held out and there is no verdict"
+    if not weight:
+        return f"{run.teacher.model}; the reward only measures, and is not learned from"
+    return f"{run.teacher.model}, plus {weight} × the reward's advantage"
 
 
 def _data(plan: Plan) -> dict[str, str | None]:
@@ -239,9 +252,8 @@ def _training(plan: Plan) -> dict[str, str]:
             lines[name.upper()] = _supervised_steps(plan, stage)
             continue
         if len(plan.work.stages) > 1:
-            lines["Rejection" if run.method.label(name) else name.upper()] = (
-                f"{_sampled_steps(plan, stage)}; {_rates(run)}"
-            )
+            title = run.method.stages[name].target.rpartition(".")[2] if run.method.label(name) else name.upper()
+            lines[title] = f"{_sampled_steps(plan, stage)}; {_rates(run)}"
         else:
             lines["Strategy"] += f"; {_rates(run)}"
             lines["Steps"] = _sampled_steps(plan, stage)

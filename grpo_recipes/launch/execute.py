@@ -164,6 +164,8 @@ def _initial_state(plan: Plan, start: Start) -> RunState:
         "processes": plan.hardware.world_size,
         "planned_gpu": plan.hardware.gpu,
     }
+    if plan.teacher:
+        state["teacher"] = plan.teacher.to_state()
     for name, stage in plan.work.stages.items():
         log = plan.run.folder.step_log(name)
         step = start.steps.get(name, 0)

@@ -64,4 +64,5 @@ def _obstacle(run: Run, last: RunFolder) -> str | None:
 
 
 def _judge(run: Run) -> str:
-    return (run.reward.judge or next(iter(run.reward.terms.values()))).target
+    judge = run.reward.judge or next(iter(run.reward.terms.values()), None)
+    return judge.target if judge else "no reward"

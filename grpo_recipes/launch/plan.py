@@ -31,6 +31,7 @@ from grpo_recipes.launch.checks.idle import check_idle_settings
 from grpo_recipes.launch.checks.model_files import check_model_files
 from grpo_recipes.launch.checks.personal import check_live_personal_data
 from grpo_recipes.launch.checks.resources import check_resources
+from grpo_recipes.launch.checks.teacher import check_teacher, teacher_shape
 from grpo_recipes.launch.code_digests import check_code
 from grpo_recipes.launch.estimate.automatic import grpo_steps, settle_automatic
 from grpo_recipes.launch.estimate.better import better_choices
@@ -41,6 +42,7 @@ from grpo_recipes.launch.findings import Findings
 from grpo_recipes.launch.last_run import check_last_run, earlier_rows
 from grpo_recipes.launch.stored import Stored, rows_settings
 from grpo_recipes.rewards.tool_call.expected import is_calls
+from grpo_recipes.run.changes import with_settings
 from grpo_recipes.run.chat_style import check_style, settle_style
 from grpo_recipes.run.limits import check_limits, fit_limits
 from grpo_recipes.run.models import ModelSource, find_model
@@ -76,6 +78,7 @@ class Plan:
     better: list[str]
     gold: GoldCount | None = None
     prompted: Prompted | None = None
+    teacher: ModelSource | None = None
     library_output: str = ""
 
     @property
@@ -106,6 +109,9 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     if trains and stored and stored.folder.has_progress():
         found.check(check_code, run)
     baseline = None if trains else found.attempt(_find_baseline, run, model)
+    teacher = None
+    if trains and run.method.distills:
+        teacher = found.attempt(stored.teacher_for if stored else _find_teacher, run.teacher.model)
     config = found.attempt(_model_config, model, run)
     shape = found.attempt(model_shape, run, config)
     tokenizer = found.attempt(ModelSource.load_tokenizer, model, run)
@@ -119,7 +125,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
             found.check(answers.check_rewards, run, data.examples)
             found.check(check_free_text, run, data.examples, stored.run.reward.free_text)
     else:
-        seen = {request for source in (model, baseline) if source for request in trained_on(source)}
+        seen = {request for source in (model, baseline, teacher) if source for request in trained_on(source)}
         earlier = []
         if trains and model:
             found.check(check_last_run, run, model)
@@ -160,6 +166,9 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
     tested = {row.prompt for row in data.splits["test"]}
     test_rows += sum(row.prompt not in tested for row in data.splits.get("earlier", ()) if tested)
     work = found.attempt(Workload, shape, hardware, data.prompt_tokens, test_rows, validation_rows, shares)
+    if work and teacher:
+        found.check(check_teacher, run, teacher, model, tokenizer, data.summary(), shares)
+        work = replace(work, teacher=found.attempt(teacher_shape, run, teacher))
     gold = batch = prompted = None
     if trains:
         found.check(check_derived_rows, run, data.splits["train"])
@@ -202,6 +211,7 @@ def make_plan(run: Run, task: Task, known: dict[str, Any], stored: Stored | None
         better=better,
         gold=gold,
         prompted=prompted,
+        teacher=teacher,
     )
 
 
@@ -261,7 +271,9 @@ def _new_data(
     def prepare(collection: Collection, tokenizer: Any) -> PreparedData:
         return prepare_data(run, collection, tokenizer, seen, trains, tests, tools_text, measured_rows, earlier)
 
-    prepare_once = once(prepare, run.model, run.batch.prompts_per_step, rows_settings(run), tools_text)
+    prepare_once = once(
+        prepare, run.model, run.teacher.model, run.batch.prompts_per_step, rows_settings(run), tools_text
+    )
     lacks_tests = run.eval.dataset and not tests
     return found.attempt(prepare_once, None if lacks_tests else collection, tokenizer)
 
@@ -272,6 +284,8 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     for section, fields in {"trainer": trainer, "sft": sft}.items():
         if fields:
             run = Run.from_settings(run.to_settings() | {section: fields})
+    if not run.reward.terms:
+        run = found.attempt(_without_evaluation, run, task) or run
     hardware = found.attempt(_hardware, run)
     if run.eval.endpoint:
         found.problems.append("eval.endpoint is for the verb `eval`. Write: eval [RUN] eval.endpoint=URL")
@@ -288,6 +302,15 @@ def _from_settings(run: Run, task: Task, found: Findings) -> tuple[Run, Hardware
     return run, hardware
 
 
+def _without_evaluation(run: Run, task: Task) -> Run:
+    if task == "eval" or run.eval.size or run.eval.dataset:
+        raise InputError(
+            "reward=none leaves nothing to judge the test rows by. Choose a reward, or train without eval.size and "
+            "eval.dataset. To test a run that had none, write: eval model.id=RUN dataset=NAME reward=NAME"
+        )
+    return with_settings(run, {"eval.size": 0})
+
+
 def _hardware(run: Run) -> Hardware:
     hardware = backend_of(run).hardware(run)
     if run.backend.price_per_hour is not None:
@@ -299,6 +322,10 @@ def _hardware(run: Run) -> Hardware:
 
 def _find_model(run: Run) -> ModelSource:
     return find_model(run.model.id, run.model.revision)
+
+
+def _find_teacher(name: str) -> ModelSource:
+    return find_model(name, None, "teacher.model")
 
 
 def _find_baseline(run: Run, model: ModelSource) -> ModelSource | None:

@@ -43,6 +43,8 @@ def probe(plan: Plan) -> str:
         for row, group in zip(rows, texts, strict=True)
     ]
     with_signal = sum(len({score.total for score in group} - {None}) > 1 for group in scores)
+    if plan.teacher:
+        with_signal = len(rows)  # It grades every token, whatever the rewards are.
     truncated = statistics.fmean(completion.was_cut for group in groups for completion in group)
     verdicts = [score.verdict.correct for group in scores for score in group if not score.problem]
     found = f"{statistics.fmean(verdicts):.0%} are correct" if verdicts else "every reward has failed"

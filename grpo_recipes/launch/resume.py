@@ -18,10 +18,10 @@ from grpo_recipes.store.state import RunState
 from grpo_recipes.store.steps import StepLog
 from grpo_recipes.system.secrets import flatten
 
-# None of these changes what is learned. The model and the data are compared by fingerprint instead of by name.
+# None of these changes what is learned. The models and the data are compared by fingerprint instead of by name.
 _MAY_CHANGE = (
     *("output_dir", "share_prompts", "checkpoint_minutes", "strategy.saved_dtype", "model.id", "model.revision"),
-    *("backend.", "guards.", "check.", "wandb.", "origin.", "decoding.", "dataset.", "prompt."),
+    *("backend.", "guards.", "check.", "wandb.", "origin.", "decoding.", "dataset.", "prompt.", "teacher."),
     *("batch.per_device", "batch.max_tokens", "tools.straggler_seconds"),
     *("eval.dataset", "eval.batch_size", "eval.size", "eval.validation_size", "eval.every_steps"),
     *("eval.earlier", "eval.min_accuracy", "eval.no_worse"),
@@ -112,6 +112,9 @@ def _changes(plan: Plan, folder: RunFolder) -> Iterator[str]:
     may_change = _may_change(plan.run)
     place = [f"backend.{name}" for name in (*_PLACE, *backend_of(plan.run).place_settings)]
     yield from (sentence for key, sentence in changed.items() if key in place or not key.startswith(may_change))
+
+    if plan.teacher and "teacher" in state and state["teacher"]["fingerprint"] != plan.teacher.fingerprint:
+        yield changed.get("teacher.model", "teacher.model: its weights have changed.")
 
     data = state["data"]
     if state["model"]["fingerprint"] != plan.model.fingerprint:

@@ -63,17 +63,14 @@ class Stored:
         return Run.from_settings(_merge(stored, base, now, {*typed, *own, *_ABOUT_THE_LAUNCH}))
 
     def model_for(self, run: Run) -> ModelSource:
-        """The Hub's commit of that time, or the folder that a relative path meant."""
-        stored = ModelSource(**self.state["model"])
         if (run.model.id, run.model.revision) != (self.run.model.id, self.run.model.revision):
             return find_model(run.model.id, run.model.revision)
-        if stored.revision and not stored.adapter:
-            return stored
-        names = (run.model.id, stored.adapter or stored.base)
-        for name in names:
-            if Path(name).expanduser().is_dir():
-                return find_model(name, None)
-        raise InputError(f"model.id: the run began from {names[1]}, which is not here. Add model.id=FOLDER.")
+        return _find_again(ModelSource(**self.state["model"]), run.model.id, "model.id")
+
+    def teacher_for(self, name: str) -> ModelSource:
+        if name != self.run.teacher.model or "teacher" not in self.state:
+            return find_model(name, None, "teacher.model")
+        return _find_again(ModelSource(**self.state["teacher"]), name, "teacher.model")
 
     def has_rows_for(self, run: Run) -> bool:
         """The person's own data is read again, so that an edit to it does not go unnoticed."""
@@ -105,6 +102,17 @@ def rows_settings(run: Run) -> tuple[object, ...]:
         run.reward.call_syntax,
         *template,
     )
+
+
+def _find_again(stored: ModelSource, given: str, setting: str) -> ModelSource:
+    """The Hub's commit of that time, or the folder that a relative path meant."""
+    if stored.revision and not stored.adapter:
+        return stored
+    names = (given, stored.adapter or stored.base)
+    for name in names:
+        if Path(name).expanduser().is_dir():
+            return find_model(name, None, setting)
+    raise InputError(f"{setting}: the run began from {names[1]}, which is not here. Add {setting}=FOLDER.")
 
 
 def _is_own(key: str, value: object) -> bool:

@@ -50,7 +50,8 @@ def _trial_run(plan: Plan) -> Run:
     steps = 2 * run.trainer.get("num_iterations", 1)
     full_length = dict.fromkeys(("min_new_tokens", "max_new_tokens"), run.max_completion_tokens)
     settings["output_dir"] = f"{run.folder.path}-trial-{secrets.token_hex(3)}"
-    stage = {"_target_": "grpo_recipes.training.trial.Trial", "processes": plan.hardware.world_size}
+    kind = "TrialWithTeacher" if plan.teacher else "Trial"
+    stage = {"_target_": f"grpo_recipes.training.trial.{kind}", "processes": plan.hardware.world_size}
     settings["method"]["stages"] = {_STAGE: stage}
     settings["reward"]["terms"]["trial_noise"] = {"_target_": "grpo_recipes.training.trial.noise"}
     settings["trainer"] |= {

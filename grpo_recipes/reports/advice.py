@@ -31,6 +31,9 @@ def advise(record: Record) -> Advice | None:
     guarded = state["status"] == "stopped" and not (state["reason"] or "").startswith("interrupted")
     if state["task"] != "train" or not (guarded or state["status"] == "finished"):
         return None
+    if record.run.method.distills and record.steps["grpo"]:
+        did_harm = record.collapses or _harm(record)
+        return _distillation(record) if guarded or did_harm or _failed_to_learn(record) else None
     of_parts = _collapse(record) or _forgetting(record) or _dead_parts(record)
     if of_parts:
         return _broken_steps(record) or _flawed_reward(record) or of_parts
@@ -140,6 +143,26 @@ def _supervised(record: Record) -> Advice:
         hint = "so the model has learned them. It needs more varied rows, or GRPO to correct its own mistakes."
         return Advice(f"{cause}, {hint}", ["method=sft_grpo"])
     return Advice(f"{cause}, so they are not learned yet.", [f"sft.max_steps={3 * len(steps)}"])
+
+
+def _distillation(record: Record) -> Advice:
+    """The teacher gives every group a signal, so the advice on rewards and gold answers does not apply."""
+    broken = _broken_steps(record)
+    if broken:
+        return broken
+    first, last = _trend(record, "teacher_kl")
+    course = f"The KL divergence from the teacher went from {first:.2g} to {last:.2g}"
+    if last - first > _CLEAR_CHANGE * abs(first):
+        return Advice(f"{course}, so the steps are probably too large.", _rate(record, 0.3))
+    if last > first / 2:
+        longer = f"trainer.max_steps={3 * len(record.steps['grpo'])}"
+        return Advice(f"{course}, so the run is too short, or its steps are too small.", [longer, *_rate(record, 3)])
+    weight = record.run.method.reward_weight or 0.5
+    return Advice(
+        f"{course}, so the student follows it, and the teacher may be no better at this task. Test the teacher with "
+        "the verb `eval`, or learn more from the reward.",
+        [f"method.stages.grpo.reward_weight={2 * float(weight):g}"] if record.run.reward.terms else [],
+    )
 
 
 def _without_verdicts(record: Record) -> Advice:

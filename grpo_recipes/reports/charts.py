@@ -28,6 +28,7 @@ _MAIN_CURVES = {
     "guided_rate": ("Groups taught by gold answers", True),
     "gold_loss": ("Loss on gold answers", False),
     "sampled_groups": ("Groups sampled", False),
+    "teacher_kl": ("KL divergence from the teacher", False),
     "kl": ("KL divergence", False),
     "entropy": ("Entropy", False),
     "grad_norm": ("Gradient norm", False),

@@ -27,6 +27,8 @@ def describe_scores(steps: Sequence[Metrics], separator: str) -> str:
     text = "reward none" if scored.get("reward") is None else f"reward {scored['reward']:.2f}"
     if scored.get("full_match_rate") is not None:
         text += f"{separator}full match {scored['full_match_rate']:.0%}"
+    if scored.get("teacher_kl") is not None:
+        text += f"{separator}teacher KL {scored['teacher_kl']:.3f}"
     return text
 
 

@@ -46,6 +46,9 @@ def check_term(section: Target, where: str) -> None:
 
 
 def needs_of(reward: Reward) -> RewardNeeds:
+    if not reward.terms:
+        # Nothing is judged, so a row needs no answer, and its prompt stays as it was written.
+        return RewardNeeds(columns=True, own=True, foreign=True)
     sections = [*reward.terms.values(), *filter(None, [reward.judge])]
     others = [section for section in sections if not section.target.startswith(_ADDITIONS)]
     judges_state = [section for section in others if section.target.startswith(_ENVIRONMENT)]

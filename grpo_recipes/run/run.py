@@ -212,6 +212,11 @@ class Run(Settings):
 
     def _target_problems(self) -> list[str]:
         problems = [*problems_of(bind, self.dataset, "dataset"), *problems_of(bind, self.backend, "backend")]
+        if not (self.reward.terms or self.method.distills):
+            problems.append(
+                "reward.terms is empty. Choose a reward, or add reward.terms.NAME._target_=MODULE.FUNCTION. Only "
+                "method=distill needs none."
+            )
         for name, term in self.reward.terms.items():
             problems += problems_of(reward_terms.check_term, term, f"reward.terms.{name}")
         if self.reward.judge:

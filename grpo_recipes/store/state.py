@@ -108,6 +108,13 @@ class RunState(StateChanges):
     max_steps: int
     model: StoredModel
     baseline: StoredModel | None
+    teacher: NotRequired[StoredModel]
     data: DataSummary
     estimated_memory_bytes: int
     wandb_id: str
+
+
+def models_in(state: RunState) -> dict[str, StoredModel]:
+    """Those that the workers load, by their role."""
+    models = {"model": state["model"], "baseline": state["baseline"], "teacher": state.get("teacher")}
+    return {role: model for role, model in models.items() if model}

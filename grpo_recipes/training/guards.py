@@ -84,8 +84,8 @@ def _nothing_accepted(history: Sequence[Metrics], guard: NoSignalGuard) -> str |
 
 
 def _without_an_example(step: Metrics) -> bool:
-    """Neither a correct completion nor a gold answer showed the model what is wanted."""
-    return not (step.get("full_match_rate") or step.get("guided_rate"))
+    """No correct completion, gold answer or teacher showed the model what is wanted."""
+    return not (step.get("full_match_rate") or step.get("guided_rate") or "teacher_kl" in step)
 
 
 def _stretch(history: Sequence[Metrics], holds: Callable[[Metrics], bool]) -> list[Metrics]:

@@ -36,7 +36,9 @@ class ResumableTrainer(Trainer):
         self.checkpoints_kept, self.args.save_total_limit = self.args.save_total_limit, None
         self.on_saved: Callable[[int], None] = lambda step: None
         self._computed_tokens = 0
-        for model in filter(None, (self.model, getattr(self, "ref_model", None))):
+        # The models that are only read: the reference, and a teacher.
+        self.frozen_models: list[nn.Module] = list(filter(None, [getattr(self, "ref_model", None)]))
+        for model in (self.model, *self.frozen_models):
             self.transformers_model(model).get_input_embeddings().register_forward_pre_hook(self._count_tokens)
 
     @property
@@ -87,8 +89,7 @@ class ResumableTrainer(Trainer):
 
     def release(self) -> None:
         """Frees the device for the next stage. DeepSpeed's hooks would keep the weights alive for ever."""
-        reference = getattr(self, "ref_model", None)
-        weights = [weight for model in filter(None, (self.model, reference)) for weight in model.parameters()]
+        weights = [weight for model in (self.model, *self.frozen_models) for weight in model.parameters()]
         held = [weights, [getattr(weight, "ds_tensor", None) for weight in weights]]
         optimizer = self.optimizer
         while optimizer:  # accelerate and DeepSpeed each wrap the next, and DeepSpeed's has buffers of its own.
@@ -96,8 +97,9 @@ class ResumableTrainer(Trainer):
             optimizer = getattr(optimizer, "optimizer", None)
         tensors = list(_tensors_in(held))
         self.accelerator.free_memory()
-        if reference is not None and hasattr(reference, "destroy"):
-            reference.destroy()
+        for model in self.frozen_models:
+            if hasattr(model, "destroy"):
+                model.destroy()
         for tensor in tensors:
             tensor.grad, tensor.data = None, tensor.data.new_empty(0)
 

@@ -16,6 +16,7 @@ from grpo_recipes.store.state import TrialFindings
 from grpo_recipes.system import ranks
 from grpo_recipes.system.host import temporary_environment
 from grpo_recipes.training.context import StageContext, forget_trainers
+from grpo_recipes.training.distill import Distill
 from grpo_recipes.training.grpo import Grpo
 from grpo_recipes.training.grpo_trainer import GrpoTrainer
 
@@ -35,6 +36,7 @@ class Trial(Grpo):
     least_kept_without_a_warning = 0
 
     def __init__(self, processes: int) -> None:
+        super().__init__()
         self._processes = processes
         self._trainer: GrpoTrainer | None = None
 
@@ -90,6 +92,10 @@ class Trial(Grpo):
         if cause:
             raise InputError(f"the checkpoint of step {saved} is not whole ({cause}). Check the run's disk.")
         super().train(context)
+
+
+class TrialWithTeacher(Trial, Distill):
+    """The teacher takes its memory and its time in the trial too."""
 
 
 def _longest(context: StageContext, rows: list[RenderedExample], count: int) -> tuple[list[RenderedExample], list[int]]:

@@ -12,7 +12,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.store import events
 from grpo_recipes.store.files import read_json, write_json, write_text
 from grpo_recipes.store.folder import RunFolder
-from grpo_recipes.store.state import RunState
+from grpo_recipes.store.state import RunState, models_in
 from grpo_recipes.system.signals import exit_with_launcher
 from grpo_recipes.system.triton import hide_unusable_triton
 from grpo_recipes.worker.ending import exit_afterwards
@@ -93,10 +93,10 @@ def _work(node: Node) -> None:
 def _install(run: Run, sent: RunFolder, state: RunState) -> None:
     folder = run.folder
     folder.set_result_aside()
-    for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
+    for role, model in models_in(state).items():
         for part in ("base", "adapter"):
             weights = sent.path.parent / "model" / role / part
-            if model and weights.is_dir():
+            if weights.is_dir():
                 model[part] = str(weights)
     write_json(folder.state, state)
     write_text(folder.config, sent.config.read_text(encoding="utf-8"))

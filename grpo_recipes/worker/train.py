@@ -17,7 +17,7 @@ from grpo_recipes.store import checkpoints
 from grpo_recipes.store.checkpoints import OUTCOME
 from grpo_recipes.store.files import read_json, read_lines, sync, write_json
 from grpo_recipes.store.folder import FINGERPRINTS, RunFolder
-from grpo_recipes.store.state import RunState
+from grpo_recipes.store.state import RunState, models_in
 from grpo_recipes.store.status import Status
 from grpo_recipes.system import ranks
 from grpo_recipes.system.host import temporary_environment
@@ -34,7 +34,7 @@ def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> st
     outcomes: dict[str, Outcome] = {}
     reason = None
     start = "start" if status.writes and is_continued(source) else "untrained"
-    _record_training_rows(folder, source)
+    _record_training_rows(folder, state)
     for name, stage in stages.items():
         log = folder.step_log(name)
         is_last = len(outcomes) == len(stages) - 1
@@ -76,11 +76,12 @@ def train(run: Run, state: RunState, status: Status, evaluator: Evaluator) -> st
     return reason
 
 
-def _record_training_rows(folder: RunFolder, source: ModelSource) -> None:
-    """Every checkpoint and every result gets a copy."""
+def _record_training_rows(folder: RunFolder, state: RunState) -> None:
+    """Every checkpoint and every result gets a copy. What a teacher was trained on may reach its student."""
     if ranks.keeps_disk():
         own = fingerprints(row.example for row in folder.read_split("train"))
-        write_fingerprints(folder.data, trained_on(source) | own)
+        earlier = [trained_on(ModelSource(**model)) for model in models_in(state).values()]
+        write_fingerprints(folder.data, own.union(*earlier))
     ranks.barrier()
 
 

@@ -15,7 +15,7 @@ from grpo_recipes.store.steps import StepLog
 from grpo_recipes.system.secrets import redact
 
 # In the job's own state these hold its paths, or nothing.
-_LOCAL_KEYS = ("format", "task", "model", "baseline", "job", "remote_folder")
+_LOCAL_KEYS = ("format", "task", "model", "baseline", "teacher", "job", "remote_folder")
 
 
 class Mirror:

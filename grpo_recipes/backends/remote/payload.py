@@ -23,6 +23,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.run.training_history import trained_on, write_fingerprints
 from grpo_recipes.store.files import write_json, write_text
 from grpo_recipes.store.folder import RunFolder
+from grpo_recipes.store.state import models_in
 
 _PACKAGE = Path(__file__).parents[2]
 _SCRIPTS = Path(__file__).parent / "scripts"
@@ -54,9 +55,8 @@ def lay_out_payload(
 
     sent = RunFolder(root / "train")
     state = run.folder.read_state()
-    for role, model in (("model", state["model"]), ("baseline", state["baseline"])):
-        if model:
-            _send_model(ModelSource(**model), root / "model" / role)
+    for role, model in models_in(state).items():
+        _send_model(ModelSource(**model), root / "model" / role)
     write_json(sent.state, state | {"job": {"token": job["token"]}})
     write_text(sent.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     _send_data(run.folder, sent if with_data else None, own)

@@ -46,7 +46,8 @@ class SageMaker(SageMakerSettings):
             region = self.region or boto3.Session().region_name
             hardware = self.hardware(run)
             placeholders = ["code/job.py", "code/requirements.txt", "train/run.json"]
-            if Path(run.model.id).expanduser().is_dir():
+            teacher = run.teacher.model if run.method.distills else None
+            if any(Path(name).expanduser().is_dir() for name in (run.model.id, teacher) if name):
                 placeholders.append("model/weights")
             for name in placeholders:
                 Path(scratch, name).parent.mkdir(exist_ok=True)

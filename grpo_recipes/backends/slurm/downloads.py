@@ -9,6 +9,7 @@ from pathlib import Path
 from grpo_recipes.core.errors import InputError, first_line
 from grpo_recipes.rewards import reward_model
 from grpo_recipes.run.run import Run
+from grpo_recipes.store.state import models_in
 from grpo_recipes.system.secrets import redact
 
 # Copies of the weights for other libraries, which can be several times the size of the model.
@@ -51,9 +52,8 @@ def install(folder: Path, python: str, requirements: Sequence[str], variables: M
 
 
 def _hub_models(run: Run) -> Iterator[tuple[str, str | None]]:
-    state = run.folder.read_state()
-    for model in (state["model"], state["baseline"]):
-        if model and model["revision"]:
+    for model in models_in(run.folder.read_state()).values():
+        if model["revision"]:
             yield model["base"], model["revision"]
     for term in run.reward.terms.values():
         if term.target.startswith(reward_model.__name__) and not Path(term.options["model"]).expanduser().exists():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from grpo_recipes.config.schema import Teacher
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.rewards.foreign import TrlReward
@@ -21,6 +22,7 @@ _FOR_A_SERVER = (
     *(f"eval.{name}" for name in ("concurrency", "retries", "timeout_seconds", "request", "key_variable")),
     *("eval.max_tokens", "eval.price.", "eval.baseline_"),
 )
+_FOR_A_SERVED_TEACHER = tuple(f"teacher.{name}" for name in Teacher.model_fields if name != "model")
 _FOR_CALLS = ("prompt.tools_text", "prompt.tool_style", "reward.strict", "reward.call_syntax")
 _FOR_TOOLS = (
     "tools.max_turn",
@@ -60,7 +62,12 @@ def check_idle_settings(run: Run, task: Task, continues_adapter: bool, has_tools
         ),
         (("augment.distractor_tools",), not run.augment.distractors, "augment.distractors is 0"),
         (_FOR_A_SERVER, not run.eval.endpoint, "no server is evaluated (eval.endpoint)"),
-        (("teacher.",), True, "only the verb `synthesize` asks a teacher"),
+        (
+            ("teacher.model",),
+            not (run.method.distills and task == "train"),
+            "only method=distill and the verb `synthesize` have a teacher",
+        ),
+        (_FOR_A_SERVED_TEACHER, True, "only the verb `synthesize` asks a teacher's server"),
         (("eval.samples", "eval.batch_size"), run.eval.size == 0, "eval.size=0 skips evaluation"),
         (_FOR_TOOLS, not run.tools.use, "the run has no live tools (tools=)"),
         (

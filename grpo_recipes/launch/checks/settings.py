@@ -49,7 +49,7 @@ def check_combinations(run: Run) -> Iterator[Finding]:
             "trainer.top_k=1, min_p=1 and do_sample=false make all completions of a prompt alike, so nothing is "
             "learned. Let the model sample."
         )
-    if not any(term.weight for term in run.reward.terms.values()):
+    if not (run.method.distills or any(term.weight for term in run.reward.terms.values())):
         yield Finding("reward.terms: every weight is 0, so nothing is learned. Give one term a weight.")
     if lora and "lm_head" in lora.target_modules:
         yield Finding("strategy.lora.target_modules: TRL cannot train an adapter on lm_head. Take it off the list.")

@@ -169,6 +169,10 @@ class _Device:
             scoring += forward  # The reference model.
         if iterations > 1 or not in_python:
             scoring += forward  # The policy that sampled is not the one being updated.
+        if work.teacher:
+            teacher = replace(self, work=replace(work, shape=work.teacher))
+            teachers_forward, _ = teacher._passes(tokens, scored, length + new, micro_batches)
+            scoring += forward + teachers_forward  # Both read the completions before the update.
         generation = self._generation(groups if work.shares or not in_python else rows, rows, length, in_python)
         return update + (generation * (1 + run.batch.refill_rounds) + scoring) / iterations
 

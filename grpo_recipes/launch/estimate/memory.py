@@ -74,6 +74,8 @@ def estimate(run: Run, work: Workload) -> Estimate:
         "optimizer": optimizer,
         "reference": reference / weight_shards,
     }
+    if work.teacher:
+        always["teacher"] = work.teacher.weights * size / weight_shards
     if work.sampled_steps:
         always |= engine_of(run).reserved_bytes(work.hardware)
 
@@ -87,8 +89,11 @@ def estimate(run: Run, work: Workload) -> Estimate:
         **cast,
     }
     updating = {**_backward_pass(run, work, compute_size), **cast, "buffers": buffers} if work.trains else {}
+    if work.teacher and work.trains:
+        # The prompts' activations are kept for the update while the teacher reads.
+        updating["teacher's pass"] = _forward_pass(run, work, work.teacher, compute_size)
 
-    loading = always["runtime"] + always["weights"] + always["reference"]
+    loading = always["runtime"] + always["weights"] + always["reference"] + always.get("teacher", 0)
     if not on_gpu:
         for phase in filter(None, (generating, updating)):
             phase["gaps in the heap"] = _HEAP_GAPS * sum(phase.values())
@@ -167,6 +172,12 @@ def _generation_bytes(run: Run, work: Workload, size: int) -> float:
     rows = run.batch.prompts * run.group_size // world
     groups = math.ceil(rows / run.group_size)
     return max(evaluating, needed(groups, math.ceil(rows / groups)))
+
+
+def _forward_pass(run: Run, work: Workload, shape: Shape, size: int) -> float:
+    """Without gradients, only one layer's values exist at a time."""
+    tokens = max(work.limit(run).tokens, work.longest_prompt + run.max_completion_tokens)
+    return tokens * (3 * shape.feed_forward + 4 * shape.hidden) * size
 
 
 def _backward_pass(run: Run, work: Workload, size: int) -> dict[str, float]:

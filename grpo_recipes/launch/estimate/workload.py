@@ -55,6 +55,7 @@ class Workload:
     micro_batch_tokens: int | None = None
     # What the examples of the baseline `prompted` add to a prompt.
     example_tokens: int = 0
+    teacher: Shape | None = None
 
     def limit(self, run: Run) -> MicroBatchLimit:
         return micro_batch_limit(run, self.longest_prompt, self.micro_batch_tokens)

@@ -10,6 +10,7 @@ class Completion:
     """All that follows a prompt. `mask` is 1 for the model's own tokens, and 0 for those that an episode gave it.
 
     Some engines also give each token's log-probability, and the candidates among which it was drawn.
+    `teacher_advantages` has a teacher's log-probability less the policy's for each own token, and 0 for the others.
     """
 
     prompt: list[int]
@@ -17,6 +18,7 @@ class Completion:
     mask: list[int]
     log_probs: list[float] | None = None
     candidates: list[list[int]] | None = None
+    teacher_advantages: list[float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,9 @@ class Group:
 
     @property
     def has_signal(self) -> bool:
-        """Whether its rewards differ, and there is a completion left to learn that from."""
+        """Whether a teacher has graded it or its rewards differ, and there is a completion left to learn that from."""
+        if any(each.completion.teacher_advantages and not each.masked for each in self.trajectories):
+            return True
         scored = [trajectory for trajectory in self.trajectories if not math.isnan(trajectory.reward)]
         rewards = {trajectory.reward for trajectory in scored}
         return len(rewards) > 1 and not all(trajectory.masked for trajectory in scored)

@@ -69,6 +69,23 @@ def rejection(groups: Sequence[Group], knows_correct: bool, equal_prompts: bool)
     return Targets(weights, metrics={"accepted_rate": count / len(trajectories_of(groups))})
 
 
+def distill(groups: Sequence[Group], normalization: Normalization, reward_weight: float) -> Targets:
+    """With the teacher's advantages alone, the expected gradient is that of the reverse KL at each sampled position."""
+    trajectories = trajectories_of(groups)
+    by_reward = Targets(dict.fromkeys(trajectories, 0.0))
+    if reward_weight:
+        by_reward = grpo(groups, normalization)
+    advantages, total = {}, 0.0
+    for each in trajectories:
+        of_reward, of_teacher = by_reward.advantages[each], each.completion.teacher_advantages
+        assert isinstance(of_reward, float)
+        assert of_teacher is not None
+        advantages[each] = [value + reward_weight * of_reward for value in of_teacher]
+        total += sum(of_teacher)
+    own_tokens = sum(sum(each.completion.mask) for each in trajectories)
+    return Targets(advantages, metrics={**by_reward.metrics, "teacher_kl": -total / max(own_tokens, 1)})
+
+
 def _accepted(group: Group, knows_correct: bool) -> list[Trajectory]:
     """The correct completions. Where nothing says what is correct, those that beat the rest of their group."""
     usable = [each for each in group.trajectories if not (each.masked or math.isnan(each.reward))]

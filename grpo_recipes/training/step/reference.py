@@ -16,6 +16,7 @@ from grpo_recipes.chat.prompts import encode_prompts
 from grpo_recipes.engine.sharing.log_probs import Rows, shared_log_probs, states_of
 from grpo_recipes.engine.sharing.micro_batches import aligned, cut_rows, take_rows
 from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit
 from grpo_recipes.training.resumable import ResumableTrainer
 from grpo_recipes.training.step.tensors import Tensors
 
@@ -39,7 +40,7 @@ class Reference:
             unwrapped = trainer.accelerator.unwrap_model(model)
             adapter = use_adapter(unwrapped, "ref" if "ref" in unwrapped.peft_config else None)
         with torch.no_grad(), _without_checkpointing(trainer), adapter:
-            return _log_probs(trainer, model, tensors, self._common_states(trainer, model))
+            return log_probs_of(trainer, model, tensors, trainer.micro_batch_limit, self._common_states(trainer, model))
 
     def _common_states(self, trainer: ResumableTrainer, model: nn.Module) -> PrefixCache:
         if not (self._common_tokens and trainer.micro_batch_limit) or trainer.args.sync_ref_model:
@@ -57,22 +58,29 @@ class Reference:
 
 def policy_log_probs(trainer: ResumableTrainer, tensors: Tensors) -> Tensor:
     with torch.no_grad(), _without_checkpointing(trainer):
-        return _log_probs(trainer, trainer.model, tensors, NO_PREFIX)
+        return log_probs_of(trainer, trainer.model, tensors, trainer.micro_batch_limit)
 
 
 def _without_checkpointing(trainer: ResumableTrainer) -> Any:
     return disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs)
 
 
-def _log_probs(trainer: ResumableTrainer, model: nn.Module, tensors: Tensors, prefix: PrefixCache) -> Tensor:
+def log_probs_of(
+    trainer: ResumableTrainer,
+    model: nn.Module,
+    tensors: Tensors,
+    limit: MicroBatchLimit | None,
+    prefix: PrefixCache = NO_PREFIX,
+) -> Tensor:
+    """Over prefix trees within the `limit`, and without one as TRL computes them."""
     ids = torch.cat([tensors["prompt_ids"], tensors["completion_ids"]], dim=1)
     mask = torch.cat([tensors["prompt_mask"], tensors["completion_mask"]], dim=1)
     length, candidates = tensors["completion_ids"].size(1), tensors.get("sampling_mask")
-    if not trainer.micro_batch_limit:
+    if not limit:
         size = trainer.args.per_device_train_batch_size
         return trainer._get_per_token_logps_and_entropies(model, ids, mask, length, size, sampling_mask=candidates)[0]
     log_probs, unwrapped = torch.zeros(len(ids), length, device=ids.device), trainer.transformers_model(model)
-    cut = cut_rows(Rows.unpad(ids, mask, length), range(len(ids)), trainer.micro_batch_limit, prefix)
+    cut = cut_rows(Rows.unpad(ids, mask, length), range(len(ids)), limit, prefix)
     with trainer.accelerator.autocast():
         for members, height in aligned(cut):
             some_ids, some_masks = take_rows(ids, members, height), take_rows(mask, members, height)
