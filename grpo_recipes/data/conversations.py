@@ -11,8 +11,16 @@ from grpo_recipes.core.conversation import LoggedCall, LoggedConversation
 from grpo_recipes.core.example import Dropped, Example, Item, Note
 from grpo_recipes.core.messages import Message, UserTurn
 from grpo_recipes.data.collecting import Withdrawn, example_problem
+from grpo_recipes.data.episode_turns import LoggedTurns
 from grpo_recipes.data.parsing.messages import plain
-from grpo_recipes.data.transcripts import Line, RequestLog, as_transcript
+from grpo_recipes.data.transcripts import (
+    UNKNOWN_EFFECT,
+    Line,
+    RequestLog,
+    as_transcript,
+    is_faulty,
+    without_refused_attempts,
+)
 
 SUPERSEDED = "an earlier record of a conversation that a later one holds whole"
 NO_REPLY = "a conversation in which the agent never replies"
@@ -38,18 +46,33 @@ def whole_conversations(items: Iterable[Item]) -> Iterator[Item]:
             yield item
     records = RequestLog([_lines(transcript) for transcript in transcripts])
     shortened = 0
+    counts = []
+    played = {}
+    episodes = []
     for transcript in transcripts:
         if records.is_superseded(_lines(transcript)):
             yield Dropped(transcript.id, SUPERSEDED)
             continue
-        prompt, rest = _split_prompt(records.with_signals(_lines(transcript)))
+        lines = records.with_signals(_lines(transcript))
+        counts.append(sum(line["role"] == "assistant" for line in lines))
+        if any(line.get("unreadable") == "unknown" for line in lines):
+            yield Dropped(transcript.id, UNKNOWN_EFFECT)
+            continue
+        prompt, rest = _split_prompt(without_refused_attempts(lines))
         playable = _playable(rest)
         if not playable:
             yield Dropped(transcript.id, NO_REPLY)
             continue
         shortened += any(line["role"] == "assistant" for line in rest[len(playable) :])
         episode = _episode(transcript, prompt, playable)
-        yield Dropped(episode.id, OUTAGE) if _gave_up_in_an_outage(episode.answer) else episode
+        if _gave_up_in_an_outage(episode.answer):
+            yield Dropped(episode.id, OUTAGE)
+            continue
+        episodes.append(episode)
+        played[episode.id] = (prompt, playable)
+    if counts:
+        yield LoggedTurns(f"{sum(counts)} assistant turns in {len(counts)} conversations", counts=counts, lines=played)
+    yield from episodes
     if shortened:
         yield Note(f"{shortened} conversations are played only up to a later system message, or a last broken reply")
 
@@ -141,7 +164,7 @@ def _demonstration(lines: list[Line]) -> list[Message]:
         if shown and line["role"] not in _roles_after(shown[-1]):
             break
         message = plain(line)
-        if line.get("is_marked") or line.get("is_broken") or any(line.get("failures", ())):
+        if line.get("is_marked") or is_faulty(line):
             message["weight"] = 0
         shown.append(message)
     while shown and shown[-1]["role"] != "assistant":

@@ -35,7 +35,7 @@ from grpo_recipes.data.synthesized import with_marks
 from grpo_recipes.data.task_choice import detect_task
 from grpo_recipes.data.task_reader import SHIPPED, TaskReader, find_task
 from grpo_recipes.data.tool_calls import KNOWN_COLUMNS, CallReader
-from grpo_recipes.data.transcripts import TRANSCRIPT, is_transcript, read_transcript
+from grpo_recipes.data.transcripts import TRANSCRIPT, is_transcript
 
 # A mapped column replaces every column that could play its part.
 _SYNONYMS = ({"id", "uuid"}, {*REQUESTS, "problem", *CONVERSATIONS}, set(ANSWERS), set(TOOLS))
@@ -128,7 +128,7 @@ def load(
         if not row_task and task == "auto":
             row_task = detect_task(dict(rest), needs)
         if not row_task and needs.conversations and is_transcript(row):
-            return [read_transcript(row_id, row)]
+            return [calls.read_whole(row_id, row)]
         if not row_task:
             return calls.read(row_id, row)
         example = reader.example(row_task, row_id, row if named_task else rest)

@@ -18,7 +18,8 @@ _PUNCTUATION = re.compile(r"[\W_]+")
 
 
 class UngroundedArguments:
-    def __init__(self) -> None:
+    def __init__(self, counted: str = "examples") -> None:
+        self._counted = counted
         self._examples = 0
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
@@ -36,7 +37,8 @@ class UngroundedArguments:
             return
         listed = [f"{name} in {count}, such as {self._first[name]}" for name, count in self._counts.most_common(_NAMED)]
         text = (
-            f"{self._examples} examples have a gold argument that appears nowhere in the prompt: {'; '.join(listed)}. "
+            f"{self._examples} {self._counted} have a gold argument that appears nowhere in the prompt: "
+            f"{'; '.join(listed)}. "
             "Unless such a value can be worked out, add its source to the rows, or the model learns to invent it"
         )
         yield Note(visible(redact(Masker().mask(text))))

@@ -12,6 +12,7 @@ from grpo_recipes.data.parsing.cells import ANSWERS, REQUESTS, SHARED, cell_of, 
 from grpo_recipes.data.parsing.messages import read_demonstration
 from grpo_recipes.data.parsing.values import BadRow, check_storable
 from grpo_recipes.data.repeats import Records
+from grpo_recipes.data.transcripts import read_transcript
 from grpo_recipes.data.turn_counts import TurnCounts
 
 KNOWN_COLUMNS = frozenset([*SHARED, *columns_of(formats_with("examples"))])
@@ -33,6 +34,11 @@ class CallReader:
             if isinstance(item, Example):
                 self._ungrounded.record(item)
             yield item
+
+    def read_whole(self, row_id: str, row: Cells) -> Example:
+        transcript = read_transcript(row_id, row)
+        self._records.add_whole(row_id, row)
+        return transcript
 
     def report(self) -> Iterator[Item]:
         yield from self._records.placements()

@@ -1,15 +1,14 @@
 """Reads a row as one whole transcript, and finds the records that a later one of the same conversation repeats."""
 
-import hashlib
 import itertools
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NotRequired, cast
+from typing import Literal, NotRequired, cast
 
 from grpo_recipes.chat.forms import calling, calls_in
 from grpo_recipes.core.example import Example
 from grpo_recipes.core.messages import Message, ToolSchema
+from grpo_recipes.data.beginnings import beginnings
 from grpo_recipes.data.discovery import first_match, formats_with
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.formats import conversation
@@ -37,6 +36,12 @@ class Line(Message):
     is_marked: NotRequired[bool]
     # A request repeats it from an earlier one.
     is_history: NotRequired[bool]
+    # Its call cannot be read. It did nothing if it was refused with an error, and otherwise its effect is unknown.
+    unreadable: NotRequired[Literal["refused", "unknown"]]
+
+
+def is_faulty(line: Line) -> bool:
+    return line.get("is_broken", False) or any(line.get("failures", ()))
 
 
 def is_transcript(row: Cells) -> bool:
@@ -48,12 +53,7 @@ def read_transcript(row_id: str, row: Cells) -> Example:
     if not any(turn["role"] == "user" for turn in log.turns):
         raise BadRow("the conversation has no user message")
     lines: list[Message] = [{"role": "system", "content": log.system}] if log.system.strip() else []
-    is_skipped = False
-    for index, turn in enumerate(log.turns):
-        if turn["role"] != "tool":
-            is_skipped = _is_refused_attempt(turn, results_of(log.turns, index), log.tools)
-        if not is_skipped:
-            lines.append(_line(turn, bool(log.tools)))
+    lines += [_line(turn, results_of(log.turns, index), log.tools) for index, turn in enumerate(log.turns)]
     check_storable([lines])
     return Example(row_id, lines, log.tools, TRANSCRIPT)
 
@@ -73,6 +73,33 @@ def as_transcript(example: Example) -> Example | None:
     return replace(example, messages=[*history, *(example.demonstration or [gold])], answer=TRANSCRIPT)
 
 
+def sound_messages(row: Cells) -> list[Line]:
+    """What a later record of the row's conversation would repeat. It is nothing for a row that has no conversation."""
+    row_format = first_match(formats_with("examples"), row)
+    try:
+        if row_format is conversation:
+            transcript: Example | None = read_transcript("", row)
+        else:
+            items = row_format.examples("", row, True) if row_format else ()
+            examples = [item for item in items if isinstance(item, Example)]
+            transcript = as_transcript(examples[-1]) if examples else None
+    except (BadRow, Unwanted, RecursionError):
+        return []
+    lines = cast("list[Line]", transcript.messages) if transcript else []
+    return lines[: _sound_length(lines)] if lines else []
+
+
+def without_refused_attempts(lines: Sequence[Line]) -> list[Line]:
+    kept = []
+    is_skipped = False
+    for line in lines:
+        if line["role"] != "tool":
+            is_skipped = line.get("unreadable") == "refused"
+        if not is_skipped:
+            kept.append(line)
+    return kept
+
+
 class RequestLog:
     """A gateway logs each call of the model, so a conversation has many records, in any order. Its last has it all."""
 
@@ -81,7 +108,7 @@ class RequestLog:
         self._repeated: set[bytes] = set()
         self._broken: set[bytes] = set()
         for lines in transcripts:
-            keys = list(_keys(lines))
+            keys = beginnings(lines)
             self._continued.update(keys[: _sound_length(lines) - 1])
             for key, line in zip(keys, lines, strict=True):
                 if line.get("is_history"):
@@ -92,53 +119,34 @@ class RequestLog:
     def is_superseded(self, lines: Sequence[Line]) -> bool:
         """A whole conversation stays, also if another one happens to begin like it."""
         last = _sound_length(lines) - 1
-        key = list(_keys(lines))[last]
+        key = beginnings(lines)[last]
         is_whole = lines[last]["role"] == "assistant" and not calls_in(lines[last])
         return key in self._continued and (key in self._repeated or not is_whole)
 
     def with_signals(self, lines: Sequence[Line]) -> list[Line]:
         """Only the record of a reply itself says that the vendor cut it off."""
         marked = [line.copy() for line in lines]
-        for key, line in zip(_keys(lines), marked, strict=True):
+        for key, line in zip(beginnings(lines), marked, strict=True):
             if line.get("is_history") and key in self._broken:
                 line["is_broken"] = True
         return marked
 
 
-def _is_refused_attempt(turn: Turn, results: list[Turn], tools: list[ToolSchema]) -> bool:
-    """A call that cannot be read did nothing if it was answered with an error. Otherwise its effect is not known."""
-    if turn["role"] != "assistant":
-        return False
-    if "error" not in turn and (calls_in(turn) or not may_be_a_call(turn["content"], tools)):
-        return False
-    if results and all(result.get("is_error") or is_error(result["content"]) for result in results):
-        return True
-    raise Unwanted(UNKNOWN_EFFECT)
-
-
-def _line(turn: Turn, lists_tools: bool) -> Line:
+def _line(turn: Turn, results: list[Turn], tools: list[ToolSchema]) -> Line:
     line = cast("Line", plain(turn))
     if turn["role"] == "assistant":
         # A row that lists no tools gets those of the server, and only the replay can tell whether its calls fit them.
         faults = turn["call_faults"]
-        line["failures"] = [fault is not None and (lists_tools or fault.reason == FAILED) for fault in faults]
+        line["failures"] = [fault is not None and (bool(tools) or fault.reason == FAILED) for fault in faults]
         line["is_broken"] = bool(turn.get("unfinished")) or not (calls_in(turn) or turn["content"].strip())
         line["is_history"] = turn.get("is_history", False)
         line["is_marked"] = turn["is_context"] and not ("fault" in turn or line["is_history"])
+        if "error" in turn or (not calls_in(turn) and may_be_a_call(turn["content"], tools)):
+            errors = [result.get("is_error") or is_error(result["content"]) for result in results]
+            line["unreadable"] = "refused" if errors and all(errors) else "unknown"
     return line
 
 
 def _sound_length(lines: Sequence[Line]) -> int:
     """A last reply that is broken was usually asked for again."""
     return len(lines) - bool(lines[-1].get("is_broken"))
-
-
-def _keys(lines: Sequence[Line]) -> Iterator[bytes]:
-    """One for each beginning. The system text often has the time, and clients drop the words beside a call."""
-    digest = hashlib.sha256()
-    for line in lines:
-        if line["role"] != "system":
-            digest.update(
-                json.dumps([line["role"], calls_in(line) or line["content"].strip()], sort_keys=True).encode()
-            )
-        yield digest.digest()

@@ -1,19 +1,18 @@
 """Accounts for every assistant turn of a log: it is an example, or it is left out for a reason."""
 
-import hashlib
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from grpo_recipes.chat.forms import calling
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.core.example import Dropped, Example, Note
 from grpo_recipes.core.messages import FunctionCall, Message
+from grpo_recipes.data.beginnings import beginnings
 from grpo_recipes.data.collecting import Withdrawn
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.gold_calls import BREAKS_SCHEMA, UNLISTED
 from grpo_recipes.data.parsing.cells import ends_with_reply
-from grpo_recipes.data.parsing.messages import calls_made
 from grpo_recipes.data.parsing.values import BadRow
 from grpo_recipes.data.turns import FAILED
 from grpo_recipes.system.text import visible
@@ -34,9 +33,16 @@ class ContextTurn(Dropped):
 
 
 def turn_key(earlier: Sequence[Message], calls: list[FunctionCall]) -> bytes:
-    """It is the same in each row that repeats the turn. The system text may not be, since it often has the time."""
-    said = [(turn["content"], calls_made(turn)) for turn in earlier if turn["role"] != "system"]
-    return hashlib.sha256(json.dumps([said, calls], sort_keys=True).encode()).digest()
+    """It is the same in each row that repeats the turn."""
+    return beginnings([*earlier, calling(calls)])[-1]
+
+
+def turns_note(conversations: int, calls: int, replies: int, dropped: int, marked: int) -> Note:
+    counts = [f"{calls} kept as calls", f"{replies} kept as replies", f"{dropped} dropped"]
+    if marked:
+        counts.append(f"{marked} {MARKED}")
+    total = calls + replies + dropped + marked
+    return Note(f"{total} assistant turns in {conversations} conversations: {', '.join(counts)}")
 
 
 class TurnCounts:
@@ -77,15 +83,8 @@ class TurnCounts:
         if not self._conversations:
             return
         marked = self._left_out[MARKED]
-        counts = [
-            f"{self._calls - len(withdrawn)} kept as calls",
-            f"{self._replies} kept as replies",
-            f"{self._left_out.total() - marked + len(withdrawn)} dropped",
-        ]
-        if marked:
-            counts.append(f"{marked} {MARKED}")
-        total = self._calls + self._replies + self._left_out.total()
-        yield Note(f"{total} assistant turns in {self._conversations} conversations: {', '.join(counts)}")
+        dropped = self._left_out.total() - marked + len(withdrawn)
+        yield turns_note(self._conversations, self._calls - len(withdrawn), self._replies, dropped, marked)
         yield from map(Note, self._first_causes.values())
 
     def _count_turn(self, item: Example | Dropped) -> None:

@@ -20,6 +20,7 @@ from grpo_recipes.core.example import Collection, Example, Item
 from grpo_recipes.core.hardware import Bfloat16Device
 from grpo_recipes.core.reward_needs import RewardNeeds
 from grpo_recipes.data.collecting import collect
+from grpo_recipes.data.episode_turns import with_turns_counted
 from grpo_recipes.data.loading import read_items
 from grpo_recipes.rewards.scorer import Scorer
 from grpo_recipes.run import reward_terms
@@ -181,7 +182,7 @@ class Run(Settings):
         toolbox = Toolbox(self.tools)
         if toolbox.environments and self._is_default(dataset):
             raise InputError(f"dataset: these tools need rows of their own, as in dataset=file. {NO_ROWS_YET}")
-        for item in with_effects(read_items(dataset, self.reward_needs), toolbox):
+        for item in with_turns_counted(with_effects(read_items(dataset, self.reward_needs), toolbox)):
             yield toolbox.equip(item) if self.tools.use and isinstance(item, Example) else item
 
     def _is_default(self, dataset: Dataset) -> bool:

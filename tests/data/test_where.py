@@ -151,12 +151,29 @@ def test_one_failure_is_found_however_late_and_a_log_of_failures_too(load):
         [{"feedback": "thumbs_up"}, {"feedback": "good"}, {"feedback": None}],
         [{"status": "open"}, {"status": "closed"}],
         [{"error": None, "escalated": False}],
+        [{"auto_review": False}, {"auto_review": False}],
+        [{"metadata": {"needsReview": "false"}}],
         [{"score_chosen": 8, "chosen_rating": 4}, {"score_chosen": 7, "chosen_rating": 5}],
         [{"product": {"rating": 2}}, {"product": {"rating": 5}}],
     ],
 )
 def test_a_column_that_marks_no_row_as_worse_is_no_obstacle(load, columns):
     assert len(load(log(*columns)).examples) == len(columns)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [{"success": False}, {"success": False}],
+        [{"feedback": {"ok": False}}],
+        [{"status": "failed"}, {"status": "failed"}],
+        [{"ok": False}, {"ok": True}],
+        [{"ok": False}, {}],
+    ],
+)
+def test_a_flag_that_differs_or_surely_means_failure_is_refused(load, columns):
+    with pytest.raises(InputError, match="marks an outcome"):
+        load(log(*columns))
 
 
 def test_whole_conversations_are_refused_and_filtered_alike(load):

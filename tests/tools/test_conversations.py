@@ -139,6 +139,7 @@ def test_conversations_that_cannot_be_judged_are_left_out_and_counted(log):
         replay.STOPS_EARLY: 1,
         UNKNOWN_EFFECT: 1,
     }
+    assert found.notes[-1] == "15 assistant turns in 7 conversations: 2 kept as calls, 2 kept as replies, 11 dropped"
     assert "In raises, cancel gives: Error: '500'" in found.warnings[0]
     with pytest.raises(InputError, match=r"each of the 1 conversations .* use tools=log"):
         runs.compose(*log(rows[1]), DESK).load_examples()

@@ -53,12 +53,14 @@ class Outcomes:
     def __init__(self) -> None:
         self._values: dict[_Place, Counter[object]] = defaultdict(Counter)
         self._last: Row | None = None
+        self._rows = 0
 
     def record(self, row: Row, read: Collection[str]) -> None:
-        """For a row that gave a gold answer. The columns that were `read` are part of its task."""
+        """For a row with a logged answer. The columns that were `read` are part of its task."""
         if row is self._last:
             return
         self._last = row
+        self._rows += 1
         for (name, cell), spelling in zip(row.values.items(), row.spellings or row.values, strict=False):
             if name in CONVERSATIONS:
                 found = _in_messages(name, cell)
@@ -80,7 +82,7 @@ class Outcomes:
             prefixes = {".".join(names[:end]) for end in range(1, len(names) + 1)}
             if name in used or name in told or not {name, *prefixes}.isdisjoint(ignored):
                 continue
-            if _tells_rows_apart(place, counts):
+            if _tells_rows_apart(place, counts, self._rows):
                 told.add(name)
                 yield _problem(place, counts)
 
@@ -144,11 +146,15 @@ def _is_bad(place: _Place, value: object) -> bool:
     return isinstance(value, int | float) and value <= 0
 
 
-def _tells_rows_apart(place: _Place, counts: Counter[object]) -> bool:
+def _tells_rows_apart(place: _Place, counts: Counter[object], rows: int) -> bool:
+    is_outcome = bool(_OUTCOME.search(_words(place.name)))
+    # A flag that is off in every row is a setting, unless its name says that every row failed.
+    if not is_outcome and list(counts) == [False] and counts[False] >= rows:
+        return False
     if any(_is_bad(place, value) for value in counts):
         return True
     all_good = all(_GOOD.fullmatch(str(value).strip().lower()) for value in counts)
-    return bool(_OUTCOME.search(_words(place.name))) and len(counts) > 1 and not all_good
+    return is_outcome and len(counts) > 1 and not all_good
 
 
 def _problem(place: _Place, counts: Counter[object]) -> str:

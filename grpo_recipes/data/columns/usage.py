@@ -75,8 +75,8 @@ class ColumnUsage:
     def record(self, row: Row, cells: TrackedCells, example: Example) -> None:
         """Rows with the same columns that were read in the same way are only sampled."""
         self._answered[example.answer is not None] += 1
-        if self.refuses and _has_logged_answer(cells, example):
-            self._outcomes.record(row, self._parts_of(cells))
+        if _has_logged_answer(cells, example):
+            self.record_outcomes(row, cells)
         shape = (row.spellings, frozenset(cells.read))
         self._shapes[shape] += 1
         if self._shapes[shape] > _SAMPLE:
@@ -98,6 +98,11 @@ class ColumnUsage:
                     continue
                 self._beside_conversations.add(name)
             self._unused[name].append((text, text in shown or example.messages[-1]["content"] in text))
+
+    def record_outcomes(self, row: Row, cells: TrackedCells) -> None:
+        """Also for a record whose own turn is left out, since its rating is that of the earlier records too."""
+        if self.refuses:
+            self._outcomes.record(row, self._parts_of(cells))
 
     def for_rewards(self, row: Row, cells: TrackedCells) -> dict[str, Any]:
         """Every column as the file has it, but for those that hold a conversation or may hold a secret."""

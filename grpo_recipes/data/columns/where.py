@@ -7,7 +7,7 @@ import operator
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jmespath
@@ -31,8 +31,11 @@ _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*|,\d\d?)?|\.\d+)(?:[eE][-+]?\d+)?")
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "nan": None}
 _MOST_VALUES = 200
+_OPERATORS = ("comparator", "and_expression", "or_expression", "not_expression", "function_expression")
 
 Node = dict[str, Any]
+# What a row has at the expression's paths, such as `rating` or `scores[].value`, by their number.
+Values = dict[int, object]
 
 
 def as_value(cell: object) -> object:
@@ -63,14 +66,19 @@ class RowFilter:
         self._setting = f"dataset.where={visible(expression)}"
         text = _BARE_LITERAL.sub(lambda found: f"`{found[1].lower()}`" if found[1] else found[0], expression)
         try:
-            self._tree = jmespath.compile(text).parsed
+            tree = jmespath.compile(text).parsed
         except JMESPathError as error:
             cause = error.msg if isinstance(error, ParseError) and hasattr(error, "msg") else "it is incomplete"
             raise InputError(
                 f"{self._setting}: not a JMESPath expression ({cause}). Compare with == or !=, join with && or ||, "
                 f"put text in single quotes and the whole in double ones, as in {_EXAMPLE}."
             ) from None
+        self._paths: list[Node] = []
+        self._tree = self._without_paths(tree)
+        # An error is that of one request, which was usually sent again.
+        self._shared = [place for place, path in enumerate(self._paths) if "error" not in repr(path).lower()]
         self._cells = _CellInterpreter()
+        self._covered = 0
         self._rows = 0
         self._kept = 0
 
@@ -83,12 +91,18 @@ class RowFilter:
         """The names that it filters by. A filter that leaves nothing out has not dealt with them."""
         return self.names if self._kept < self._rows else set()
 
-    def keeps(self, row: Row) -> bool:
-        try:
-            value = self._cells.visit(self._tree, row.values)
-        except (JMESPathError, TypeError) as error:
-            raise InputError(_shown(f"{self._setting} fails at {row.place}: {first_line(error):.200}")) from None
-        is_kept = not _is_false(value)
+    def shared_values(self, row: Row) -> Values:
+        """Those that may hold for the row's whole conversation."""
+        return {place: self._evaluate(self._paths[place], row.values, row) for place in self._shared}
+
+    def keeps(self, row: Row, lent: Sequence[list[Values]] = ()) -> bool:
+        """`lent` has, for each conversation that the row belongs to, its other records' values where the row has none.
+
+        The row must pass with all those of one conversation.
+        """
+        own = {place: self._evaluate(path, row.values, row) for place, path in enumerate(self._paths)}
+        is_kept = any(self._passes(own, others, row) for others in lent or [[{}]])
+        self._covered += bool(lent)
         self._rows += 1
         self._kept += is_kept
         return is_kept
@@ -108,6 +122,8 @@ class RowFilter:
             yield Note(_shown(f"{self._setting} leaves out none of the {self._rows} rows.{values}"), warns=True)
             return
         yield Note(f"dataset.where keeps {self._kept} of {self._rows} rows")
+        if self._covered:
+            yield Note(f"for dataset.where, {self._covered} rows take a value that they lack from their conversation")
         incomparable = self._cells.incomparable
         if incomparable:
             cause = f"{incomparable.total()} values cannot be compared, such as {next(iter(incomparable))}"
@@ -115,6 +131,26 @@ class RowFilter:
         for text, seen in self._cells.compared.items():
             if text and text not in seen:
                 yield Note(_shown(f"{self._setting}: no row has {text!r}.{values}"), warns=True)
+
+    def _without_paths(self, node: Node) -> Node:
+        """The expression on a list of a row's values, with an index in place of each path."""
+        if node["type"] in _OPERATORS:
+            return node | {"children": [self._without_paths(child) for child in node["children"]]}
+        if node["type"] in ("literal", "expref"):
+            return node
+        self._paths.append(node)
+        return {"type": "index", "value": len(self._paths) - 1, "children": []}
+
+    def _passes(self, own: Values, others: list[Values], row: Row) -> bool:
+        # One record may have the thumbs, and another the stars.
+        filled = functools.reduce(operator.or_, others, own)
+        return not any(_is_false(self._evaluate(self._tree, list((filled | other).values()), row)) for other in others)
+
+    def _evaluate(self, node: Node, value: object, row: Row) -> object:
+        try:
+            return self._cells.visit(node, value)
+        except (JMESPathError, TypeError) as error:
+            raise InputError(_shown(f"{self._setting} fails at {row.place}: {first_line(error):.200}")) from None
 
     def _unknown_names(self) -> Iterator[str]:
         for name, others in self._cells.missed.items():
