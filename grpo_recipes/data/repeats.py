@@ -1,6 +1,6 @@
 """A log with a record for each call to the model has one conversation in many rows, each with the earlier turns."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from grpo_recipes.data.files.row import Cells, Row, id_text
 from grpo_recipes.data.parsing.cells import CONVERSATIONS, TOOLS, cell_of
 from grpo_recipes.data.parsing.messages import is_history, is_message_list, message_list, read_messages
 from grpo_recipes.data.parsing.values import unpacked
+from grpo_recipes.data.turn_counts import ContextTurn
 
 REPEATED = "a turn that an earlier row of the log has too"
 _SESSIONS = ("conversation_id", "conversationid", "thread_id", "threadid", "session_id", "sessionid", "trace_id")
@@ -40,6 +41,8 @@ class Records:
         # By a turn, the longest record that repeats it: its length and its id.
         self._continued_in: dict[bytes, tuple[int, str]] = {}
         self._rows: dict[str, _Record] = {}
+        self._replies: dict[bytes, list[str]] = defaultdict(list)
+        self._cut: set[bytes] = set()
 
     def without_repeats(
         self, row_id: str, row: Cells, items: Iterable[Example | Dropped]
@@ -51,6 +54,8 @@ class Records:
         keys = [b""]
         kept: list[str] = []
         for item in items:
+            if isinstance(item, ContextTurn) and item.cut_key:
+                self._cut.add(item.cut_key)
             if not isinstance(item, Example) or item.id == row_id:
                 yield item
                 continue
@@ -65,6 +70,8 @@ class Records:
                 continue
             self._turns.add(mark)
             kept.append(item.id)
+            if not item.answer:
+                self._replies[turn].append(item.id)
             self._rows[row_id] = _Record(turn, session_of(row), kept)
             yield item
         if kept and (is_exchange or overlaps):
@@ -74,6 +81,10 @@ class Records:
     def add_whole(self, row_id: str, row: Cells) -> None:
         """For a row that is one example, and may have others in its session."""
         self._rows[row_id] = _Record(b"", session_of(row), [row_id])
+
+    def cut_replies(self) -> list[str]:
+        """Only the record of a reply itself says that the vendor cut it off, and later ones repeat it unmarked."""
+        return [name for turn, names in self._replies.items() if turn in self._cut for name in names]
 
     def placements(self) -> Iterator[Placement]:
         counts = Counter(record.session for record in self._rows.values())

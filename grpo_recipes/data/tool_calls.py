@@ -42,7 +42,7 @@ class CallReader:
 
     def report(self) -> Iterator[Item]:
         yield from self._records.placements()
-        yield from self._turns.report()
+        yield from self._turns.report(self._records.cut_replies())
         yield from self._ungrounded.report()
 
 

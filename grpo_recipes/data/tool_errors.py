@@ -2,6 +2,7 @@
 
 import re
 
+from grpo_recipes.data.parsing.signals import names_an_error
 from grpo_recipes.data.parsing.values import BadRow, parsed
 
 _OPENINGS = (
@@ -28,7 +29,6 @@ _ABOUT_THE_CALL = {
     *(*_ERROR_KEYS, *_SUCCESS_KEYS, *_STATUS_KEYS, *_WRAPPERS),
     *("errors", "code", "type", "msg", "reason", "details", "title", "hint", "name", "tool", "toolcallid", "requestid"),
 }
-_NO_ERROR = ("", "none", "null", "false", "0", "ok", "success", "no error", "n/a")
 
 
 def is_error(result: object) -> bool:
@@ -63,7 +63,7 @@ def _is_error_object(fields: dict[str, object]) -> bool:
     if (
         "false" in flags
         or fields.get("status") == "error"
-        or any(_names_an_error(fields.get(key)) for key in _ERROR_KEYS)
+        or any(names_an_error(fields.get(key)) for key in _ERROR_KEYS)
     ):
         return True
     if any(value is not None for key, value in fields.items() if key not in _ABOUT_THE_CALL):
@@ -71,15 +71,6 @@ def _is_error_object(fields: dict[str, object]) -> bool:
     if any(re.fullmatch(r"error|fail(ed|ure)?|[45]\d\d", status) for status in statuses):
         return True
     codes = [fields.get("error"), fields.get("errorcode")]
-    if any(type(code) is int and code for code in codes) or _names_an_error(fields.get("errors")):
+    if any(type(code) is int and code for code in codes) or names_an_error(fields.get("errors")):
         return True
     return any(is_error(fields.get(key)) for key in _WRAPPERS)
-
-
-def _names_an_error(value: object) -> bool:
-    """A number may be a measurement's error, or a count."""
-    if isinstance(value, str):
-        return value.strip().lower() not in _NO_ERROR
-    if isinstance(value, dict):
-        return any(map(_names_an_error, value.values())) or bool(value.get("code"))
-    return value is True or (isinstance(value, list) and bool(value))

@@ -127,7 +127,7 @@ class RequestLog:
         """Only the record of a reply itself says that the vendor cut it off."""
         marked = [line.copy() for line in lines]
         for key, line in zip(beginnings(lines), marked, strict=True):
-            if line.get("is_history") and key in self._broken:
+            if line["role"] == "assistant" and key in self._broken:
                 line["is_broken"] = True
         return marked
 

@@ -14,7 +14,7 @@ from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.gold_calls import BREAKS_SCHEMA, UNLISTED
 from grpo_recipes.data.parsing.cells import ends_with_reply
 from grpo_recipes.data.parsing.values import BadRow
-from grpo_recipes.data.turns import FAILED
+from grpo_recipes.data.turns import FAILED, UNFINISHED
 from grpo_recipes.system.text import visible
 
 MARKED = "marked as context, or before the first request"
@@ -25,11 +25,13 @@ UNREADABLE = "unreadable call (the turns before it are kept)"
 class ContextTurn(Dropped):
     """An assistant's turn that is no example. It does not make its row bad, since every log has mistakes.
 
-    `cause` says what is wrong with its call. A turn that was answered with an error has its `failure_key`.
+    `cause` says what is wrong with its call. A turn that was answered with an error has its `failure_key`,
+    and a reply that was cut off its `cut_key`.
     """
 
     cause: str | None = None
     failure_key: bytes | None = None
+    cut_key: bytes | None = None
 
 
 def turn_key(earlier: Sequence[Message], calls: list[FunctionCall]) -> bytes:
@@ -76,15 +78,18 @@ class TurnCounts:
         if isinstance(last, Example) and last.answer and ends_with_reply(row):
             self._unanswered[turn_key(last.messages, last.answer)].append(last.id)
 
-    def report(self) -> Iterator[Dropped | Note]:
+    def report(self, cut_replies: Sequence[str]) -> Iterator[Dropped | Note]:
+        """`cut_replies` are the ids of examples that another row has shown to be cut off."""
         self._refuse_wrong_tools()
         withdrawn = [name for key, names in self._unanswered.items() if key in self._failed for name in names]
         yield from (Withdrawn(name, FAILED) for name in withdrawn)
+        yield from (Withdrawn(name, UNFINISHED) for name in cut_replies)
         if not self._conversations:
             return
         marked = self._left_out[MARKED]
-        dropped = self._left_out.total() - marked + len(withdrawn)
-        yield turns_note(self._conversations, self._calls - len(withdrawn), self._replies, dropped, marked)
+        dropped = self._left_out.total() - marked + len(withdrawn) + len(cut_replies)
+        calls, replies = self._calls - len(withdrawn), self._replies - len(cut_replies)
+        yield turns_note(self._conversations, calls, replies, dropped, marked)
         yield from map(Note, self._first_causes.values())
 
     def _count_turn(self, item: Example | Dropped) -> None:

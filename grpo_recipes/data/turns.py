@@ -10,6 +10,7 @@ from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.gold_calls import Fault, call_fault
 from grpo_recipes.data.parsing.cells import CONVERSATIONS, cell_of, system_of, tools_of
 from grpo_recipes.data.parsing.messages import ParsedMessage, calls_made, message_list, read_messages, role_of
+from grpo_recipes.data.parsing.signals import cut_reason
 from grpo_recipes.data.parsing.system_tools import split_system
 from grpo_recipes.data.parsing.text_calls import may_be_a_call
 from grpo_recipes.data.parsing.tools import read_tools
@@ -45,6 +46,9 @@ class Conversation:
 def read_conversation(row: Cells) -> Conversation:
     system, messages, tools = _read(row)
     turns = cast("list[Turn]", messages)
+    reason = cut_reason(row)
+    if reason and turns and turns[-1]["role"] == "assistant":
+        turns[-1]["unfinished"] = reason
     opening = Message(role="system", content=system)
     asked = False
     for index, turn in enumerate(turns):

@@ -9,6 +9,7 @@ from grpo_recipes.data import file
 from grpo_recipes.data.collecting import collect
 from grpo_recipes.data.conversations import SUPERSEDED
 from grpo_recipes.data.transcripts import UNKNOWN_EFFECT
+from grpo_recipes.data.turns import UNFINISHED
 from tests.support.logs import calls, chat, result, says, user
 from tests.support.runs import write_jsonl
 
@@ -142,6 +143,18 @@ def test_a_rating_is_noticed_on_a_record_whose_turn_is_left_out(load):
 def test_snapshots_repeat_each_other_though_the_client_changed_a_message(load):
     first = chat(user("Cancel 5."), calls(5) | {"content": "One moment.", "refusal": None})
     assert orders(load([first, chat(*cancelling(5))])) == [5]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reply_that_a_column_marks_as_cut_is_not_learned_from_a_later_record(load, load_whole, order):
+    rows = [row | {"finish_reason": "user_left"} for row in records(cancelling(5), snapshot)]
+    rows[1]["finish_reason"] = "length"
+    found = load(rows[::order])
+    assert [example.demonstration for example in found.examples if not example.answer] == [[says("Bye.")]]
+    assert UNFINISHED in found.dropped_by_reason()
+    assert "1 kept as calls, 1 kept as replies" in found.notes[0]
+    (episode,) = load_whole(rows[::order]).examples
+    assert says("Done.") | {"weight": 0} in episode.demonstration
 
 
 def test_whole_conversations_of_one_session_stay_on_one_side(load_whole):

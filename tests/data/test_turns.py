@@ -153,6 +153,16 @@ def test_a_reply_that_was_cut_or_is_empty_is_not_gold(load):
     assert len(found.dropped) == 2
 
 
+@pytest.mark.parametrize(
+    "mark", [{"error": "no such order"}, {"error": True}, {"status": "failed"}, {"is_error": "true"}]
+)
+def test_an_applications_own_mark_of_a_failure_counts_on_a_result_and_on_a_reply(load, mark):
+    fine = {"error": None, "status": "done"}
+    failed = [calls(50), result("") | mark, says("Something went wrong.") | mark, user("Again.")]
+    found = load(chat(user("Cancel 5."), *failed, calls(5), result("") | fine, says("Done.") | fine))
+    assert orders(found) == [[5], []]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_in_a_log_of_requests_the_error_in_the_next_row_counts(tmp_path, cli, load, order):
     rows = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from grpo_recipes.core.example import Dropped, Example
 from grpo_recipes.core.messages import Message, ToolSchema
+from grpo_recipes.data.beginnings import beginnings
 from grpo_recipes.data.files.row import Cells
 from grpo_recipes.data.gold_calls import Fault
 from grpo_recipes.data.parsing.cells import CONVERSATIONS
@@ -40,7 +41,10 @@ def examples(row_id: str, row: Cells, no_call_turns: bool, keep_system: bool = T
         fault = _why_left_out(turn, tools, no_call_turns)
         if fault:
             key = turn_key(messages[:index], calls) if Fault(FAILED) in turn["call_faults"] else None
-            yield ContextTurn(f"{row_id}#{count}?{index}", fault.reason, cause=fault.detail, failure_key=key)
+            cut = beginnings(messages[: index + 1])[-1] if "unfinished" in turn else None
+            yield ContextTurn(
+                f"{row_id}#{count}?{index}", fault.reason, cause=fault.detail, failure_key=key, cut_key=cut
+            )
         else:
             # Where no call is right, only the turn's own words show what to say.
             words: list[Message] = [] if calls else [messages[index]]

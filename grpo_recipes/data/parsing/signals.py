@@ -3,6 +3,9 @@
 import re
 from typing import Any
 
+from grpo_recipes.data.files.row import Cells
+
+_NO_ERROR = ("", "none", "null", "false", "0", "ok", "success", "no error", "n/a")
 _MCP_ERROR = re.compile(r"""\bisError\\?["']?[:=] ?[Tt]rue""")
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 # Vendors keep adding reasons for a reply that is no answer, so the good ones are listed.
@@ -12,6 +15,8 @@ _FINISHED = (
     *("none", "null", "1"),
     *("tool_calls", "tool_call", "tool_use", "function_call"),
 )
+# Beside the messages, any other reason may say why the whole conversation ended.
+_CUT = re.compile(r"length|max_(output_)?tokens|content_filter(ed)?|safety", re.IGNORECASE)
 
 
 def unfinished_reason(message: dict[str, Any]) -> str | None:
@@ -20,8 +25,11 @@ def unfinished_reason(message: dict[str, Any]) -> str | None:
     metadata = message.get("response_metadata")
     given = metadata | message if isinstance(metadata, dict) else message
     reason = next((given[key] for key in _REASON_KEYS if given.get(key)), None)
-    if not reason and given.get("status") in ("incomplete", "in_progress", "failed"):
+    if not reason and given.get("status") in ("incomplete", "in_progress"):
         reason = given["status"]
+    # A chat application logs its own notice of a failure as the assistant's reply.
+    if not reason and marks_error(message):
+        reason = "error"
     if not isinstance(reason, str | int):
         return None
     reason = str(reason)
@@ -30,12 +38,28 @@ def unfinished_reason(message: dict[str, Any]) -> str | None:
     return None if name in _FINISHED else reason
 
 
-def marks_error(result: object) -> bool:
-    """Anthropic's and MCP's flag, or the status of Bedrock and LangChain."""
-    if not isinstance(result, dict):
+def cut_reason(row: Cells) -> str | None:
+    """For a flat record, which has the reason why its last reply ended in a column."""
+    reasons = (str(dict.get(row, key.lower())).strip() for key in _REASON_KEYS)
+    return next(filter(_CUT.fullmatch, reasons), None)
+
+
+def marks_error(message: object) -> bool:
+    """Anthropic's and MCP's flag, the status of Bedrock and LangChain, or an application's own `error`."""
+    if not isinstance(message, dict):
         return False
-    is_flagged = result.get("is_error") is True or result.get("isError") is True
-    return is_flagged or str(result.get("status")).lower() == "error"
+    is_flagged = any(str(message.get(key)).lower() == "true" for key in ("is_error", "isError"))
+    has_failed = str(message.get("status")).lower() in ("error", "failed")
+    return is_flagged or has_failed or names_an_error(message.get("error"))
+
+
+def names_an_error(value: object) -> bool:
+    """A number may be a measurement's error, or a count."""
+    if isinstance(value, str):
+        return value.strip().lower() not in _NO_ERROR
+    if isinstance(value, dict):
+        return any(map(names_an_error, value.values())) or bool(value.get("code"))
+    return value is True or (isinstance(value, list) and bool(value))
 
 
 def is_mcp_error(content: object) -> bool:
