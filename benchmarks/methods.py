@@ -17,9 +17,9 @@ from grpo_recipes.store.folder import RunFolder
 from grpo_recipes.store.results import Evaluation
 
 METHODS = ("sft_grpo", "sft", "guided", "grpo", "plain_sft")
-# With these, every method trains the quickstart for about as long as the quickstart itself does.
+# With these, every method trains builtin_cpu for about as long as that experiment itself does.
 _ALONE = "trainer.max_steps=20 eval.every_steps=10"
-QUICKSTART = {
+BUILTIN_CPU = {
     "sft_grpo": "",
     "sft": "sft.max_steps=32 eval.every_steps=16",
     "guided": f"{_ALONE} trainer.learning_rate=1e-3",
@@ -55,7 +55,7 @@ def _compare(options: argparse.Namespace, out: Path, common: list[str], baseline
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark methods", description=__doc__)
-    parser.add_argument("--experiment", default="quickstart")
+    parser.add_argument("--experiment", default="builtin_cpu")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[None], help="compare once with each, in its folder")
     parser.add_argument("--seconds", type=float, default=0, help="for plain_sft (default: the longest run before it)")
@@ -69,7 +69,7 @@ def _train(
 ) -> RunFolder:
     overrides = [f"experiment={options.experiment}", "wandb.mode=disabled", *own]
     if method != "plain_sft":
-        overrides += [f"method={method}", *QUICKSTART[method].split() * (options.experiment == "quickstart")]
+        overrides += [f"method={method}", *BUILTIN_CPU[method].split() * (options.experiment == "builtin_cpu")]
     elif seconds:
         stage = f"method.stages.plain={{_target_:benchmarks.plain_sft.PlainSft,seconds:{seconds:.0f}}}"
         overrides += ["method=sft", "~method.stages.sft", stage]

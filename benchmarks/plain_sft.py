@@ -44,7 +44,7 @@ class PlainSft(Stage):
         run, scorer = context.run, context.evaluator.scorer
         rows = []
         for row in context.rows:
-            if derived_kind(row.example):
+            if derived_kind(row.example) or row.example.checked_only:
                 continue
             completion = gold_completion(scorer, row.example, run.reward.call_syntax)
             if completion:

@@ -2,36 +2,48 @@
 # python -m grpo_recipes experiment=quickstart
 defaults:
   - override /model: smollm2_135m
-  - override /dataset: builtin
-  - override /reward: tool_call_graded
+  - override /dataset: home
+  - override /tools: home
+  - override /reward: state
   - override /method: sft_grpo
-  - override /strategy: lora_attention
 
 model:
   dtype: fastest
-# One application with six tools. Its system text is the same in every row, and is computed once for a whole step.
+# The other training rows say only in which state the house must end.
 dataset:
-  tools: 6
-  rows: 500
-  same_tools: true
+  demonstrations: 32
+tools:
+  final_reply: false
+  max_turns: 1
+prompt:
+  tool_style: brief
+  # It is the same in every row, and is computed once for a whole step.
+  tools_text: |-
+    You control a home. Reply with one call of these tools:
+    {tools}
 batch:
-  prompts_per_step: 6
+  prompts_per_step: 8
+decoding:
+  candidates: 5
 eval:
-  size: 64
-  batch_size: 64
+  size: 256
+  validation_size: 64
+  batch_size: 160
 sft:
-  max_steps: 28
+  max_steps: 64
   per_device_train_batch_size: 8
-  learning_rate: 1.0e-3
+  learning_rate: 5.0e-4
 trainer:
-  max_steps: 4
-  num_generations: 4
-  temperature: 1.0
-  # At 1e-4, these few steps can undo some of what SFT has taught.
-  learning_rate: 3.0e-5
-  lr_scheduler_type: warmup_stable_decay
-  lr_scheduler_kwargs:
-    num_decay_steps: 2
-  max_completion_length: 38
+  max_steps: 72
+  # A group's equal completions are computed once, so a large one costs little more.
+  num_generations: 16
+  # After SFT the model is sure of its wrong answers, and at 1 it seldom tries another.
+  temperature: 1.7
+  min_p: 0.02
+  learning_rate: 6.0e-4
+  # With so few steps, more momentum swings a tool from one of its settings to the other.
+  adam_beta1: 0.5
+  warmup_steps: 2
+  lr_scheduler_type: linear
+  max_completion_length: 40
   activation_checkpointing: false
-  save_steps: 10

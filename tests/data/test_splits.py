@@ -109,7 +109,7 @@ def test_a_split_column_that_is_not_there_is_named(chats):
         loaded(*chats, "dataset.split_column=custmer")
 
 
-@pytest.mark.parametrize("source", ["experiment=quickstart", "dataset=builtin", "extraction", "schema", "calculation"])
+@pytest.mark.parametrize("source", ["experiment=builtin_cpu", "dataset=builtin", "extraction", "schema", "calculation"])
 def test_generated_rows_hold_out_their_values_and_phrasings(source):
     overrides = [source] if "=" in source else ["dataset=generated", f"dataset.task={source}", "dataset.rows=500"]
     splits = loaded(*overrides, test_size=64, validation_size=64)
@@ -127,7 +127,7 @@ def test_generated_rows_hold_out_their_values_and_phrasings(source):
 
 
 def test_the_overlap_counts_near_copies_and_answers():
-    usual = loaded("experiment=quickstart", "dataset.hold_out=0", test_size=64, validation_size=0)
+    usual = loaded("experiment=builtin_cpu", "dataset.hold_out=0", test_size=64, validation_size=0)
     assert measure_overlap(usual.test, usual.train)["same_answers"] == 59
     train = examples(["Please book a quiet table for two in Rome on Friday night"])
     test = examples(["please, book a quiet table for two in Rome on Friday", "Book a table in Rome"])

@@ -80,11 +80,11 @@ def test_an_edit_to_the_persons_own_file_counts(copied, toy, tmp_path):
 
 
 def test_a_changed_experiment_generator_and_prompt_leave_a_run_its_own(tiny_model, tmp_path, shipped, monkeypatch):
-    command = ["experiment=quickstart", f"model.id={tiny_model}", f"output_dir={tmp_path / 'run'}", *SMALL]
+    command = ["experiment=builtin_cpu", f"model.id={tiny_model}", f"output_dir={tmp_path / 'run'}", *SMALL]
     command += ["prompt.tools_text=null", "trainer.max_completion_length=4", "sft.max_steps=1"]
     folder = runs.train(*command, "trainer.max_steps=1")
-    edit(shipped / "experiment/quickstart.yaml", "/reward: tool_call_graded", "/reward: tool_call")
-    edit(shipped / "experiment/quickstart.yaml", "tools: 6", "tools: 5")
+    edit(shipped / "experiment/builtin_cpu.yaml", "/reward: tool_call_graded", "/reward: tool_call")
+    edit(shipped / "experiment/builtin_cpu.yaml", "tools: 6", "tools: 5")
     monkeypatch.setattr("grpo_recipes.chat.prompts._ONE_CALL", "Other words.")
     plan, start = start_of(*command, "trainer.max_steps=2")
     assert start.extends
