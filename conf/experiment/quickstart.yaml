@@ -23,6 +23,7 @@ prompt:
     {tools}
 batch:
   prompts_per_step: 8
+  rehearsed: 4
 decoding:
   candidates: 5
 eval:
@@ -34,15 +35,14 @@ sft:
   per_device_train_batch_size: 8
   learning_rate: 5.0e-4
 trainer:
-  max_steps: 72
+  max_steps: 64
   # A group's equal completions are computed once, so a large one costs little more.
   num_generations: 16
   # After SFT the model is sure of its wrong answers, and at 1 it seldom tries another.
-  temperature: 1.7
+  temperature: 2.0
   min_p: 0.02
-  learning_rate: 6.0e-4
-  # With so few steps, more momentum swings a tool from one of its settings to the other.
-  adam_beta1: 0.5
+  learning_rate: 4.0e-4
+  adam_beta1: 0.8
   warmup_steps: 2
   lr_scheduler_type: linear
   max_completion_length: 40

@@ -230,6 +230,7 @@ class Batch(Section):
     draw: Literal["auto", "adaptive", "epochs"] = Field(
         "auto", description="`adaptive` draws rows by what they can teach. `auto` does so if they have several parts."
     )
+    rehearsed: Count = Field(0, description="Gold answers that each GRPO step learns too, so that they are kept.")
     refill_rounds: Count = Field(0, description="How often a step may draw new prompts for its groups without signal.")
     revisit_solved: Annotated[Share, Field(gt=0)] = Field(
         1, description="The chance that a row is used when its turn comes, if its last group was all correct."

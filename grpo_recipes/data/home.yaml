@@ -125,5 +125,5 @@ usual:
     living room, guest room, library, gym, dining room, laundry, shed, cabin, barn, foyer, corridor, closet, playroom,
     sunroom, salon, gallery, annex, suite, tower, cottage, back room, front hall, storeroom, chapel]
 held_out:
-  frames: ["Hello, {}.", "By the way, {}.", "{}, thank you.", "Well, {}!"]
+  frames: ["Right, {}.", "Excuse me, {}.", "{}, cheers.", "So, {}!"]
   rooms: [cellar, loft, study, pantry, spare room, lobby, den, porch, parlor, game room]

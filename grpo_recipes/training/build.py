@@ -33,6 +33,7 @@ from grpo_recipes.training.step.groups import Objective
 from grpo_recipes.training.step.metrics import logged_parts
 from grpo_recipes.training.step.policy import Generation
 from grpo_recipes.training.step.reference import Reference
+from grpo_recipes.training.step.rehearsal import Rehearsal
 from grpo_recipes.training.step.rollouts import Episodes, Replies, Rollouts
 from grpo_recipes.training.step.sampler import Drawing, Sampler
 from grpo_recipes.training.step.scoring import StepScorer
@@ -56,6 +57,9 @@ def build_grpo_trainer(context: StageContext, objective: Objective) -> GrpoTrain
         candidates=run.decoding.candidates,
     )
     sampler = _sampler(context, arguments, model.generation_config.eos_token_id, objective)
+    if run.batch.rehearsed:
+        parts = parts_of([row.example for row in context.rows], run)
+        objective = Rehearsal(objective, run.batch.rehearsed, context.gold.usable, parts)
     reference = Reference([row.prompt for row in context.rows], context.tokenizer)
     with engine.starting(model, source.revision):
         trainer = GrpoTrainer(

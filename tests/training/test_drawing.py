@@ -118,7 +118,9 @@ def test_the_log_has_a_bounded_number_of_parts():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("more", [(), ("backend.processes=2", "batch.refill_rounds=1")], ids=["one", "two_refilled"])
+@pytest.mark.parametrize(
+    "more", [(), ("backend.processes=2", "batch.refill_rounds=1", "batch.rehearsed=3")], ids=["one", "two_refilled"]
+)
 def test_a_run_turns_to_the_unsolved_part_and_a_resume_is_exact(toy, tmp_path, monkeypatch, more):
     settings = [*toy, *more, "dataset._target_=toy_task.in_categories", "dataset.train_size=40", "eval.size=0"]
     settings += ["reward.judge._target_=toy_task.right_in_even_rows", "check.ignore=[rewards]"]
@@ -134,6 +136,7 @@ def test_a_run_turns_to_the_unsolved_part_and_a_resume_is_exact(toy, tmp_path, m
         correct, sampled = (
             sum(step.get(f"parts/{part}/{count}", 0) for part in ("even", "odd")) for count in ("correct", "sampled")
         )
+        assert ("gold_loss" in step) == bool(more)
         assert sampled == 8 * step.get("sampled_groups", 4)
         assert correct / sampled == pytest.approx(step["full_match_rate"])
         assert step.get("parts/even/correct") == step.get("parts/even/sampled")

@@ -6,6 +6,7 @@ import pytest
 
 from grpo_recipes.training.step.groups import Completion, Group, Trajectory, trajectories_of
 from grpo_recipes.training.step.objectives import Normalization, grpo, guided
+from grpo_recipes.training.step.rehearsal import Rehearsal
 from tests.support import runs
 
 UNSCALED = Normalization([1.0], scale="none")
@@ -36,6 +37,30 @@ def test_an_advantage_is_the_distance_from_the_groups_mean():
     assert [targets.advantages[each] for each in trajectories_of(groups)] == [0.5, -0.5, 0, 0, 0, 0]
     assert targets.metrics == {"frac_reward_zero_std": 0.5}
     assert targets.gold_rows is None
+
+
+def test_rehearsal_adds_gold_rows_and_begins_with_a_part_that_had_no_right_answer():
+    parts, gold = list("abcd") * 100, list(range(12))
+    rehearsal = Rehearsal(lambda groups: grpo(groups, UNSCALED), 3, gold, parts)
+    seen = set()
+    for row in range(20, 400, 4):
+        groups = [group(row, 1.0, 0.0, 0.0, 0.0), group(row + 2, 0.0, 0.0, 0.0, 0.0)]
+        targets = rehearsal(groups)
+        assert targets == rehearsal(groups)
+        assert targets.advantages == grpo(groups, UNSCALED).advantages
+        assert (len(set(targets.gold_rows)), parts[targets.gold_rows[0]], targets.gold_weight) == (3, "c", 2)
+        seen.update(targets.gold_rows)
+    assert seen == set(gold)
+
+
+def test_rehearsal_keeps_what_guidance_chose_and_needs_no_gold_row():
+    def guidance(groups):
+        return guided(groups, UNSCALED, lambda row: True, weight=3)
+
+    groups = [group(1, 0.0, 0.0)]
+    targets = Rehearsal(guidance, 4, [0], "ab")(groups)
+    assert (targets.gold_rows, targets.gold_weight) == ([1, 0], 3)
+    assert Rehearsal(guidance, 4, [], "ab")(groups).gold_rows == [1]
 
 
 def test_guided_replaces_only_the_failed_groups_that_have_a_gold_answer():

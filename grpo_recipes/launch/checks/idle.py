@@ -14,7 +14,14 @@ _GRPO_ALONE = (
     *(f"trainer.{name}" for name in ("max_steps", "num_train_epochs", "learning_rate", "lr_scheduler", "warmup")),
     *(f"trainer.{name}" for name in ("num_generations", "num_iterations", "loss_type", "epsilon", "scale_rewards")),
     *("trainer.beta", "trainer.save_steps", "guards."),
-    *("batch.draw", "batch.refill_rounds", "batch.revisit_solved", "decoding.compile", "decoding.candidates"),
+    *(
+        "batch.draw",
+        "batch.rehearsed",
+        "batch.refill_rounds",
+        "batch.revisit_solved",
+        "decoding.compile",
+        "decoding.candidates",
+    ),
 )
 _SFT_ALONE = ("sft.", "augment.first_token_weight")
 _TRAINING = ("sft.", "strategy.lora.", "augment.", "eval.every_steps", "dataset.train_size", *_GRPO_ALONE)
