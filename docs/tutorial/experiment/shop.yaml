@@ -2,20 +2,29 @@
 defaults:
   - override /model: smollm2_135m
   - override /dataset: file
-  - override /reward: tool_call_graded
-  - override /method: sft_grpo
+  - override /tools: mcp
+  - override /method: sft
 
+model:
+  dtype: fastest
 dataset:
-  path: calls.jsonl
+  path: log.jsonl
+  where: rating > `2`
+tools:
+  use:
+    mcp:
+      command: [python, docs/tutorial/shop_server.py]
+      allow: [find_order, get_order, check_stock, cancel_order, refund_order, change_city, send_invoice, open_ticket]
+      reset_tool: reset
+      state_tool: state
+      shared_session: true
+reward:
+  free_text: [open_ticket.summary]
 prompt:
   tool_style: brief
-batch:
-  prompts_per_step: 4
 sft:
-  max_steps: 20
+  max_steps: 130
+  per_device_train_batch_size: 4
   learning_rate: 1.0e-3
 trainer:
-  max_steps: 3
-  num_generations: 4
-  max_completion_length: 36
   activation_checkpointing: false
