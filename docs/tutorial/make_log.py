@@ -2,11 +2,13 @@
 
 A script plays both sides, and the calls really run on the shop's server. Like a real agent, it makes mistakes: some of
 its calls fail, and sometimes it gives money away, and such a conversation has a rating of 1 or 2 out of 5.
+The argument is the number of a week, and each week has other conversations.
 """
 
 import asyncio
 import json
 import random
+import sys
 
 from mcp import Client
 from shop_server import CITIES, CUSTOMERS, ORDERS, PRODUCTS, server
@@ -26,7 +28,8 @@ FAULTS = ["broken", "scratched", "incomplete", "dented", "wet"]
 SUMMARIES = ["Item is {fault}", "Customer reports a {fault} item", "Arrived {fault}"]
 THANKS = ["Thanks!", "OK, that is all.", "Thank you, bye."]
 
-chance = random.Random(1)
+week = int(sys.argv[1]) if sys.argv[1:] else 1
+chance = random.Random(week)
 
 
 class Conversation:
