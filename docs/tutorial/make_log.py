@@ -13,7 +13,7 @@ import sys
 from mcp import Client
 from shop_server import CITIES, CUSTOMERS, ORDERS, PRODUCTS, server
 
-CONVERSATIONS = 700
+CONVERSATIONS = 1000
 SYSTEM = "You are a shop's support agent. Check an order's status before you cancel or refund it."
 REQUESTS = {
     "track": ["Where is {it}?", "Has {it} shipped yet?", "Any news on {it}?", "What is the status of {it}?"],

@@ -35,6 +35,8 @@ def test_every_pair_of_group_choices_composes(first):
     for start, stride in itertools.product(range(first, size, largest), range(size)):
         choices = {g: GROUPS[g][(start + n * stride) % size % len(GROUPS[g])] for n, g in enumerate(CORE)}
         run = compose(*(f"{group}={choice}" for group, choice in choices.items()), *REQUIRED.get(choices["reward"], ()))
+        if choices["reward"] == "tool_call" and run.tools.use:
+            choices["reward"] = "conversation"
         assert run.origin.choices == choices | {"method": "grpo"}
         assert (run.strategy.lora is not None) == ("lora" in choices["strategy"])
         assert (run.strategy.deepspeed is not None) == ("zero" in choices["strategy"])

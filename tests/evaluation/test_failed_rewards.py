@@ -19,8 +19,10 @@ def score(text):
 
 def evaluate(folder, *sampled):
     """Each of two rows is answered rightly, and sampled as given."""
-    scorer = SimpleNamespace(terms=[], score_all=lambda texts, _: list(map(score, texts)))
-    evaluator = Evaluator(Run.from_folder(folder), scorer)
+    run = Run.from_folder(folder)
+    scorer = run.build_scorer()
+    scorer.score_all = lambda texts, _: list(map(score, texts))
+    evaluator = Evaluator(run, scorer)
     answerer = SimpleNamespace(
         prompt_lengths=lambda rows: [1] * len(rows),
         complete=lambda rows: [Completion("yes", False)] * len(rows),
