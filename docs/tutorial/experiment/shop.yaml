@@ -22,8 +22,10 @@ reward:
   free_text: [open_ticket.summary]
 prompt:
   tool_style: brief
+eval:
+  prompted_examples: 0
 sft:
-  max_steps: 130
+  max_steps: 240
   per_device_train_batch_size: 4
   learning_rate: 1.0e-3
 trainer:
