@@ -68,7 +68,7 @@ def main() -> int:
             for path in options.paths:
                 overrides = [*_timed(workload, options), *start, *PATHS[path], f"output_dir={scratch}/{name}-{path}"]
                 try:
-                    figures = _figures(_launch([*overrides, *options.set]), options.warmup)
+                    figures = _figures(launch([*overrides, *options.set]), options.warmup)
                 except InputError as error:
                     failures += 1
                     print(f"{name:<17}{path:<17}failed: {error}", flush=True)
@@ -134,10 +134,10 @@ def _supervise(name: str, model: list[str], models: Path, options: argparse.Name
     overrides += ["method=sft", f"sft.max_steps={SUPERVISED_STEPS}", f"batch.prompts_per_step={_SUPERVISED_ROWS}"]
     overrides += ["sft.learning_rate=5e-4", "sft.lr_scheduler_type=linear", "sft.warmup_steps=0"]
     overrides += [f"output_dir='{(models / name).resolve()}'"]
-    return f"model.id='{_launch([*overrides, *model]).path}'"
+    return f"model.id='{launch([*overrides, *model]).path}'"
 
 
-def _launch(overrides: list[str]) -> RunFolder:
+def launch(overrides: list[str]) -> RunFolder:
     run = compose(*overrides)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         result = run.launch()

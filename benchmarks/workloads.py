@@ -26,6 +26,8 @@ SMOLLM3 = {
     "num_key_value_heads": 4,
     "tie_word_embeddings": True,
 }
+TINY = SMOLLM3 | {"vocab_size": 2304, "hidden_size": 16, "intermediate_size": 64, "num_attention_heads": 2}
+TINY["num_key_value_heads"] = 1
 
 
 def examples(
@@ -84,14 +86,14 @@ def train_tokenizer(texts: Iterable[str]) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<|im_end|>", chat_template=_CHAT_TEMPLATE)
 
 
-def write_random_model(folder: Path, layers: int) -> None:
+def write_random_model(folder: Path, layers: int, shape: dict[str, Any] = SMOLLM3) -> None:
     """Needs no download. Its tokenizer is trained on the generated prompts, and it never stops by itself."""
     import torch
     from transformers import AutoModelForCausalLM, SmolLM3Config
 
     tokenizer = train_tokenizer(json.dumps(vars(row)) for row in builtin.generate(rows=500))
     end = tokenizer.eos_token_id
-    config = SmolLM3Config(**SMOLLM3, num_hidden_layers=layers, bos_token_id=None, eos_token_id=end, pad_token_id=end)
+    config = SmolLM3Config(**shape, num_hidden_layers=layers, bos_token_id=None, eos_token_id=end, pad_token_id=end)
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

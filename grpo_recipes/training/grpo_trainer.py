@@ -48,6 +48,7 @@ class GrpoTrainer(ResumableTrainer, GRPOTrainer):
         gathers = sampler.args.ds3_gather_for_generation
         super().__init__(gathers, train_dataset=rows, reward_funcs=_scored_by_the_sampler, **options)
         self.generation = generation
+        self.kept_weights = None if generation.passes.adapts else {}
         self.sampler = sampler
         self.objective = objective
         self.update = update

@@ -1,13 +1,13 @@
 """What our trainers add to transformers' `Trainer`, whatever their loss."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from accelerate.utils import is_peft_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel, Trainer, set_seed
-from trl.models import unwrap_model_for_generation
 
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
@@ -15,7 +15,7 @@ from grpo_recipes.store import checkpoints
 from grpo_recipes.store.files import read_json, write_json
 from grpo_recipes.system import ranks
 from grpo_recipes.system.replaced import replaced
-from grpo_recipes.system.signals import Interrupted
+from grpo_recipes.training import zero3
 from grpo_recipes.training.update_kept import master_weights
 
 
@@ -28,8 +28,14 @@ class ResumableTrainer(Trainer):
 
     # While it is set, what sequences have in common is computed once.
     micro_batch_limit: MicroBatchLimit | None = None
+    # While it is set, ZeRO-3's gathered weights stay in it between generations.
+    kept_weights: dict[nn.Parameter, Tensor] | None = None
 
-    def __init__(self, gathers_for_generation: bool, **options: object) -> None:
+    def __init__(self, gathers_for_generation: bool, **options: Any) -> None:
+        plugin = options["args"].deepspeed_plugin
+        self._shards_weights = bool(plugin) and plugin.zero_stage == 3
+        if self._shards_weights:
+            zero3.exchange_whole_layers(options["model"], plugin.deepspeed_config["zero_optimization"])
         super().__init__(**options)
         self.gathers_for_generation = gathers_for_generation
         # transformers would delete old checkpoints before every rank has finished the new one.
@@ -44,8 +50,7 @@ class ResumableTrainer(Trainer):
     @property
     def generation_limit(self) -> MicroBatchLimit | None:
         """Weights that stay sharded need all ranks to decode in step, which only transformers' loop does."""
-        is_sharded = self.is_deepspeed_enabled and self.accelerator.state.deepspeed_plugin.zero_stage == 3
-        return None if is_sharded and not self.gathers_for_generation else self.micro_batch_limit
+        return None if self._shards_weights and not self.gathers_for_generation else self.micro_batch_limit
 
     def transformers_model(self, model: nn.Module) -> PreTrainedModel:
         unwrapped = self.accelerator.unwrap_model(model)
@@ -54,20 +59,14 @@ class ResumableTrainer(Trainer):
     @contextmanager
     def model_for_generation(self) -> Iterator[PreTrainedModel]:
         """All ranks enter and leave it together."""
-        interruption = None
-        with unwrap_model_for_generation(
-            self.model_wrapped,
-            self.accelerator,
-            gather_deepspeed3_params=self.gathers_for_generation,
-            gradient_checkpointing_kwargs=self.args.gradient_checkpointing_kwargs,
-        ) as model:
-            # Training may go on after one, and TRL restores checkpointing and ZeRO-3's hooks only without an error.
-            try:
-                yield model
-            except Interrupted as error:
-                interruption = error
-        if interruption:
-            raise interruption
+        model = self.accelerator.unwrap_model(self.model_wrapped)
+        with ExitStack() as stack:
+            if model.is_activation_checkpointing:
+                model.activation_checkpointing_disable()
+                stack.callback(model.activation_checkpointing_enable, self.args.gradient_checkpointing_kwargs)
+            if self._shards_weights and self.gathers_for_generation:
+                stack.enter_context(zero3.gathered(self.model_wrapped, self.kept_weights))
+            yield model
 
     def save_checkpoint(self) -> None:
         self._save_checkpoint(self.model_wrapped, None)
@@ -90,7 +89,7 @@ class ResumableTrainer(Trainer):
     def release(self) -> None:
         """Frees the device for the next stage. DeepSpeed's hooks would keep the weights alive for ever."""
         weights = [weight for model in (self.model, *self.frozen_models) for weight in model.parameters()]
-        held = [weights, [getattr(weight, "ds_tensor", None) for weight in weights]]
+        held = [weights, [getattr(weight, "ds_tensor", None) for weight in weights], self.kept_weights]
         optimizer = self.optimizer
         while optimizer:  # accelerate and DeepSpeed each wrap the next, and DeepSpeed's has buffers of its own.
             held.append(list(vars(optimizer).values()))

@@ -19,6 +19,8 @@ _CONTEXT_ON_GPU = 1.5 * GB
 _HEAP_GAPS = 0.3
 # DeepSpeed updates this many weights at a time.
 _ZERO_GROUP = 1e9
+# ZeRO-3 keeps the last weights of a forward pass for the backward pass: half of its `max_reuse_distance`.
+_ZERO_REUSED = 5e8
 # TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
 _TILE_TOKENS, _TILE_WORDS, _TILE_TEMPORARIES = 4096, 32768, 7
 # Sampling holds several copies of the logits, some of them in float64.
@@ -89,6 +91,12 @@ def estimate(run: Run, work: Workload) -> Estimate:
         **cast,
     }
     updating = {**_backward_pass(run, work, compute_size), **cast, "buffers": buffers} if work.trains else {}
+    if weight_shards > 1:
+        # Three more layers: the one in use, the next, and a bucket of gradients.
+        updating["gathered layers"] = size * (min(shape.weights, _ZERO_REUSED) + 3 * shape.linear / shape.layers)
+    if run.decoding.compile and work.sampled_steps:
+        # A compiled pass needs its weights and its cache to stay where they are.
+        always |= {name: generating.pop(name) for name in ("gather", "cache")}
     if work.teacher and work.trains:
         # The prompts' activations are kept for the update while the teacher reads.
         updating["teacher's pass"] = _forward_pass(run, work, work.teacher, compute_size)
