@@ -45,12 +45,12 @@ class Measured(Grpo):
         trainer = super().build_trainer(context)
         if not context.run.decoding.compile:
             vars(trainer.generation)["passes"] = QueuedPasses()
-        trainer.add_callback(_Meter(context.run.folder.path / "host.json"))
+        trainer.add_callback(_Meter(context.run.folder.path / "host.json", context.run.shards_weights))
         return trainer
 
 
 class _Meter(TrainerCallback):
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, shards_weights: bool) -> None:
         self._file, self._steps = file, list[dict[str, float]]()
         self._passes: list[float] = []
         one_pass = Loop._one_pass
@@ -61,6 +61,15 @@ class _Meter(TrainerCallback):
             self._passes.append(time.thread_time() - start)
 
         Loop._one_pass = timed  # type: ignore[method-assign, assignment]
+        self._prefetches = 0
+        if shards_weights:
+            from deepspeed.runtime.zero.partitioned_param_profiler import PartitionedParameterProfiler
+
+            # DeepSpeed tells its profiler of each fetch, even where that is switched off.
+            PartitionedParameterProfiler.start_event = self._count_prefetch
+
+    def _count_prefetch(self, event: str) -> None:
+        self._prefetches += "prefetch" in event
 
     def on_step_begin(self, *_: object, **__: object) -> None:
         self._passes.clear()
@@ -69,6 +78,7 @@ class _Meter(TrainerCallback):
     def on_step_end(self, *_: object, **__: object) -> None:
         step = {name: value - self._start[name] for name, value in self._counters().items()}
         step |= {"without passes s": step["step s"] - sum(self._passes), "pass ms": 1e3 * statistics.mean(self._passes)}
+        step["graphs in all"] = self._counters()["new graphs"]
         self._steps.append(step)
         if ranks.rank() == 0:
             self._file.write_text(json.dumps(self._steps))
@@ -77,7 +87,8 @@ class _Meter(TrainerCallback):
         group = torch.distributed.group.WORLD
         return {
             "collectives": group._get_sequence_number_for_group() if group else 0,
-            "graphs": torch._dynamo.utils.counters["stats"]["unique_graphs"],
+            "prefetches": self._prefetches,
+            "new graphs": torch._dynamo.utils.counters["stats"]["unique_graphs"],
             "step s": time.process_time(),
         }
 

@@ -16,6 +16,7 @@ from grpo_recipes.config.trainer_rules import SHARED_WITH_SFT
 from grpo_recipes.data.parts import parts_of
 from grpo_recipes.engine import loading
 from grpo_recipes.engine.choice import engine_of
+from grpo_recipes.engine.decoding.compiled import compiled_for
 from grpo_recipes.engine.decoding.passes import passes_for
 from grpo_recipes.engine.episodes import EpisodeRunner
 from grpo_recipes.run.models import ModelSource
@@ -50,7 +51,7 @@ def build_grpo_trainer(context: StageContext, objective: Objective) -> GrpoTrain
     model = _load(context)
     generation = Generation(
         engine=engine,
-        passes=passes_for(arguments.device, run.decoding.compile),
+        passes=(compiled_for if run.decoding.compile else passes_for)(arguments.device),
         draft_tokens=run.decoding.draft_tokens,
         gold=context.gold,
         has_turns=bool(run.tools.use),

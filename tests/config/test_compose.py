@@ -34,6 +34,8 @@ def test_every_pair_of_group_choices_composes(first):
     largest = max(len(GROUPS[group]) for group in CORE)
     for start, stride in itertools.product(range(first, size, largest), range(size)):
         choices = {g: GROUPS[g][(start + n * stride) % size % len(GROUPS[g])] for n, g in enumerate(CORE)}
+        if (choices["reward"], choices["tools"]) == ("conversation", "none"):
+            continue  # It is refused, since there would be nothing to call.
         run = compose(*(f"{group}={choice}" for group, choice in choices.items()), *REQUIRED.get(choices["reward"], ()))
         if choices["reward"] == "tool_call" and run.tools.use:
             choices["reward"] = "conversation"

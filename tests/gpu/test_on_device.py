@@ -5,7 +5,8 @@ import statistics
 import pytest
 import torch
 
-from grpo_recipes.engine.decoding.passes import QueuedPasses, passes_for
+from grpo_recipes.engine.decoding.compiled import compiled_for
+from grpo_recipes.engine.decoding.passes import QueuedPasses
 from tests.support import runs
 from tests.support.decoding import config, ours, stock, uneven_prompts, with_lora
 from tests.support.gradients import assert_same_training
@@ -51,7 +52,7 @@ def test_a_pass_never_waits_for_the_gpu(monkeypatch):
 @pytest.mark.gpu
 def test_cuda_graphs_give_the_same_samples_and_follow_the_weights():
     model, prompts = with_lora(make_model("llama")).eval().cuda(), uneven_prompts(2, repeats=4)
-    passes, sampling = passes_for(model.device, compiled=True), config(do_sample=True, max_new_tokens=30)
+    passes, sampling = compiled_for(model.device), config(do_sample=True, max_new_tokens=30)
     for _ in range(3):
         assert ours(model, prompts, sampling, passes=passes) == ours(model, prompts, sampling)
         for weight in model.parameters():

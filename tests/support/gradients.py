@@ -162,7 +162,8 @@ def train(kind, model_path, *, lora=False, zero=None, limit=None, silent=(), row
     rewards = {"first": lambda row, ids: 0.5 if row in silent else sum(ids) % 7 / 3, **(more_rewards or {})}
     deepspeed = OmegaConf.to_container(OmegaConf.load(CONF / f"strategy/{zero or 'zero3'}.yaml").strategy.deepspeed)
     deepspeed["zero_allow_untested_optimizer"] = True
-    deepspeed["zero_optimization"]["stage3_param_persistence_threshold"] = 0
+    # So small a model would otherwise never let go of the weights that it has gathered.
+    deepspeed["zero_optimization"] |= {"stage3_param_persistence_threshold": 0, "stage3_max_reuse_distance": 0}
     defaults = {
         "max_steps": STEPS,
         "per_device_train_batch_size": 2,
@@ -195,7 +196,7 @@ def train(kind, model_path, *, lora=False, zero=None, limit=None, silent=(), row
             callbacks=[weights],
         )
         trainer.train()
-    return trainer.state.log_history[:STEPS], weights.gradients()
+    return trainer.state.log_history[: arguments.max_steps], weights.gradients()
 
 
 def assert_same_training(model_path, kind=Shared, **settings):
@@ -206,7 +207,7 @@ def assert_same_training(model_path, kind=Shared, **settings):
         torch.testing.assert_close(actual["loss"], expected["loss"], rtol=1e-4, atol=2e-6)
         figures = {name: value for name, value in expected.items() if name.startswith(_OUR_METRICS)}
         assert {name: actual[name] for name in figures} == pytest.approx(figures, rel=1e-6)
-    assert len(gradients) == STEPS
+    assert len(gradients) == settings.get("max_steps", STEPS)
     for expected, actual in zip(stock_gradients, gradients, strict=True):
         largest = max(gradient.abs().max().item() for gradient in expected.values())
         assert largest > 1e-3, "the comparison would be empty"
@@ -221,6 +222,7 @@ def two_rank_cases(model_path, zero):
         "no signal on one rank": {"rows": 4, "silent": (2, 3), "loss_type": "grpo", "limit": MicroBatchLimit(30)},
         "lora, two iterations": {"lora": True, "beta": 0.1, "num_iterations": 2, "activation_checkpointing": True},
         "lora, no signal on one rank": {"lora": True, "rows": 2, "silent": (0,), "loss_type": "dr_grpo"},
+        "checkpointing, three steps": {"activation_checkpointing": True, "max_steps": 3},
     }
     for name, settings in cases.items():
         assert_same_training(model_path, zero=zero, **settings)

@@ -28,7 +28,7 @@ class GroupCache:
         self, groups: Sequence[Group], sizes: Sizes, device: torch.device, layers: dict[int, Tensor] | None = None
     ) -> None:
         self._groups, self._sizes, self._device = list(groups), sizes, device
-        self._slots = self._extent(sizes.room + sizes.depth)
+        self._slots = self._extent(sizes.positions)
         # By layer: [keys' heads and then values' heads, group, slot, size].
         self.layers = {} if layers is None else layers
         for states in self.layers.values():

@@ -3,18 +3,17 @@
 import torch
 from torch import Tensor
 
-from grpo_recipes.engine.decoding.completions import Completions
+from grpo_recipes.engine.decoding.completions import Completions, Sizes
 
 _NONE = -1
 
 
 class Candidates:
-    """Holds up to `count` tokens for each of the `positions` of each row."""
+    """Holds up to `count` tokens for each position of each row."""
 
-    def __init__(self, count: int, rows: int, positions: int, device: torch.device) -> None:
+    def __init__(self, count: int, sizes: Sizes, device: torch.device) -> None:
         self._count = count
-        # The places that only fill the grid write into the last row.
-        self._tokens = torch.full((rows + 1, positions, count), _NONE, device=device)
+        self._tokens = torch.full((sizes.places, sizes.positions, count), _NONE, device=device)
 
     def likeliest(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """The scores and tokens of the candidates. A token that a logits processor has removed is none."""

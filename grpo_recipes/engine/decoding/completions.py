@@ -42,13 +42,23 @@ def arrange(prompts: Sequence[Sequence[int]], room: int) -> list[Group]:
 
 @dataclass(frozen=True)
 class Sizes:
-    """`room` is the most tokens of a completion, and `depth` the most that one pass adds to it."""
+    """`room` is the most tokens of a completion, `depth` the most that one pass adds, and `expected` a gold answer's."""
 
     groups: int
     width: int
     prompt: int
     room: int
     depth: int
+    expected: int
+
+    @property
+    def places(self) -> int:
+        """One for each row that the grid has room for, and one that all the rows which only fill it can share."""
+        return self.groups * self.width + 1
+
+    @property
+    def positions(self) -> int:
+        return self.room + self.depth
 
 
 def context_of(tokens: Sequence[int]) -> list[int]:
@@ -73,9 +83,11 @@ class Completions:
         self.leader = torch.where(self.live, 0, self.members)
         self.length = torch.zeros_like(self.number)
         self.prompt_length = torch.tensor([len(group.prompt) for group in groups], device=device)
-        self.text = torch.full((*self.number.shape, CONTEXT + sizes.room + sizes.depth), UNKNOWN, device=device)
+        self.text = torch.full((*self.number.shape, CONTEXT + sizes.positions), UNKNOWN, device=device)
         self.text[..., :CONTEXT] = torch.tensor([context_of(group.prompt) for group in groups], device=device)[:, None]
-        self._room, self._stops = room, torch.tensor(stops, dtype=torch.long, device=device)
+        # A compiler would take a plain number for a part of the graph.
+        self._room = torch.tensor(room, device=device)
+        self._stops = torch.tensor(stops, dtype=torch.long, device=device)
         self._context = torch.arange(CONTEXT, device=device)
 
     def tails(self) -> Tensor:
@@ -97,16 +109,16 @@ class Completions:
         read = computed & torch.cat([self.live[..., None], drawn[..., :-1] == inputs[..., 1:]], dim=-1)
         taken = read.cumprod(-1).bool()
         self.text.scatter_(2, self.length[..., None] + (CONTEXT + self.depths), torch.where(taken, drawn, UNKNOWN))
-        self.length = self.length + taken.sum(-1)
+        self.length.add_(taken.sum(-1))
         last = self.text.gather(2, self.length[..., None] + (CONTEXT - 1))[..., 0]
-        self.live = self.live & ~self._is_stop(last) & (self.length < self._room)
+        self.end(self._is_stop(last) | (self.length >= self._room))
         # Rows that were alike read the same draft, so they still are if they left it at the same place and token.
         state = torch.stack([self.leader, self.length, last], dim=-1)
-        self.leader = (state[:, :, None] == state[:, None]).all(-1).byte().argmax(-1)
+        self.leader.copy_((state[:, :, None] == state[:, None]).all(-1).byte().argmax(-1))
         return taken
 
     def end(self, ended: Tensor) -> None:
-        self.live = self.live & ~ended
+        self.live.logical_and_(~ended)
 
     def keep(self, groups: Tensor) -> None:
         self.number, self.live, self.leader, self.length, self.prompt_length, self.text = (

@@ -101,15 +101,17 @@ class Generator:
         # The generator is put back afterwards, and moved on as if it had given only the numbers that were used.
         with torch.random.fork_rng([]):
             uniforms = _uniforms(room, len(prompts)).to(model.device) if config.do_sample else None
+        drafts = allows_drafts(processors, stopping)
+        depth = min(1 + self._draft_tokens, room) if drafts else 1
+        loop = Loop(model, prompts, room, depth, _stops(config), self._expected, passes)
         candidates = None
         if most_candidates and config.do_sample:
-            candidates = Candidates(most_candidates, len(prompts), room + 1 + self._draft_tokens, model.device)
+            candidates = Candidates(most_candidates, loop.sizes, model.device)
         sampler: Sampler
-        if allows_drafts(processors, stopping):
-            sampler, depth = SamplerByNode(padded, processors, uniforms, candidates), min(1 + self._draft_tokens, room)
+        if drafts:
+            sampler = SamplerByNode(padded, processors, uniforms, candidates, loop.sizes)
         else:
-            sampler, depth = SamplerInStep(padded, processors, uniforms, candidates, stopping, config.pad_token_id), 1
-        loop = Loop(model, prompts, room, depth, _stops(config), self._expected, passes)
+            sampler = SamplerInStep(padded, processors, uniforms, candidates, stopping, config.pad_token_id)
         with self._lean(model, passes):
             loop.read_prompts(self._prefix, self._limit)
             self._prefix = NO_PREFIX

@@ -1,4 +1,4 @@
-"""The decoding loop. A pass reads each row's last token and a draft, and keeps what the row would have drawn anyway."""
+"""The decoding loop: it reads the prompts, and runs passes until every row has ended."""
 
 import functools
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from grpo_recipes.engine.decoding.completions import Completions, Group, Sizes, arrange
 from grpo_recipes.engine.decoding.drafts import Drafts, Expected
-from grpo_recipes.engine.decoding.nodes import choose_nodes
+from grpo_recipes.engine.decoding.one_pass import Writing
 from grpo_recipes.engine.decoding.passes import ExactPasses
 from grpo_recipes.engine.decoding.sampling import Sampler
 from grpo_recipes.engine.sharing.attention import TreeLayout
@@ -31,11 +31,12 @@ class Loop:
         self._model, self._passes, device = model, passes, model.device
         self._groups = groups = arrange(prompts, room)
         width, longest = max(len(group.rows) for group in groups), max(map(len, prompts))
-        self._sizes = sizes = passes.sizes(Sizes(len(groups), width, longest - 1, room, depth))
+        longest_expected = max((len(text) for _, text in expected), default=0)
+        self.sizes = sizes = passes.sizes(Sizes(len(groups), width, longest - 1, room, depth, longest_expected))
         groups += [Group(groups[0].prompt[:1], [])] * (sizes.groups - len(groups))
         self.cache = passes.cache(groups, sizes, device)
         self._completions = Completions(groups, sizes, room, stops, device)
-        self._drafts = Drafts(groups, expected, device) if depth > 1 else None
+        self._drafts = Drafts(groups, expected, sizes, device) if depth > 1 else None
 
     def read_prompts(self, prefix: PrefixCache, limit: MicroBatchLimit) -> None:
         """Fills the cache, and computes only what `prefix` lacks. The first pass reads each prompt's last token."""
@@ -59,15 +60,15 @@ class Loop:
 
     def run(self, sampler: Sampler) -> dict[int, list[int]]:
         """Each row's completion, by the row's number."""
-        completions, passes, sizes = self._completions, self._passes, self._sizes
+        completions, passes, sizes = self._completions, self._passes, self.sizes
+        writing = Writing(self.cache, completions, self._drafts, sampler)
+        passes.begin(writing)
         written: dict[int, list[int]] = {}
         longest = 0
         while True:
-            self.cache.prepare(
-                longest + passes.between_looks * sizes.depth if passes.adapts else sizes.room + sizes.depth
-            )
+            self.cache.prepare(longest + passes.between_looks * sizes.depth if passes.adapts else sizes.positions)
             for _ in range(passes.between_looks):
-                self._one_pass(sampler)
+                self._one_pass(writing)
             of_groups = (completions.length * completions.live).amax(1)
             sound, *lengths = torch.cat([sampler.sound[None], of_groups]).tolist()
             if not sound:
@@ -82,22 +83,5 @@ class Loop:
                 if self._drafts:
                     self._drafts.keep(order)
 
-    def _one_pass(self, sampler: Sampler) -> None:
-        completions, drafts, fixed_shape = self._completions, self._drafts, self._passes.fixed_shape
-        tails = completions.tails()
-        inputs, chances = tails[..., -1:], torch.ones(1, device=tails.device)
-        if drafts:
-            draft, chances = drafts.propose(completions, tails)
-            inputs = torch.cat([inputs, completions.of_leader(draft)[..., :-1]], dim=-1)
-        nodes = choose_nodes(completions, completions.worth(inputs, chances), fixed_shape)
-        time = completions.length[nodes.group, nodes.member] + nodes.depth
-        layout = self.cache.layout(completions, nodes, time, fixed_shape)
-        # A node that only fills the shape may belong to a row that is full, and must stay within the model's positions.
-        positions = (completions.prompt_length[nodes.group] - 1 + time) * completions.live[nodes.group, nodes.member]
-        tokens = inputs[nodes.group, nodes.member, nodes.depth]
-        logits = self._passes.logits(self._model, tokens[None], positions[None], layout)
-        drawn = sampler.draw(completions, nodes, inputs, time, logits[0].float())
-        taken = completions.accept(inputs, nodes.computed, drawn)
-        sampler.after_pass(completions)
-        if drafts:
-            drafts.learn(drawn, taken)
+    def _one_pass(self, writing: Writing) -> None:
+        self._passes.run(self._model, writing)

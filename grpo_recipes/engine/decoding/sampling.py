@@ -3,13 +3,16 @@
 A token is therefore decided by that number and the text before it, however many passes it took to get there.
 """
 
+import math
+
 import torch
 import transformers
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
 from grpo_recipes.engine.decoding.candidates import Candidates
-from grpo_recipes.engine.decoding.completions import CONTEXT, UNKNOWN, Completions
+from grpo_recipes.engine.decoding.completions import CONTEXT, UNKNOWN, Completions, Sizes
 from grpo_recipes.engine.decoding.nodes import Nodes
 
 _NEED_NO_TEXT = (
@@ -28,6 +31,8 @@ _NEED_NO_TEXT = (
 # It asks only which tokens have occurred.
 _PENALTY = transformers.RepetitionPenaltyLogitsProcessor
 _USUAL_ENDS = (transformers.MaxLengthCriteria, transformers.EosTokenCriteria)
+_BLOCK_TOKENS = 256
+_BELOW_ONE = 1 - 2**-40
 
 
 def allows_drafts(processors: LogitsProcessorList, stopping: StoppingCriteriaList) -> bool:
@@ -39,11 +44,14 @@ def allows_drafts(processors: LogitsProcessorList, stopping: StoppingCriteriaLis
 class Sampler:
     """`prompts` are padded on the left. `uniforms` is [positions, rows], or None for greedy decoding."""
 
+    # Whether every pass has tensors of the same shapes.
+    keeps_its_shape = False
+
     def __init__(
         self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None, candidates: Candidates | None
     ) -> None:
         self._prompts, self._processors, self._uniforms = prompts, processors, uniforms
-        self._candidates = candidates
+        self.candidates = candidates
         self.sound = torch.ones((), dtype=torch.bool, device=prompts.device)
 
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
@@ -55,26 +63,43 @@ class Sampler:
 
     def _sample(self, completions: Completions, scores: Tensor, uniforms: Tensor, sources: Tensor) -> Tensor:
         """`sources` is [groups, width, depth], and says which of the scores each row draws from."""
-        if not self._candidates:
+        if not self.candidates:
             return self._invert(scores, uniforms)
-        scores, tokens = self._candidates.likeliest(scores)
-        self._candidates.record(completions, tokens[sources])
+        scores, tokens = self.candidates.likeliest(scores)
+        self.candidates.record(completions, tokens[sources])
         return tokens.gather(1, self._invert(scores, uniforms))
 
     def _invert(self, scores: Tensor, uniforms: Tensor) -> Tensor:
         """The tokens at which the cumulative probabilities pass the uniform numbers."""
-        cumulative = scores.softmax(-1).cumsum(-1, dtype=torch.float64)
-        totals = cumulative[:, -1:]
-        self.sound = self.sound & (totals > 0).all()
-        return torch.searchsorted(cumulative, uniforms * totals, right=True).clamp(max=scores.size(1) - 1)
+        # Only float64 can sum a vocabulary. It first finds a block of tokens, so it never holds all of them.
+        size = math.gcd(scores.size(1), _BLOCK_TOKENS)
+        blocks = scores.softmax(-1).unflatten(1, (-1, size))
+        ends = pad(blocks.sum(-1).cumsum(-1, dtype=torch.float64), (1, 0))
+        self.sound.logical_and_((ends[:, -1] > 0).all())
+        target = uniforms * ends[:, -1:]
+        block = (torch.searchsorted(ends, target, right=True) - 1).clamp(0, blocks.size(1) - 1)
+        low, high = ends.gather(1, block), ends.gather(1, block + 1)
+        share = ((target - low) / (high - low)).clamp(max=_BELOW_ONE)
+        inside = blocks.gather(1, block[..., None].expand(-1, -1, size)).cumsum(-1, dtype=torch.float64)
+        return block * size + (inside[..., :-1] <= share[..., None] * inside[..., -1:]).sum(-1)
 
 
 class SamplerByNode(Sampler):
     """Applies the processors once for each node, whichever rows and position it stands for."""
 
+    keeps_its_shape = True
+
     def __init__(
-        self, prompts: Tensor, processors: LogitsProcessorList, uniforms: Tensor | None, candidates: Candidates | None
+        self,
+        prompts: Tensor,
+        processors: LogitsProcessorList,
+        uniforms: Tensor | None,
+        candidates: Candidates | None,
+        sizes: Sizes,
     ) -> None:
+        more_rows = sizes.places - len(prompts)
+        if uniforms is not None:
+            uniforms = pad(uniforms, (0, more_rows, 0, sizes.positions - len(uniforms)))
         super().__init__(prompts, LogitsProcessorList(processors), uniforms, candidates)
         self._needs_text = False
         for place, processor in enumerate(processors):
@@ -85,14 +110,18 @@ class SamplerByNode(Sampler):
                     padding = torch.arange(prompts.size(1), device=prompts.device) < lengths[:, None]
                     self._prompts = prompts.masked_fill(padding, UNKNOWN)
                 self._processors[place], self._needs_text = _PENALTY(processor.penalty), True
+        self._prompts = pad(self._prompts, (sizes.prompt + 1 - prompts.size(1), 0), value=UNKNOWN)
+        self._prompts = pad(self._prompts, (0, 0, 0, more_rows))
 
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
-        rows = completions.number.clamp(max=completions.rows - 1)[nodes.group]
+        rows = completions.number[nodes.group]
         text = self._seen(completions, nodes, inputs, rows) if self._needs_text else rows[:, :0]
-        scores = self._processors(text, logits)
+        scores = logits
+        for processor in self._processors:
+            scores = processor(text, scores)
         if self._uniforms is None:
             return scores.argmax(-1)[nodes.of_row]
-        uniforms = self._uniforms[time.clamp(max=len(self._uniforms) - 1)[:, None], rows]
+        uniforms = self._uniforms[time[:, None], rows]
         return self._sample(completions, scores, uniforms, nodes.of_row)[nodes.of_row, completions.members[:, None]]
 
     def _seen(self, completions: Completions, nodes: Nodes, inputs: Tensor, rows: Tensor) -> Tensor:

@@ -92,7 +92,11 @@ def states_of(model: nn.Module, unwrapped: PreTrainedModel, sequences: Sequence[
     """The sequences' keys and values, for later passes to build on. With gradients on, they keep their graph."""
     tree = build_tree(sequences)
     states: dict[int, tuple[Tensor, Tensor]] = {}
-    layout = TreeLayout(tree, unwrapped.device, keep=lambda layer, key, value: states.update({layer: (key, value)}))
+
+    def keep(layer: int, key: Tensor, value: Tensor) -> None:
+        states.setdefault(layer, (key, value))  # Activation checkpointing computes them again.
+
+    layout = TreeLayout(tree, unwrapped.device, keep=keep)
     with layout_attention(unwrapped):
         model(**layout.inputs, prompt_layout=layout, logits_to_keep=1)
     return PrefixCache(sequences, tree.paths, states)

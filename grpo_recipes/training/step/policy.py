@@ -83,8 +83,12 @@ class Policy:
     def _compute_prompt_graph(self, prompts: list[list[int]]) -> PromptGraph | None:
         trainer = self._trainer
         model = trainer.transformers_model(trainer.model)
-        # Activation checkpointing asks not to keep activations, and DeepSpeed must see every forward pass.
-        if model.is_activation_checkpointing or trainer.is_deepspeed_enabled:
+        # ZeRO needs the gradients in the same order on all ranks, and the prompts' graph would change it on some.
+        if trainer.is_deepspeed_enabled:
+            return None
+        # Reentrant checkpointing records no graph inside a layer, where the keys and values are.
+        options = trainer.args.activation_checkpointing_kwargs
+        if model.is_activation_checkpointing and options and options.get("use_reentrant") is not False:
             return None
         if not (trainer.micro_batch_limit and trainer.args.disable_dropout and cuts_freely(trainer)):
             return None

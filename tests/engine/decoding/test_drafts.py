@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
-from grpo_recipes.engine.decoding.drafts import Drafts
+from grpo_recipes.engine.decoding.drafts import Draft, Drafts
 from grpo_recipes.engine.decoding.passes import QueuedPasses
 from grpo_recipes.engine.decoding.sampling import SamplerByNode
 from tests.support.decoding import computed, config, ours, stock, uneven_prompts
@@ -46,9 +46,9 @@ def test_adversarial_drafts_leave_the_distribution_as_it_is(monkeypatch):
     chance, propose = torch.Generator().manual_seed(0), Drafts.propose
 
     def adversarial(self, completions, tails):
-        draft, _ = propose(self, completions, tails)
-        noise = torch.randint(-1, len(WORDS), draft.shape, generator=chance)
-        return torch.where(noise % 2 == 0, draft, noise), 0.999**completions.depths
+        draft = propose(self, completions, tails)
+        noise = torch.randint(-1, len(WORDS), draft.tokens.shape, generator=chance)
+        return Draft(torch.where(noise % 2 == 0, draft.tokens, noise), draft.match, 0.999**completions.depths)
 
     monkeypatch.setattr(Drafts, "propose", adversarial)
     assert chi_square_per_outcome(expected=expecting(0)) < 1.5

@@ -1,4 +1,4 @@
-"""What makes a decoder slow on a GPU can be counted on a CPU: kernels, waits for the device, and compilations."""
+"""What makes a decoder slow on a GPU can be counted on a CPU: kernels, and waits for the device."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from grpo_recipes.engine.decoding.passes import CompiledPasses, QueuedPasses
+from grpo_recipes.engine.decoding.passes import QueuedPasses
 from tests.support.decoding import computed, config, ours, stock, uneven_prompts, with_lora
 from tests.support.models import make_model
 
@@ -65,21 +65,3 @@ def test_the_host_waits_once_in_four_passes():
     model = with_lora(make_model("llama")).eval()
     assert for_each_pass(Waits, stock, model) >= 1
     assert for_each_pass(Waits, ours, model, passes=QueuedPasses()) == 1 / 4
-
-
-@pytest.mark.slow
-def test_one_graph_serves_other_prompts_other_lengths_and_new_weights():
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    model, passes = with_lora(make_model("smollm3")).eval(), CompiledPasses(backend=backend, fullgraph=True)
-    computed(model)
-    for prompts, room in ((uneven_prompts(4, repeats=4), 30), (uneven_prompts(3, repeats=3)[2:], 20), ([[7, 8]], 14)):
-        sampling = config(do_sample=True, max_new_tokens=room)
-        assert ours(model, prompts, sampling, passes=passes) == ours(model, prompts, sampling)
-        for weight in model.parameters():
-            weight.data.mul_(1.1)
-    assert len(graphs) == 1

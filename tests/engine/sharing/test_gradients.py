@@ -36,6 +36,7 @@ def test_loss_and_gradients_match_stock_trl(tiny_models, family, lora, loss_type
         # The held prompts then serve several micro-batches, or only some of the prompts are held.
         {"limit": MicroBatchLimit(56), "beta": 0.1, "lora": True},
         {"limit": MicroBatchLimit(36), "beta": 0.1},
+        {"limit": MicroBatchLimit(56), "beta": 0.1, "lora": True, "activation_checkpointing": True},
         {"disable_dropout": False},
         {"limit": MicroBatchLimit(1024, rows=3), "loss_type": "dr_grpo"},
         {"scale_rewards": "batch"},
@@ -127,10 +128,11 @@ def test_the_reference_reads_the_common_text_once_and_in_no_step(tiny_model, mon
     assert tokens() == [count + len(["system", "a", "b", "c", "user"]) for count in reused]
 
 
-def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model):
+@pytest.mark.parametrize("settings", [{}, {"activation_checkpointing": True}], ids=str)
+def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model, settings):
     """Without `disable_dropout`, the two passes over a prompt would differ, so both are made."""
     once, twice = (
-        gradients.train(gradients.ours(), tiny_model, disable_dropout=held, max_steps=1) for held in (True, False)
+        gradients.train(gradients.ours(), tiny_model, disable_dropout=held, max_steps=1, **settings) for held in (True, False)
     )
     prompts = [prompt.split() for prompt in gradients.prompts(3)]
     nodes = len({tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt))})
@@ -157,4 +159,4 @@ def test_two_ranks_match_stock_trl(tiny_models, tmp_path, distributed):
     log = tmp_path / "log"
     statuses = forking.run_ranks(2, "tests.support.gradients", tiny_models["smollm3"], distributed, log=log)
     assert statuses == [0, 0], log.read_text()[-6000:]
-    assert log.read_text().count("agrees:") == 8
+    assert log.read_text().count("agrees:") == 10

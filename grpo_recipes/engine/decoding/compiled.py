@@ -1,0 +1,102 @@
+"""Runs a whole pass, with its drafts and its sampling, as one graph that serves every step of a run."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from grpo_recipes.core.errors import InputError
+from grpo_recipes.engine.decoding.cache import GroupCache, PassLayout
+from grpo_recipes.engine.decoding.completions import Group, Sizes
+from grpo_recipes.engine.decoding.one_pass import Writing, one_pass
+from grpo_recipes.engine.decoding.passes import QueuedPasses
+
+# A CUDA graph is warmed up by its first call, recorded by the second, and replayed from the third on.
+_CHECKED_PASSES = 3
+# The share of the probability that may lie elsewhere. Fused kernels round bfloat16 differently.
+_TOLERANCE = 0.1
+
+
+class CompiledPasses(QueuedPasses):
+    """Sizes are rounded up, and all tensors keep their addresses, so that later calls run the same graph."""
+
+    adapts = False
+
+    def __init__(self, **options: Any) -> None:
+        """`options` are those of `torch.compile`."""
+        self._compiled = torch.compile(_whole_pass, dynamic=False, **options)
+        self._start_again(Sizes(0, 0, 0, 0, 0, 0))
+
+    def sizes(self, needed: Sizes) -> Sizes:
+        """They only grow."""
+        before = dataclasses.asdict(self._sizes)
+        grown = {name: max(_power_of_two(size), before[name]) for name, size in dataclasses.asdict(needed).items()}
+        sizes = Sizes(**grown | {"depth": needed.depth})
+        if sizes != self._sizes:
+            self._start_again(sizes)
+        return sizes
+
+    def cache(self, groups: Sequence[Group], sizes: Sizes, device: torch.device) -> GroupCache:
+        return GroupCache(groups, sizes, device, self._layers)
+
+    def begin(self, writing: Writing) -> None:
+        for owner, name, tensor in writing.tensors():
+            kept = self._kept.setdefault((type(owner), name, tensor.shape), tensor)
+            setattr(owner, name, kept.copy_(tensor))
+        for tensor in (*self._kept.values(), *self._layers.values()):
+            torch._dynamo.mark_static_address(tensor)  # A CUDA graph may write only into such inputs.
+
+    def run(self, model: PreTrainedModel, writing: Writing) -> None:
+        if not writing.sampler.keeps_its_shape:
+            super().run(model, writing)
+            return
+        expected = _without_effect(model, writing) if self._unchecked else None
+        torch.compiler.cudagraph_mark_step_begin()
+        tokens, logits = self._compiled(model, writing)
+        model.get_input_embeddings()(tokens)  # The trainer counts tokens with a hook, which must stay out of the graph.
+        if expected:
+            self._unchecked -= 1
+            _compare(expected, (tokens, logits))
+
+    def _start_again(self, sizes: Sizes) -> None:
+        self._sizes, self._unchecked = sizes, _CHECKED_PASSES
+        self._layers: dict[int, Tensor] = {}
+        self._kept: dict[tuple[type, str, torch.Size], Tensor] = {}
+
+
+def compiled_for(device: torch.device) -> CompiledPasses:
+    return CompiledPasses(mode="reduce-overhead" if device.type == "cuda" else None)
+
+
+def _whole_pass(model: PreTrainedModel, writing: Writing) -> tuple[Tensor, Tensor]:
+    return one_pass(writing, functools.partial(_logits, model), fixed_shape=True)
+
+
+def _logits(model: PreTrainedModel, tokens: Tensor, positions: Tensor, layout: PassLayout) -> Tensor:
+    embeddings = model.get_input_embeddings().forward(tokens)
+    return model.forward(inputs_embeds=embeddings, position_ids=positions, use_cache=False, prompt_layout=layout).logits
+
+
+def _without_effect(model: PreTrainedModel, writing: Writing) -> tuple[Tensor, Tensor]:
+    """The next pass, uncompiled. The keys and values that it leaves are those that the same pass writes again."""
+    before = [(tensor, tensor.clone()) for _, _, tensor in writing.tensors()]
+    result = _whole_pass(model, writing)
+    for tensor, values in before:
+        tensor.copy_(values)
+    return result
+
+
+def _compare(expected: tuple[Tensor, Tensor], actual: tuple[Tensor, Tensor]) -> None:
+    # Among drafts that are equally likely, the two may compute different ones.
+    same_token = (expected[0] == actual[0])[0]
+    moved = (expected[1].float().softmax(-1) - actual[1].float().softmax(-1)).abs().sum(-1) / 2
+    if not moved[same_token].median() <= _TOLERANCE:
+        raise InputError("the compiled pass gives other probabilities than the model. Set decoding.compile=false.")
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
