@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # With shared prompts on a CPU, the output layer takes so many words at a time. Its temporaries then stay small.
 CPU_TILE_WORDS = 2048
+# The prompts' activations stay in memory until the update, and leave the rest of a micro-batch to their completions.
+PROMPTS_SHARE = 0.75
 
 
 @dataclass(frozen=True)

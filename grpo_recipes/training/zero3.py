@@ -19,7 +19,11 @@ def exchange_whole_layers(model: PreTrainedModel, settings: dict[str, Any]) -> N
         return
     bucket = min(sum(getattr(w, "ds_numel", w.numel()) for w in layers[-1].parameters()), _LARGEST_BUCKET)
     # Small weights come with their layer. Kept on every rank, each would need a collective of its own after a step.
-    ours = {"reduce_bucket_size": bucket, "stage3_prefetch_bucket_size": bucket, "stage3_param_persistence_threshold": 0}
+    ours = {
+        "reduce_bucket_size": bucket,
+        "stage3_prefetch_bucket_size": bucket,
+        "stage3_param_persistence_threshold": 0,
+    }
     settings.update({name: value for name, value in ours.items() if settings.get(name) == "auto"})
     settings.setdefault("leaf_module", {"classes": sorted({type(layer).__name__ for layer in layers})})
     # DeepSpeed takes a leaf's gradients when its input's is ready. If that needs none, it takes them before they exist.

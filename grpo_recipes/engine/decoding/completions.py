@@ -42,7 +42,7 @@ def arrange(prompts: Sequence[Sequence[int]], room: int) -> list[Group]:
 
 @dataclass(frozen=True)
 class Sizes:
-    """`room` is the most tokens of a completion, `depth` the most that one pass adds, and `expected` a gold answer's."""
+    """The most tokens: `room` for a completion, `depth` for what one pass adds, and `expected` for a gold answer."""
 
     groups: int
     width: int

@@ -19,7 +19,7 @@ _GUESS_WEIGHT = 8
 
 @dataclass(frozen=True)
 class Draft:
-    """For each row: `depth` tokens, how long a match stands before each, and the chance that all before it are right."""
+    """For each row: `depth` tokens, the length of the match before each, and the chance of reaching it."""
 
     tokens: Tensor
     match: Tensor

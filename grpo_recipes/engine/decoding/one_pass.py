@@ -1,4 +1,4 @@
-"""One pass of the decoder. It reads each row's last token and a draft, and keeps what the row would have drawn anyway."""
+"""A decoder's pass reads each row's last token and a draft, and keeps what the row would have drawn anyway."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

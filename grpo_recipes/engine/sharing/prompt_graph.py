@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from grpo_recipes.engine.shape import PROMPTS_SHARE
 from grpo_recipes.engine.sharing.log_probs import states_of
 from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, Tokens, cut_into_micro_batches
-
-# The prompts' activations stay in memory until the update, and leave the rest of a micro-batch to their completions.
-_SHARE_OF_LIMIT = 0.75
 
 
 class PromptGraph:
@@ -43,7 +41,7 @@ def compute_prompt_graph(
     model: PreTrainedModel, prompts: Sequence[Sequence[int]], limit: MicroBatchLimit
 ) -> PromptGraph | None:
     """As many as fit. A prompt's last token is left to the later passes, which need its output."""
-    room = MicroBatchLimit(int(limit.tokens * _SHARE_OF_LIMIT))
+    room = MicroBatchLimit(int(limit.tokens * PROMPTS_SHARE))
     distinct = dict.fromkeys(tuple(prompt[:-1]) for prompt in prompts)
     fitting = [np.array(prompt, np.int64) for prompt in distinct if 0 < len(prompt) <= room.tokens]
     if not fitting:

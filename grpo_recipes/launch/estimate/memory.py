@@ -8,7 +8,7 @@ from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
 from grpo_recipes.engine.decoding.nodes import nodes_per_group
-from grpo_recipes.engine.shape import CPU_TILE_WORDS, Shape
+from grpo_recipes.engine.shape import CPU_TILE_WORDS, PROMPTS_SHARE, Shape
 from grpo_recipes.launch.estimate.duration import estimate_duration
 from grpo_recipes.launch.estimate.workload import SupervisedWork, Workload
 from grpo_recipes.run.run import Run
@@ -91,6 +91,10 @@ def estimate(run: Run, work: Workload) -> Estimate:
         **cast,
     }
     updating = {**_backward_pass(run, work, compute_size), **cast, "buffers": buffers} if work.trains else {}
+    decodes = work.shares and work.sampled_steps and engine_of(run).uses_trained_model
+    # On a CPU, the gaps in the heap were fitted to peaks that include these.
+    if on_gpu and decodes and not run.strategy.deepspeed:
+        generating["prompts' activations"] = PROMPTS_SHARE * updating["activations"]
     if weight_shards > 1:
         # Three more layers: the one in use, the next, and a bucket of gradients.
         updating["gathered layers"] = size * (min(shape.weights, _ZERO_REUSED) + 3 * shape.linear / shape.layers)

@@ -132,7 +132,8 @@ def test_the_reference_reads_the_common_text_once_and_in_no_step(tiny_model, mon
 def test_generation_and_the_update_compute_each_prompt_once_between_them(tiny_model, settings):
     """Without `disable_dropout`, the two passes over a prompt would differ, so both are made."""
     once, twice = (
-        gradients.train(gradients.ours(), tiny_model, disable_dropout=held, max_steps=1, **settings) for held in (True, False)
+        gradients.train(gradients.ours(), tiny_model, disable_dropout=held, max_steps=1, **settings)
+        for held in (True, False)
     )
     prompts = [prompt.split() for prompt in gradients.prompts(3)]
     nodes = len({tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt))})
