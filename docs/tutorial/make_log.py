@@ -29,7 +29,7 @@ SUMMARIES = ["Item is {fault}", "Customer reports a {fault} item", "Arrived {fau
 THANKS = ["Thanks!", "OK, that is all.", "Thank you, bye."]
 
 week = int(sys.argv[1]) if sys.argv[1:] else 1
-chance = random.Random(f"week {week}")
+chance = random.Random(f"shop {week}")
 
 
 class Conversation:

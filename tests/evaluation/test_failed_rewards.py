@@ -6,7 +6,7 @@ from grpo_recipes import Example, Verdict
 from grpo_recipes.evaluation.evaluator import Completion, Evaluator
 from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.evaluation.wording import notes
-from grpo_recipes.rewards.scorer import Score
+from grpo_recipes.rewards.scorer import Score, Scorer
 from grpo_recipes.rewards.shortcuts import best_constant
 from grpo_recipes.run.run import Run
 
@@ -17,12 +17,14 @@ def score(text):
     return Score(float(text == "yes"), {}, Verdict(text == "yes"))
 
 
+class Failing(Scorer):
+    def score_all(self, texts, rows):
+        return [score("fails" if row.id == "lost" else text) for text, row in zip(texts, rows, strict=True)]
+
+
 def evaluate(folder, *sampled):
     """Each of two rows is answered rightly, and sampled as given."""
-    run = Run.from_folder(folder)
-    scorer = run.build_scorer()
-    scorer.score_all = lambda texts, _: list(map(score, texts))
-    evaluator = Evaluator(run, scorer)
+    evaluator = Evaluator(Run.from_folder(folder), Failing([], None))
     answerer = SimpleNamespace(
         prompt_lengths=lambda rows: [1] * len(rows),
         complete=lambda rows: [Completion("yes", False)] * len(rows),
@@ -42,9 +44,5 @@ def test_without_a_scored_sample_there_is_no_pass_at_k(finished):
 
 
 def test_the_constant_reply_is_measured_on_the_rows_that_were_scored():
-    rows = [Example(str(n), [{"role": "user", "content": "?"}], [], "yes") for n in range(4)]
-    scorer = SimpleNamespace(
-        written_answer=lambda _: None, score_all=lambda texts, _: list(map(score, [*texts[:2], "fails", "fails"]))
-    )
-    scorer.without_models = lambda: scorer
-    assert best_constant(scorer, rows, "hermes", False)["accuracy"] == 1
+    rows = [Example(name, [{"role": "user", "content": "?"}], [], "yes") for name in ("a", "b", "lost", "lost")]
+    assert best_constant(Failing([], None), rows, "hermes", False)["accuracy"] == 1

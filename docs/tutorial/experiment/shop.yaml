@@ -25,8 +25,8 @@ prompt:
 eval:
   prompted_examples: 0
 sft:
-  max_steps: 240
-  per_device_train_batch_size: 4
+  max_steps: 300
+  per_device_train_batch_size: 5
   learning_rate: 1.0e-3
 trainer:
   activation_checkpointing: false
