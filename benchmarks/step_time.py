@@ -79,7 +79,7 @@ def main() -> int:
 
 
 def _arguments() -> argparse.Namespace:
-    others = "`scripts/benchmark methods` compares the methods, `gpu` tries a GPU, and `rehearse` tries that on a CPU."
+    others = "The other benchmarks are `scripts/benchmark methods`, `host`, `gpu` and `rehearse`."
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__, epilog=others)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--data", help="a file of xLAM rows; without it, prompts are generated")

@@ -30,6 +30,11 @@ def command(name):
     return read_json("commands.json")[name]
 
 
+def upgraded(text):
+    """With the changelog's step for those who want the release's quickstart."""
+    return text.replace("experiment=quickstart", "experiment=builtin_cpu")
+
+
 def read_json(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
 

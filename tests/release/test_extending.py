@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.support import assert_same_run, command, read_json, read_lines
+from tests.release.support import assert_same_run, command, read_json, read_lines, upgraded
 from tests.support import models
 
 RELEASES = ["46a96bc"]
@@ -155,7 +155,7 @@ def test_from_python(capsys):
     stand_in_for("HuggingFaceTB/SmolLM2-135M-Instruct", [ADD])
     (program,) = [block for block in blocks("python") if "compose(" in block]
     names = {}
-    exec(program, names)
+    exec(upgraded(program), names)
     result, evaluation = names["result"], read_json("runs/one/eval.json")
     assert capsys.readouterr().out.endswith(f"finished {evaluation['gain']}\n")
     assert (result.folder, result.reason, result.evaluation) == (Path("runs/one").absolute(), None, evaluation)

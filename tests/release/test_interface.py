@@ -11,7 +11,7 @@ import yaml
 
 import grpo_recipes
 from grpo_recipes import Dropped, Episode, Example, Hardware, InputError, Result, Run, ServiceError, Verdict, compose
-from tests.release.support import as_released, assert_keeps, read_json
+from tests.release.support import as_released, assert_keeps, read_json, upgraded
 
 RELEASES = ["46a96bc", "915b95a"]
 GROUPS_WITH_TARGETS = ("dataset", "reward", "tools", "backend")
@@ -24,7 +24,7 @@ def settings_of(run):
 def released_settings():
     """For each option of each group, the settings that the release composed of it."""
     composed = read_json("interface.json")["settings"]
-    return {option: {k: v for k, v in settings.items() if k != "origin"} for option, settings in composed.items()}
+    return {upgraded(name): {k: v for k, v in each.items() if k != "origin"} for name, each in composed.items()}
 
 
 def leaves(settings, prefix=""):

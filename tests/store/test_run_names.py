@@ -30,7 +30,7 @@ def test_evaluations_of_one_run_get_a_folder_each(finished, cli, monkeypatch):
 
     def launch(run, *_):
         folders.append(run.folder.path)
-        return Result("finished", None, run.folder.path, None)
+        return Result("dry_run", None, run.folder.path, None)
 
     monkeypatch.setattr("grpo_recipes.launch.execute.launch", launch)
     for _ in range(3):

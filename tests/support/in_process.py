@@ -26,6 +26,7 @@ def trainer_for(*overrides, shares=True):
     context = StageContext(
         run, {"max_steps": run.trainer["max_steps"]}, Status(run.folder), evaluator, source, None, None
     )
+    context.log = run.folder.grpo
     renderer = PromptRenderer(context.tokenizer, run, "{tools}")
     context.rows = [RenderedExample(row, renderer.render(row)) for row in run.load_examples().examples[:8]]
     with temporary_environment():

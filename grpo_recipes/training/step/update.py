@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import Trainer
@@ -112,13 +113,16 @@ def _learn_over_trees(trainer: ResumableTrainer, model: nn.Module, lesson: Lesso
     assert trainer.micro_batch_limit
     passes = training_micro_batches(lesson.tensors, trainer.micro_batch_limit, trainer.beta == 0, lesson.prompt_graph)
     lesson.prompt_graph = None
-    has_tokens = any(tensors["completion_mask"].any() for tensors, _ in passes)
+    tokens = [int((tensors["completion_mask"] * tensors["tool_mask"]).sum()) for tensors, _ in passes]
     losses = []
     # Each pass is taken off the list, so that the prompts' graph is freed after the last one that needs them.
     while passes:
         losses.append(_one_pass(trainer, model, _take_next(passes), ends_step=not passes))
-    if not any(ranks.gather(has_tokens)):
-        metrics.values["entropy"] = []  # It was measured on no token.
+    # TRL has left a mean for each pass, and our passes differ in size.
+    weights, logged = np.sum(ranks.gather(tokens), axis=0), trainer._metrics["train"]
+    for name in logged.keys() & {"entropy", "kl"}:
+        means = logged[name][-len(weights) :]
+        metrics.values[name] = [float(np.average(means, weights=weights))] if weights.any() else []
     return torch.stack(losses).sum()
 
 

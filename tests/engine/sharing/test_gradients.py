@@ -147,6 +147,15 @@ def test_a_step_without_any_signal_has_zero_gradients_and_no_entropy(tiny_model)
     assert not any(gradient.any() for gradient in steps[0].values())
 
 
+def test_entropy_and_kl_do_not_depend_on_how_a_step_is_cut(tiny_model):
+    whole, cut = (
+        gradients.train(gradients.Shared, tiny_model, beta=0.1, limit=MicroBatchLimit(tokens))[0][1]
+        for tokens in (1024, 30)
+    )
+    assert whole["kl"] > 0
+    assert (cut["entropy"], cut["kl"]) == pytest.approx((whole["entropy"], whole["kl"]), rel=1e-3)
+
+
 def test_signal_rate_counts_groups_even_when_rewards_are_scaled_by_batch(tiny_model):
     logs, _ = gradients.train(gradients.Shared, tiny_model, silent=(0,), scale_rewards="batch")
     assert logs[0]["signal_rate"] == pytest.approx(2 / 3)
