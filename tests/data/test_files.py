@@ -238,7 +238,8 @@ def places(value, path=()):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_wrong_value_anywhere_in_a_row_costs_at_most_that_row(tmp_path, name):
-    rows = [ROWS[name]]
+    # A file in which most calls fit no tool is refused as a whole.
+    rows = [ROWS[name]] * 10
     for *parents, last in places(ROWS[name]):
         for wrong in (None, 1, True, "", "x", [], [1], [[]], {}, {"a": None}):
             rows.append(parent := json.loads(json.dumps(ROWS[name])))

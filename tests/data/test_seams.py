@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from grpo_recipes import InputError, compose
+from grpo_recipes import Example, InputError, compose
 from grpo_recipes.backends.remote.payload import _zip_package
 from grpo_recipes.data import builtin
 from tests.support.formats import CALL, REQUEST, ROWS, TOOL
@@ -95,6 +95,5 @@ def test_a_remote_jobs_package_finds_the_documented_format_and_the_builtin_rows(
     program = "import json, sys; sys.path.insert(0, 'package.zip'); from grpo_recipes.data import builtin, file\n"
     program += "print(json.dumps([vars(row) for row in (next(file.load('rows.tsv')), *builtin.generate(1))]))"
     read, generated = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    assert [read.pop(key) for key in ("demonstration", "columns", "user_turns", "scenario")] == [[], {}, [], ""]
-    assert read == {"id": "0", "messages": [{"role": "user", "content": REQUEST}], "tools": [TOOL], "answer": [CALL]}
+    assert read == vars(Example("0", [{"role": "user", "content": REQUEST}], [TOOL], [CALL]))
     assert generated == vars(next(builtin.generate(1)))
