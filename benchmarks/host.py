@@ -84,7 +84,7 @@ class _Meter(TrainerCallback):
             self._file.write_text(json.dumps(self._steps))
 
     def _counters(self) -> dict[str, float]:
-        group = torch.distributed.group.WORLD
+        group: Any = torch.distributed.group.WORLD
         return {
             "collectives": group._get_sequence_number_for_group() if group else 0,
             "prefetches": self._prefetches,

@@ -146,7 +146,7 @@ class FromTools:
     def _row(self, teacher: Teacher, task: _Task, row_id: str, request: str) -> dict[str, Any]:
         self._requests.check(request)
         example = replace(with_request(task.start, request), id=row_id)
-        solver = Solver(Asker(teacher, row_id, temperature=0), copies_values=True)
+        solver = Solver(Asker(teacher, row_id, temperature=0), copies_values=True, must_act=task.kind.ending == ANSWER)
         solution = play(self._world, solver, example, task.steps)
         if not self._is_solved(task, solution):
             raise Removed(Check.SOLVED, f"{request} -> {describe(solution)}")

@@ -14,7 +14,8 @@ from grpo_recipes.synthesis.wording import checked_words
 
 ANSWER, ASK, DECLINE = "answer", "ask", "decline"
 _RULES = """\
-You are this assistant. Never guess a value: take it from the user or from a result, or look it up with a tool first.
+You are this assistant. Nothing is done until you have called the tool that does it.
+Never guess a value: take it from the user or from a result, or look it up with a tool first.
 For example, if a tool needs an id and the user gave a name, first call the tool that looks that name up.
 Reply with one of these JSON objects and nothing else:
 {"next": {"name": TOOL, "arguments": {...}}} calls a tool.
@@ -39,26 +40,40 @@ class Move:
 
 @dataclass(frozen=True)
 class Solver:
-    """With `copies_values`, each argument must be in the conversation. A real request may only imply one."""
+    """With `copies_values`, each argument must be in the conversation. A real request may only imply one.
+
+    With `must_act`, the request is known to need calls and to lack nothing. A small teacher would otherwise ask for
+    what it could look up, or report what it has not done.
+    """
 
     asker: Asker
     copies_values: bool
     calls_at_once: bool = False
+    must_act: bool = False
 
     def move(self, conversation: Sequence[Message], tools: Sequence[ToolSchema]) -> Move:
         """A faulty call is not run. The teacher is told why and tries once more, and the row shows only that try."""
         if not tools:
             return Move(kind=ANSWER, words=self.asker.for_words(conversation))
         messages = self._prompt(conversation, tools)
-        given = self.asker.for_value(messages, "next", self._schema(tools))
+        kinds = self._kinds_of_words(conversation)
+        given = self.asker.for_value(messages, "next", self._schema(tools, kinds))
         try:
             return self._read(given, conversation, tools)
         except Removed as fault:
             if fault.check not in (Check.SCHEMA, Check.GROUNDED):
                 raise
             correction = f"That call was not made: {fault.detail}. Look the value up, or ask if no tool can."
+            # Offered the same tool again, it guesses again.
+            lacking = given["name"] if fault.check is Check.GROUNDED and isinstance(given, dict) else None
+        offered = [tool for tool in tools if tool["name"] != lacking] or tools
         messages += [_said(given), Message(role="user", content=correction)]
-        return self._read(self.asker.for_value(messages, "next", self._schema(tools)), conversation, tools)
+        return self._read(self.asker.for_value(messages, "next", self._schema(offered, kinds)), conversation, tools)
+
+    def _kinds_of_words(self, conversation: Sequence[Message]) -> Sequence[str]:
+        if not self.must_act:
+            return ANSWER, ASK, DECLINE
+        return [ANSWER] if any(map(calls_in, conversation)) else []
 
     def _prompt(self, conversation: Sequence[Message], tools: Sequence[ToolSchema]) -> list[Message]:
         """With the roles `user` and `assistant` in turn, which every chat template takes."""
@@ -78,9 +93,9 @@ class Solver:
                 messages.append(Message(role="user", content=text))
         return messages
 
-    def _schema(self, tools: Sequence[ToolSchema]) -> dict[str, Any]:
+    def _schema(self, tools: Sequence[ToolSchema], kinds: Sequence[str]) -> dict[str, Any]:
         calls = [call_schema(tool) for tool in tools]
-        choices = [*calls, *(object_of(**{kind: {"type": "string"}}) for kind in (ANSWER, ASK, DECLINE))]
+        choices = [*calls, *(object_of(**{kind: {"type": "string"}}) for kind in kinds)]
         if self.calls_at_once:
             choices.append({"type": "array", "items": {"anyOf": calls}, "minItems": 1})
         return {"anyOf": choices}

@@ -20,8 +20,8 @@ _STYLES = (
     "a casual chat message",
     "a terse note of a few words",
     "one formal sentence",
-    "a statement of what has happened, and then what should be done",
-    "a sentence in the passive voice",
+    "a short reason, and then what should be done",
+    "a sentence about what should be done, in the passive voice",
     "a statement of what someone wants",
     "a sentence that avoids the words in the tools' names",
     "a hurried message that begins with the most important value",
@@ -32,6 +32,7 @@ _TOPICS = (
     "a favour in the same line of business as {tool}, for which there is no tool",
     "something that has nothing to do with the tools, and that an assistant would need another tool for",
 )
+_NOT_YET = "Write the message in which the user asks for that. Nothing has been done yet."
 _SHOWN_EXAMPLES = 3
 _LONGEST_TEXT = 2000
 _FROM_A_RESULT = "<from the result of "
@@ -52,7 +53,7 @@ class RequestWriter:
         values = [value for step in steps for value in values_of(step.call, tools) if value not in hidden]
         calls = [f"{number}. {_written(step.call, hidden)}" for number, step in enumerate(steps, start=1)]
         calls[-1] += _purpose(tool)
-        task = "\n".join(["The assistant made these calls:", *calls, "Write the user's message that led to them."])
+        task = "\n".join(["A user wants the assistant to make these calls:", *calls, _NOT_YET])
         if len(steps) > 1:
             task += " It asks only for what the last call does, and not for the lookup."
         return self._containing(values, task)

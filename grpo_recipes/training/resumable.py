@@ -43,7 +43,7 @@ class ResumableTrainer(Trainer):
         self.on_saved: Callable[[int], None] = lambda step: None
         self._computed_tokens = 0
         # The models that are only read: the reference, and a teacher.
-        self.frozen_models: list[nn.Module] = list(filter(None, [getattr(self, "ref_model", None)]))
+        self.frozen_models: list[Any] = list(filter(None, [getattr(self, "ref_model", None)]))
         for model in (self.model, *self.frozen_models):
             self.transformers_model(model).get_input_embeddings().register_forward_pre_hook(self._count_tokens)
 

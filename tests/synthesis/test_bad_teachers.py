@@ -1,6 +1,7 @@
 """Teachers that lie, talk nonsense, throttle and stall."""
 
 import itertools
+import json
 import re
 import sys
 
@@ -71,6 +72,20 @@ def test_a_guess_is_not_run_and_the_row_shows_only_the_second_try(synthesize, py
     assert any("12345 is neither" in request["messages"][-1]["content"] for request in server.requests)
     assert not any("12345" in call for call in calls_made()) and "12345" not in out.read_text()
     assert ["find", "cancel"] in [[name for name, _ in calls_of(row)] for row in read_rows(out)]
+
+
+def test_a_teacher_that_would_rather_talk_than_call_is_held_to_calls(synthesize, python, states, out):
+    """As SmolLM3-3B does, it takes any way out that the reply's schema leaves it."""
+
+    def talks(move, request):
+        schema, is_first = json.dumps(request["response_format"]), len(request["messages"]) == 2
+        ways_out = [kind for kind in ("ask", "answer") if f'"{kind}"' in schema]
+        return {ways_out[0]: "Which order is it?"} if is_first and ways_out and "name" in move else move
+
+    synthesize(teacher(next=talks), python, states, "rows=20")
+    rows = read_rows(out)
+    assert ["find", "cancel"] in [[name for name, _ in calls_of(row)] for row in rows]
+    assert any(not calls_of(row) for row in rows)
 
 
 def test_a_solution_with_a_further_write_is_removed(synthesize, python, states, out):

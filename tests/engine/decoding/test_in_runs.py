@@ -14,7 +14,7 @@ from tests.support.models import WORDS
 def test_training_drafts_from_the_gold_answer_and_evaluation_does_not(toy, monkeypatch):
     given, drafts = [], loop.Drafts
     monkeypatch.setattr(
-        loop, "Drafts", lambda groups, expected, device: given.append(expected) or drafts(groups, expected, device)
+        loop, "Drafts", lambda groups, expected, *rest: given.append(expected) or drafts(groups, expected, *rest)
     )
     run = runs.compose(*toy)
     with trainer_for(*toy, "trainer.max_steps=1") as trainer:
