@@ -26,13 +26,16 @@ _STYLES = (
     "a sentence that avoids the words in the tools' names",
     "a hurried message that begins with the most important value",
 )
-_TOPICS = (
-    "a change that is related to {tool}, but that none of the tools can make",
-    "information that is related to {tool}, but that none of the tools can give",
-    "a favour in the same line of business as {tool}, for which there is no tool",
-    "something that has nothing to do with the tools, and that an assistant would need another tool for",
+# Asked for a wish that no tool fits, a small model writes one that a tool does fit. If one of these has a tool, the
+# teacher's solution calls it, and the row is removed.
+_WISHES = (
+    *("a translation", "a reminder", "a payment made", "something printed", "a meeting booked", "a discount"),
+    *("a chart drawn", "a complaint passed on", "a phone call made", "a photo edited", "a forecast", "a contract"),
+    *("an insurance", "a password reset", "a review published", "a spreadsheet", "a backup restored", "a gift sent"),
 )
+# Told what the assistant then says, a small model writes that instead.
 _NOT_YET = "Write the message in which the user asks for that. Nothing has been done yet."
+_RELATED_WISHES = 0.75
 _SHOWN_EXAMPLES = 3
 _LONGEST_TEXT = 2000
 _FROM_A_RESULT = "<from the result of "
@@ -62,8 +65,8 @@ class RequestWriter:
         name = self.chance.choice(required_of(tool))
         rest = FunctionCall(name=call["name"], arguments={k: v for k, v in call["arguments"].items() if k != name})
         task = (
-            f"A user wants {_written(rest, {})}{_purpose(tool)}, but forgets to give the {name}, so the assistant has "
-            f"to ask for it. Write the user's message. Nothing in it may tell which {name} is meant."
+            f"A user wants {_written(rest, {})}{_purpose(tool)}, but forgets to give the {name}. {_NOT_YET} "
+            f"Nothing in it may tell which {name} is meant."
         )
         given = values_of(rest, [tool])
         request = self._containing(given, task)
@@ -72,8 +75,10 @@ class RequestWriter:
         return request
 
     def fitting_no_tool(self) -> str:
-        topic = self.chance.choice(_TOPICS).format(tool=self.chance.choice(self.start.tools)["name"])
-        return self._request(f"Write a user's message that the assistant must decline. It asks for {topic}.")
+        task = f"A user wants {self.chance.choice(_WISHES)}"
+        if self.chance.random() < _RELATED_WISHES:
+            task += f", for the kind of thing that {self.chance.choice(self.start.tools)['name']} deals with"
+        return self._request(f"{task}. {_NOT_YET}")
 
     def _containing(self, values: Sequence[Value], task: str) -> str:
         if values:
