@@ -127,7 +127,8 @@ def test_near_copies_are_removed_and_rows_without_calls_do_not_fill_the_file(syn
     words = itertools.count()
 
     def repeats(text, request):
-        if "must decline" in request["messages"][-1]["content"]:
+        shows_a_call = "(" in request["messages"][-1]["content"]
+        if not shows_a_call:
             return f"Play song {next(words)}."
         return f"If it is not too much trouble for you, look up Ana, thanks {next(words)}."
 
