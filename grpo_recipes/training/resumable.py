@@ -1,13 +1,14 @@
 """What our trainers add to transformers' `Trainer`, whatever their loss."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from accelerate.utils import is_peft_model
 from torch import Tensor, nn
 from transformers import PreTrainedModel, Trainer, set_seed
+from trl.models.utils import disable_gradient_checkpointing
 
 from grpo_recipes.engine.sharing.attention import layout_attention
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
@@ -59,14 +60,15 @@ class ResumableTrainer(Trainer):
     @contextmanager
     def model_for_generation(self) -> Iterator[PreTrainedModel]:
         """All ranks enter and leave it together."""
-        model = self.accelerator.unwrap_model(self.model_wrapped)
-        with ExitStack() as stack:
-            if model.is_activation_checkpointing:
-                model.activation_checkpointing_disable()
-                stack.callback(model.activation_checkpointing_enable, self.args.gradient_checkpointing_kwargs)
-            if self._shards_weights and self.gathers_for_generation:
-                stack.enter_context(zero3.gathered(self.model_wrapped, self.kept_weights))
-            yield model
+        gathers = self._shards_weights and self.gathers_for_generation
+        with (
+            self.without_checkpointing(),
+            zero3.gathered(self.model_wrapped, self.kept_weights) if gathers else nullcontext(),
+        ):
+            yield self.accelerator.unwrap_model(self.model_wrapped)
+
+    def without_checkpointing(self) -> AbstractContextManager[None]:
+        return disable_gradient_checkpointing(self.model, self.args.gradient_checkpointing_kwargs)
 
     def save_checkpoint(self) -> None:
         self._save_checkpoint(self.model_wrapped, None)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.integrations import is_deepspeed_zero3_enabled
-from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from grpo_recipes.chat.prompts import encode_prompts
@@ -39,7 +38,7 @@ class Reference:
             model = trainer.model
             unwrapped = trainer.accelerator.unwrap_model(model)
             adapter = use_adapter(unwrapped, "ref" if "ref" in unwrapped.peft_config else None)
-        with torch.no_grad(), _without_checkpointing(trainer), adapter:
+        with torch.no_grad(), trainer.without_checkpointing(), adapter:
             return log_probs_of(trainer, model, tensors, trainer.micro_batch_limit, self._common_states(trainer, model))
 
     def _common_states(self, trainer: ResumableTrainer, model: nn.Module) -> PrefixCache:
@@ -57,12 +56,8 @@ class Reference:
 
 
 def policy_log_probs(trainer: ResumableTrainer, tensors: Tensors) -> Tensor:
-    with torch.no_grad(), _without_checkpointing(trainer):
+    with torch.no_grad(), trainer.without_checkpointing():
         return log_probs_of(trainer, trainer.model, tensors, trainer.micro_batch_limit)
-
-
-def _without_checkpointing(trainer: ResumableTrainer) -> Any:
-    return disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs)
 
 
 def log_probs_of(

@@ -65,7 +65,7 @@ class Update:
     ) -> Lesson:
         device, mine = trainer.args.device, ranks.my_share(trajectories_of(groups))
         tensors = to_tensors(mine, targets, trainer.processing_class.pad_token_id, trainer.pad_to_multiple_of)
-        tokens = int((tensors["completion_mask"] * tensors["tool_mask"]).sum())
+        tokens = _own_tokens(tensors)
         gold = None
         if targets.gold_rows is not None:
             gold = [self.gold.row(row) for row in targets.gold_rows[ranks.rank() :: ranks.world_size()]]
@@ -113,7 +113,7 @@ def _learn_over_trees(trainer: ResumableTrainer, model: nn.Module, lesson: Lesso
     assert trainer.micro_batch_limit
     passes = training_micro_batches(lesson.tensors, trainer.micro_batch_limit, trainer.beta == 0, lesson.prompt_graph)
     lesson.prompt_graph = None
-    tokens = [int((tensors["completion_mask"] * tensors["tool_mask"]).sum()) for tensors, _ in passes]
+    tokens = [_own_tokens(tensors) for tensors, _ in passes]
     losses = []
     # Each pass is taken off the list, so that the prompts' graph is freed after the last one that needs them.
     while passes:
@@ -124,6 +124,11 @@ def _learn_over_trees(trainer: ResumableTrainer, model: nn.Module, lesson: Lesso
         means = logged[name][-len(weights) :]
         metrics.values[name] = [float(np.average(means, weights=weights))] if weights.any() else []
     return torch.stack(losses).sum()
+
+
+def _own_tokens(tensors: Tensors) -> int:
+    """Those that the model wrote, so without the tools' results."""
+    return int((tensors["completion_mask"] * tensors["tool_mask"]).sum())
 
 
 def _take_next(passes: list[tuple[Tensors, PromptGraph | None]]) -> MicroBatch:
