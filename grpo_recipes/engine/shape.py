@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 CPU_TILE_WORDS = 2048
 # The prompts' activations stay in memory until the update, and leave the rest of a micro-batch to their completions.
 PROMPTS_SHARE = 0.75
+# On a GPU, blocks of a tree's attention share a call for as long as that adds no larger share of padding.
+MOST_PADDING = 0.25
 
 
 @dataclass(frozen=True)

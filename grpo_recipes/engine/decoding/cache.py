@@ -9,7 +9,7 @@ from torch import Tensor
 
 from grpo_recipes.engine.decoding.completions import Completions, Group, Sizes
 from grpo_recipes.engine.decoding.nodes import Nodes
-from grpo_recipes.engine.sharing.attention import MASK_ALIGNMENT
+from grpo_recipes.engine.sharing.blocks import MASK_ALIGNMENT
 from grpo_recipes.engine.sharing.cpu_attention import tiling_pays
 from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import Tokens, build_tree

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from trl.trainer.utils import add_fused_lm_head
 
-from grpo_recipes.engine.sharing import attention
+from grpo_recipes.engine.sharing import blocks
 from grpo_recipes.engine.sharing.cpu_attention import tiled_attention, tiling_pays
 from grpo_recipes.engine.sharing.log_probs import shared_log_probs
 from tests.support.models import make_model
@@ -43,7 +43,7 @@ def test_outputs_and_gradients_are_those_of_torchs_kernel(tokens, ancestors, key
 def test_a_tree_in_tiles_has_the_gradients_of_its_rows_alone(monkeypatch, shared, keys):
     """Long branches are causal blocks, and short ones share a block with a mask."""
     asked = []
-    monkeypatch.setattr(attention, "tiling_pays", lambda value: asked.append(value.size(2)) or True)
+    monkeypatch.setattr(blocks, "tiling_pays", lambda value: asked.append(value.size(2)) or True)
     add_fused_lm_head(model := make_model("llama"))
     tokens, weights = torch.randint(16, (3, 130)), list(model.parameters())
     tokens[:, :shared], tokens[:, shared] = tokens[0, :shared], torch.arange(3)
