@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from transformers import PreTrainedModel
 from grpo_recipes.core.errors import InputError
 from grpo_recipes.engine.decoding.cache import GroupCache, PassLayout
 from grpo_recipes.engine.decoding.completions import Group, Sizes
+from grpo_recipes.engine.decoding.nodes import MOST_NODES, most_nodes
 from grpo_recipes.engine.decoding.one_pass import Writing, one_pass
 from grpo_recipes.engine.decoding.passes import QueuedPasses
 
@@ -19,6 +21,10 @@ from grpo_recipes.engine.decoding.passes import QueuedPasses
 _CHECKED_PASSES = 3
 # The share of the probability that may lie elsewhere. Fused kernels round bfloat16 differently.
 _TOLERANCE = 0.1
+# A large step's last completions go on in a graph that is so many times as narrow. Each graph takes minutes to compile.
+_NARROWING = 4
+# Beyond its own limit of 8, torch would run a new shape uncompiled.
+_MOST_GRAPHS = 128
 
 
 class CompiledPasses(QueuedPasses):
@@ -43,6 +49,11 @@ class CompiledPasses(QueuedPasses):
     def cache(self, groups: Sequence[Group], sizes: Sizes, device: torch.device) -> GroupCache:
         return GroupCache(groups, sizes, device, self._layers)
 
+    def groups_kept(self, live: int, groups: int) -> int:
+        while live <= groups // _NARROWING and most_nodes(groups * self._sizes.width) > MOST_NODES:
+            groups //= _NARROWING
+        return groups
+
     def begin(self, writing: Writing) -> None:
         for owner, name, tensor in writing.tensors():
             kept = self._kept.setdefault((type(owner), name, tensor.shape), tensor)
@@ -54,16 +65,25 @@ class CompiledPasses(QueuedPasses):
         if not writing.sampler.keeps_its_shape:
             super().run(model, writing)
             return
-        expected = _without_effect(model, writing) if self._unchecked else None
+        groups = len(writing.completions.live)
+        if self._passes[groups] < _CHECKED_PASSES:
+            expected = _without_effect(model, writing)
+            with torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS):
+                _compare(expected, self._run_graph(model, writing))
+        else:
+            self._run_graph(model, writing)
+        self._passes[groups] += 1
+
+    def _run_graph(self, model: PreTrainedModel, writing: Writing) -> tuple[Tensor, Tensor]:
         torch.compiler.cudagraph_mark_step_begin()
         tokens, logits = self._compiled(model, writing)
         model.get_input_embeddings()(tokens)  # The trainer counts tokens with a hook, which must stay out of the graph.
-        if expected:
-            self._unchecked -= 1
-            _compare(expected, (tokens, logits))
+        return tokens, logits
 
     def _start_again(self, sizes: Sizes) -> None:
-        self._sizes, self._unchecked = sizes, _CHECKED_PASSES
+        self._sizes = sizes
+        # How often each graph has run, by its number of groups.
+        self._passes = Counter[int]()
         self._layers: dict[int, Tensor] = {}
         self._kept: dict[tuple[type, str, torch.Size], Tensor] = {}
 

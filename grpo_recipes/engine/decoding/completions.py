@@ -79,6 +79,8 @@ class Completions:
         # The places that only fill the grid have the number after the last row's.
         self.number = torch.tensor(numbers, device=device)
         self.live = self.number < self.rows
+        # What the host knows of `live`, without waiting for the device.
+        self.most_live = self.number.numel()
         self.members, self.depths = torch.arange(sizes.width, device=device), torch.arange(sizes.depth, device=device)
         self.leader = torch.where(self.live, 0, self.members)
         self.length = torch.zeros_like(self.number)

@@ -70,18 +70,25 @@ class Loop:
             for _ in range(passes.between_looks):
                 self._one_pass(writing)
             of_groups = (completions.length * completions.live).amax(1)
-            sound, *lengths = torch.cat([sampler.sound[None], of_groups]).tolist()
+            sound, rows, *lengths = torch.cat([sampler.sound[None], completions.live.sum()[None], of_groups]).tolist()
             if not sound:
                 raise RuntimeError("the model gave non-finite probabilities while sampling")
-            live, longest = [group for group, length in enumerate(lengths) if length], max(lengths)
-            if not live or (passes.adapts and len(live) < len(lengths)):
-                written |= completions.written([group for group, length in enumerate(lengths) if not length])
-                if not live:
-                    return written
-                order = torch.tensor(self.cache.keep(live), device=self._model.device)
-                completions.keep(order)
-                if self._drafts:
-                    self._drafts.keep(order)
+            ended, longest = [group for group, length in enumerate(lengths) if not length], max(lengths)
+            if not rows:
+                return written | completions.written(ended)
+            if passes.adapts:
+                completions.most_live = rows
+            leaving = ended[: len(lengths) - passes.groups_kept(len(lengths) - len(ended), len(lengths))]
+            if leaving:
+                written |= completions.written(leaving)
+                self._keep([group for group in range(len(lengths)) if group not in leaving])
+                passes.begin(writing)
+
+    def _keep(self, groups: list[int]) -> None:
+        order = torch.tensor(self.cache.keep(groups), device=self._model.device)
+        self._completions.keep(order)
+        if self._drafts:
+            self._drafts.keep(order)
 
     def _one_pass(self, writing: Writing) -> None:
         self._passes.run(self._model, writing)

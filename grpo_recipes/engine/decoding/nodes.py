@@ -36,6 +36,11 @@ def nodes_per_group(groups: int, width: int, depth: int) -> int:
     return min(max(MOST_NODES // groups, _LEAST_NODES_PER_ROW * width), width * depth)
 
 
+def most_nodes(rows: int) -> int:
+    """In all groups together, while so many rows are live."""
+    return max(MOST_NODES, _LEAST_NODES_PER_ROW * rows)
+
+
 def choose_nodes(completions: Completions, worth: Tensor, fixed_shape: bool) -> Nodes:
     """With `fixed_shape`, the grid is filled with the likeliest tokens. Otherwise it has only those that pay."""
     groups, width, depth = worth.shape
@@ -48,7 +53,13 @@ def choose_nodes(completions: Completions, worth: Tensor, fixed_shape: bool) -> 
         columns = min(columns, int((worth > least).sum(1).max()))
     best, cell = worth.topk(columns)
     used = best > least
-    places = torch.arange(groups * columns, device=worth.device) if fixed_shape else used.flatten().nonzero()[:, 0]
+    if not fixed_shape:
+        places = used.flatten().nonzero()[:, 0]
+    elif most_nodes(completions.most_live) < used.numel():
+        places = best.flatten().topk(most_nodes(completions.most_live)).indices
+        used &= torch.zeros_like(used).flatten().index_fill_(0, places, True).view_as(used)
+    else:
+        places = torch.arange(used.numel(), device=worth.device)
     numbers = torch.arange(len(places), device=worth.device)
     grid = cell.new_zeros(cell.numel()).scatter_(0, places, numbers).view_as(cell)
     of_row = cell.new_full(worth.shape, -1).scatter_(1, cell, torch.where(used, grid, -1)).view(groups, width, depth)

@@ -17,7 +17,7 @@ class ExactPasses:
     fixed_shape = False
     # So many passes run before the host looks at which rows have ended.
     between_looks = 1
-    # Whether the groups that have ended leave the batch, and whether the model's layers and weights may be replaced.
+    # Whether each pass may have other shapes, and whether the model's layers and weights may be replaced.
     adapts = True
 
     def sizes(self, needed: Sizes) -> Sizes:
@@ -26,8 +26,12 @@ class ExactPasses:
     def cache(self, groups: Sequence[Group], sizes: Sizes, device: torch.device) -> GroupCache:
         return GroupCache(groups, sizes, device)
 
+    def groups_kept(self, live: int, groups: int) -> int:
+        """How many of the groups stay in the batch, where only some are live."""
+        return live
+
     def begin(self, writing: Writing) -> None:
-        """Once the prompts have been read."""
+        """Once the prompts have been read, and whenever groups have left."""
 
     def run(self, model: PreTrainedModel, writing: Writing) -> None:
         def forward(tokens: Tensor, positions: Tensor, layout: PassLayout) -> Tensor:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from grpo_recipes import InputError
+from grpo_recipes.engine.decoding import compiled, nodes
 from grpo_recipes.engine.decoding.compiled import CompiledPasses
 from grpo_recipes.engine.decoding.generate import Generator
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit
@@ -67,3 +68,18 @@ def test_settings_that_need_the_whole_text_are_not_compiled():
     passes = CompiledPasses(backend=lambda *_: pytest.fail("it was compiled"))
     sampling = config(do_sample=True, max_new_tokens=12, min_new_tokens=4)
     assert ours(model, prompts, sampling, passes=passes) == ours(model, prompts, sampling)
+
+
+def test_the_last_completions_of_a_large_step_go_on_in_a_narrower_graph(monkeypatch):
+    for module in (nodes, compiled):
+        monkeypatch.setattr(module, "MOST_NODES", 16)
+    graphs = []
+    passes = CompiledPasses(backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    model, prompts, sampling = make_model("llama").eval(), uneven_prompts(16, repeats=2), config(do_sample=True)
+    counts = computed(model)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for seed in (0, 1):
+            expected = ours(model, prompts, sampling, seed)
+            counts.clear()
+            assert ours(model, prompts, sampling, seed, passes=passes) == expected
+            assert (counts[1], counts[-1], len(graphs)) == (64, 16, 2)

@@ -65,3 +65,12 @@ def test_the_host_waits_once_in_four_passes():
     model = with_lora(make_model("llama")).eval()
     assert for_each_pass(Waits, stock, model) >= 1
     assert for_each_pass(Waits, ours, model, passes=QueuedPasses()) == 1 / 4
+
+
+def test_passes_narrow_as_rows_end_even_while_their_groups_go_on(monkeypatch):
+    monkeypatch.setattr("grpo_recipes.engine.decoding.nodes.MOST_NODES", 16)
+    monkeypatch.setattr(QueuedPasses, "groups_kept", lambda self, live, groups: groups)
+    model, prompts, sampling = make_model("llama").eval(), uneven_prompts(8, repeats=8), config(do_sample=True)
+    expected, counts = ours(model, prompts, sampling), computed(model)
+    assert ours(model, prompts, sampling, passes=QueuedPasses()) == expected
+    assert (counts[1], counts[-1]) == (2 * len(prompts), 16)
