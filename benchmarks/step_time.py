@@ -53,7 +53,7 @@ _COLUMNS = ("prompt", "answer", "turns", *(f"{name} s" for name in _TIMES), "tok
 
 
 def main() -> int:
-    options, failures = _arguments(), 0
+    options, failures = arguments(), 0
     print(f"{'workload':<17}{'path':<17}", *(f"{name:>10}" for name in _COLUMNS), sep="", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         model = []
@@ -66,7 +66,7 @@ def main() -> int:
                 [_supervise(name, model, options.models or Path(scratch), options)] if workload.supervised else model
             )
             for path in options.paths:
-                overrides = [*_timed(workload, options), *start, *PATHS[path], f"output_dir={scratch}/{name}-{path}"]
+                overrides = [*timed(workload, options), *start, *PATHS[path], f"output_dir={scratch}/{name}-{path}"]
                 try:
                     figures = _figures(launch([*overrides, *options.set]), options.warmup)
                 except InputError as error:
@@ -78,8 +78,8 @@ def main() -> int:
     return 2 if failures else 0
 
 
-def _arguments() -> argparse.Namespace:
-    others = "The other benchmarks are `scripts/benchmark methods`, `host`, `gpu` and `rehearse`."
+def arguments(given: list[str] | None = None) -> argparse.Namespace:
+    others = "The other benchmarks are `scripts/benchmark methods`, `busy`, `host`, `gpu` and `rehearse`."
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__, epilog=others)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--data", help="a file of xLAM rows; without it, prompts are generated")
@@ -93,7 +93,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="draws the rows")
     parser.add_argument("--models", type=Path, help="a folder that keeps the supervised models for the next time")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides, such as strategy=zero3")
-    return parser.parse_args()
+    return parser.parse_args(given)
 
 
 def _task(workload: Workload, rows: int, supervised: bool, options: argparse.Namespace) -> list[str]:
@@ -116,7 +116,7 @@ def _task(workload: Workload, rows: int, supervised: bool, options: argparse.Nam
     ]
 
 
-def _timed(workload: Workload, options: argparse.Namespace) -> list[str]:
+def timed(workload: Workload, options: argparse.Namespace) -> list[str]:
     steps, prompts = options.warmup + options.steps, options.prompts or workload.prompts
     return [
         *_task(workload, steps * prompts, False, options),

@@ -23,7 +23,7 @@ from grpo_recipes.run.run import Run
 from grpo_recipes.store.lock import held_locks
 from grpo_recipes.system.cuda import gpu_required
 from grpo_recipes.system.disk import room_for
-from grpo_recipes.system.host import cpu_has_bfloat16, import_path, usable_cores
+from grpo_recipes.system.host import OWN_WAITING, cpu_has_bfloat16, import_path, usable_cores
 from grpo_recipes.system.secrets import redact
 from grpo_recipes.system.signals import handled_by
 
@@ -34,9 +34,6 @@ _CPU_ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
-# Between two operations, OpenMP's threads spin for milliseconds. Beside a busy program, they then keep the thread that
-# they wait for from running. These are the short spins of GNU's OpenMP and of LLVM's.
-_SHORT_SPIN = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
 _DEVICES = Path("/dev")
 
 
@@ -133,8 +130,9 @@ def _environment(hardware: Hardware) -> dict[str, str]:
     defaults = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "HF_HUB_DISABLE_TELEMETRY": "1"}
     if not hardware.gpu:
         defaults |= _CPU_ALLOCATOR
-        if not os.environ.keys() & {"OMP_WAIT_POLICY", *_SHORT_SPIN}:
-            defaults |= _SHORT_SPIN
+        if sys.platform == "darwin" and not os.environ.keys() & OWN_WAITING:
+            # There torch has LLVM's OpenMP, whose spinning system/busy_cores.py cannot shorten.
+            defaults["KMP_BLOCKTIME"] = "0"
     if hardware.processes > 1:
         defaults["OMP_NUM_THREADS"] = str(max(1, usable_cores() // hardware.processes))
     return {

@@ -7,7 +7,7 @@ import resource
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -20,6 +20,7 @@ from grpo_recipes.store.state import RunState
 from grpo_recipes.store.status import CONNECTING, Status
 from grpo_recipes.store.versions import installed_versions
 from grpo_recipes.system import ranks
+from grpo_recipes.system.busy_cores import yielding_to_other_programs
 from grpo_recipes.system.cuda import gpu_required
 from grpo_recipes.system.hub_kernels import allow_hub_kernels
 from grpo_recipes.system.signals import Interrupted
@@ -67,7 +68,7 @@ def work(run: Run, on_saved: Callable[[], None] = lambda: None) -> None:
         why_off = getattr(locate(term.target, f"reward.terms.{name}"), "why_off", None)
         status.warn(why_off(run) if why_off and term.weight else None)
     status.update(sandbox=working_kind(run.sandbox.kind) if run.runs_code else None)
-    with tracking(run, status):
+    with tracking(run, status), nullcontext() if torch.cuda.is_available() else yielding_to_other_programs():
         evaluator = Evaluator(run, run.build_scorer())
         # The rewards' models are loaded by now, and the setting is not about them.
         if asks_for_hub_kernels(run):

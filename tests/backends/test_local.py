@@ -7,20 +7,21 @@ WAITING = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 
 
 @pytest.mark.parametrize(
-    ("own", "gpu", "expected"),
+    ("own", "platform", "expected"),
     [
-        ({}, None, {"GOMP_SPINCOUNT", "KMP_BLOCKTIME"}),
-        ({}, "A100", set()),
-        # A spin count would win over the policy.
-        ({"OMP_WAIT_POLICY": "ACTIVE"}, None, {"OMP_WAIT_POLICY"}),
-        ({"GOMP_SPINCOUNT": "7"}, None, {"GOMP_SPINCOUNT"}),
+        ({}, "darwin", {"KMP_BLOCKTIME"}),
+        ({}, "linux", set()),
+        # A block time would win over the policy.
+        ({"OMP_WAIT_POLICY": "ACTIVE"}, "darwin", {"OMP_WAIT_POLICY"}),
+        ({"KMP_BLOCKTIME": "7"}, "darwin", {"KMP_BLOCKTIME"}),
     ],
 )
-def test_a_cpus_threads_spin_briefly_unless_the_person_has_chosen(monkeypatch, own, gpu, expected):
+def test_on_macos_threads_do_not_spin_unless_the_person_has_chosen(monkeypatch, own, platform, expected):
+    monkeypatch.setattr("sys.platform", platform)
     for name in WAITING:
         monkeypatch.delenv(name, raising=False)
     for name, value in own.items():
         monkeypatch.setenv(name, value)
-    environment = _environment(Hardware(1, 1, gpu, 8, 8))
+    environment = _environment(Hardware(1, 1, None, 8, 8))
     assert environment.keys() & WAITING == expected
     assert own.items() <= environment.items()

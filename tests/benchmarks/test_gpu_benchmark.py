@@ -187,7 +187,7 @@ def test_an_untaught_model_is_refused():
 
 def test_the_other_benchmarks_keep_their_rows_and_rates_whatever_the_defaults_are(tmp_path):
     options = SimpleNamespace(seed=0, data=None, warmup=0, steps=3, prompts=None)
-    settings = step_time._timed(step_time.WORKLOADS["main"], options)
+    settings = step_time.timed(step_time.WORKLOADS["main"], options)
     rates = [compose(*settings, f"strategy={name}").trainer["learning_rate"] for name in ("lora", "zero3")]
     assert rates == [2e-5, 1e-6]
 
