@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from grpo_recipes.core.episode import Episode
 from grpo_recipes.core.example import RenderedExample
@@ -13,6 +13,8 @@ from grpo_recipes.store.folder import HELD_OUT
 from grpo_recipes.store.results import Answer
 from grpo_recipes.system import ranks
 from grpo_recipes.system.signals import raise_if_interrupted, require_most_scored
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,27 +54,38 @@ class Evaluator:
         # What is watched during training may guide a choice, so it is the test split only where there is no other.
         self.watched = splits["validation"] or splits["test"]
 
-    def answer(self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int = 0) -> list[Answer]:
-        """A row that is in two splits, such as an earlier run's test row that is drawn again, is answered once."""
+    def answer(
+        self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int = 0, watched: Sequence[Answer] = ()
+    ) -> list[Answer]:
+        """A row that is in two splits, such as an earlier run's test row that is drawn again, is answered once.
+
+        `watched` are the answers that the same weights have already given to the watched rows.
+        """
         keys = list(map(repr, rows))
         distinct = dict(zip(keys, rows, strict=True))
-        answers = dict(zip(distinct, self._answer_each(answerer, list(distinct.values()), samples), strict=True))
+        given = {repr(row): one for row, one in zip(self.watched, watched, strict=False) if "unscored" not in one}
+        known = {place: given[key].copy() for place, key in enumerate(distinct) if key in given}
+        answers = dict(zip(distinct, self._answer_each(answerer, list(distinct.values()), samples, known), strict=True))
         return [answers[key] for key in keys]
 
-    def _answer_each(self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int) -> list[Answer]:
-        answers: dict[int, Answer] = {}
-        lengths = answerer.prompt_lengths(rows)
+    def _answer_each(
+        self, answerer: Answerer, rows: Sequence[RenderedExample], samples: int, known: dict[int, Answer]
+    ) -> list[Answer]:
+        lengths = dict(enumerate(answerer.prompt_lengths(rows)))
         batch_size = self.run.eval.batch_size
-        for batch in _my_batches(lengths, batch_size):
-            answers.update(zip(batch, self._judged(answerer.complete, [rows[index] for index in batch]), strict=True))
+        mine: dict[int, Answer] = {}
+        for batch in _my_batches({row: length for row, length in lengths.items() if row not in known}, batch_size):
+            mine.update(zip(batch, self._judged(answerer.complete, [rows[index] for index in batch]), strict=True))
+        answers = known | _of_all_ranks(mine)
         if samples:
+            sampled: dict[int, list[bool | None]] = {}
             for batch in _my_batches(lengths, max(batch_size // samples, 1)):
                 judged = self._judged(answerer.sample, [rows[index] for index in batch for _ in range(samples)])
                 for place, index in enumerate(batch):
                     own = judged[place * samples : (place + 1) * samples]
-                    answers[index]["sampled"] = [None if "unscored" in one else one["correct"] for one in own]
-        for theirs in ranks.gather(answers.copy()):
-            answers.update(theirs)
+                    sampled[index] = [None if "unscored" in one else one["correct"] for one in own]
+            for index, verdicts in _of_all_ranks(sampled).items():
+                answers[index]["sampled"] = verdicts
         require_most_scored([answer.get("unscored") for answer in answers.values()])
         reviewed = {row: one.get("unscored") for row, one in answers.items() if "unscored" in one or "words" in one}
         self.scorer.require_most_reviewed(reviewed)
@@ -117,9 +130,13 @@ def _answer(completion: str, score: Score) -> Answer:
     return answer
 
 
-def _my_batches(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
+def _of_all_ranks(mine: dict[int, T]) -> dict[int, T]:
+    return {row: value for theirs in ranks.gather(mine) for row, value in theirs.items()}
+
+
+def _my_batches(lengths: dict[int, int], batch_size: int) -> list[list[int]]:
     """Similar lengths go together. Rows are repeated until every rank has as many, since ZeRO-3 needs them in step."""
-    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    order = sorted(lengths, key=lengths.__getitem__)
     order += order[-1:] * (-len(order) % ranks.world_size())
     mine = order[ranks.rank() :: ranks.world_size()]
     return [mine[start : start + batch_size] for start in range(0, len(mine), batch_size)]

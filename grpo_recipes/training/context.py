@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,6 +48,8 @@ class StageContext:
     # Frees what the stage still holds on the device, once its model is saved and evaluated.
     release: Callable[[], None] = lambda: None
     best_step: int | None = None
+    # What the stage's final weights have already answered to the watched rows.
+    watched: Sequence[Answer] = ()
     # For a stage that knows how long it has trained over all its attempts.
     seconds: float | None = None
     # What the baseline `prompted` took, which no later evaluation repeats.
@@ -99,13 +101,17 @@ class StageContext:
         defer_signals()
         raise_if_interrupted()
 
-    def answer(self, phase: str, source: ModelSource, rows: list[RenderedExample] | None = None) -> list[Answer]:
+    def answer(self, phase: str, source: ModelSource) -> list[Answer]:
         """By the live model if there is one, and else by `source`."""
         self.status.update(phase=phase)
         if not self.answerer:
             return answer_with(source, self.run, self.state["data"], self.evaluator, self.status)
+        evaluator, watched = self.evaluator, self.watched
         with self.answerer() as answerer:
-            return self.evaluator.answer(answerer, rows or self.evaluator.rows, 0 if rows else self.run.eval.samples)
+            if self.run.eval.every_steps and not watched:
+                # A resume has lost them. In the same batches as then, they round alike.
+                watched = evaluator.answer(answerer, evaluator.watched)
+            return evaluator.answer(answerer, evaluator.rows, self.run.eval.samples, watched)
 
     def evaluate_baseline(self) -> None:
         """Once for the run, so a resume and later stages find it done."""

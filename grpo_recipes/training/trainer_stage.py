@@ -16,7 +16,7 @@ from grpo_recipes.evaluation.answerer import ModelAnswerer
 from grpo_recipes.evaluation.results import figures_of
 from grpo_recipes.run.run import Run
 from grpo_recipes.store import checkpoints
-from grpo_recipes.store.results import value_of
+from grpo_recipes.store.results import Answer, value_of
 from grpo_recipes.store.state import StateChanges, UpdateKept
 from grpo_recipes.store.status import Status
 from grpo_recipes.store.steps import StepLog
@@ -56,7 +56,15 @@ class TrainerStage(Stage):
         start = sample_start(trainer.model)
         fields = sft_saving(run) if self.section == "sft" else run.trainer
         timer = CheckpointTimer(run) if saves_by_time(fields) else None
-        callback = StepCallback(context, lambda: _start(trainer, context), lambda: _held_out(trainer, context), timer)
+        answers: dict[int, list[Answer]] = {}
+
+        def evaluate() -> dict[str, float]:
+            # The stage ends with the weights of its best step or of its last.
+            for step in answers.keys() - {callback.best_step()}:
+                del answers[step]
+            return _held_out(trainer, context, answers)
+
+        callback = StepCallback(context, lambda: _start(trainer, context), evaluate, timer)
         trainer.add_callback(callback)
 
         def seal(step: int) -> None:
@@ -86,6 +94,7 @@ class TrainerStage(Stage):
         if trainer.state.global_step and (callback.guard_reason or trainer.args.save_strategy != "no"):
             trainer.save_checkpoint()
         context.best_step = _go_back_to(callback.best_step(), trainer, log, status)
+        context.watched = answers.get(context.best_step or trainer.state.global_step, ())
         context.seconds = sum(logs.get("step_time", 0) for logs in trainer.state.log_history)
         self._save_model(trainer, context, share_kept_in_bfloat16(trainer.model, start))
         if ranks.rank() == 0:
@@ -134,10 +143,13 @@ def _live_answerer(trainer: ResumableTrainer, context: StageContext) -> Iterator
         yield ModelAnswerer(context.run, model.eval(), context.tokenizer, trainer.generation_limit)
 
 
-def _held_out(trainer: ResumableTrainer, context: StageContext) -> dict[str, float]:
+def _held_out(trainer: ResumableTrainer, context: StageContext, by_step: dict[int, list[Answer]]) -> dict[str, float]:
+    """Leaves the answers in `by_step`."""
     rows = context.evaluator.watched
+    context.status.update(phase="evaluating")
     try:
-        answers = context.answer("evaluating", context.source, rows)
+        with _live_answerer(trainer, context) as answerer:
+            answers = by_step[trainer.state.global_step] = context.evaluator.answer(answerer, rows)
     except Interrupted:
         return {}  # The step is saved first, and the signal heeded then.
     finally:
