@@ -34,8 +34,8 @@ class ResumableTrainer(Trainer):
 
     def __init__(self, gathers_for_generation: bool, **options: Any) -> None:
         plugin = options["args"].deepspeed_plugin
-        self._shards_weights = bool(plugin) and plugin.zero_stage == 3
-        if self._shards_weights:
+        self.shards_weights = bool(plugin) and plugin.zero_stage == 3
+        if self.shards_weights:
             zero3.exchange_whole_layers(options["model"], plugin.deepspeed_config["zero_optimization"])
         super().__init__(**options)
         self.gathers_for_generation = gathers_for_generation
@@ -51,7 +51,7 @@ class ResumableTrainer(Trainer):
     @property
     def generation_limit(self) -> MicroBatchLimit | None:
         """Weights that stay sharded need all ranks to decode in step, which only transformers' loop does."""
-        return None if self._shards_weights and not self.gathers_for_generation else self.micro_batch_limit
+        return None if self.shards_weights and not self.gathers_for_generation else self.micro_batch_limit
 
     def transformers_model(self, model: nn.Module) -> PreTrainedModel:
         unwrapped = self.accelerator.unwrap_model(model)
@@ -60,7 +60,7 @@ class ResumableTrainer(Trainer):
     @contextmanager
     def model_for_generation(self) -> Iterator[PreTrainedModel]:
         """All ranks enter and leave it together."""
-        gathers = self._shards_weights and self.gathers_for_generation
+        gathers = self.shards_weights and self.gathers_for_generation
         with (
             self.without_checkpointing(),
             zero3.gathered(self.model_wrapped, self.kept_weights) if gathers else nullcontext(),

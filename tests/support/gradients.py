@@ -223,10 +223,20 @@ def two_rank_cases(model_path, zero):
         "lora, two iterations": {"lora": True, "beta": 0.1, "num_iterations": 2, "activation_checkpointing": True},
         "lora, no signal on one rank": {"lora": True, "rows": 2, "silent": (0,), "loss_type": "dr_grpo"},
         "checkpointing, three steps": {"activation_checkpointing": True, "max_steps": 3},
+        # The second rank has the longer prompts, which leave less room beside their graph, or do not fit at all.
+        "more passes on one rank's prompts": {"rows": 2, "limit": MicroBatchLimit(28)},
+        "one rank's prompt is too long to hold": {"rows": 2, "limit": MicroBatchLimit(16)},
+        "only one rank needs its prompts' graph": {"rows": 4, "silent": (0,), "activation_checkpointing": True},
     }
     for name, settings in cases.items():
         assert_same_training(model_path, zero=zero, **settings)
         print(f"rank {ranks.rank()} agrees: {name}", flush=True)
+    if zero != "zero3":
+        once, twice = (
+            train(ours(), model_path, zero=zero, disable_dropout=held, max_steps=1) for held in (True, False)
+        )
+        assert once[0][0]["computed_tokens"] < twice[0][0]["computed_tokens"]
+        torch.testing.assert_close(once[1], twice[1], rtol=0, atol=1e-5)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Regroups an optimizer step's rows into micro-batches that keep each group together."""
 
 import dataclasses
+import statistics
 from collections.abc import Sequence
 
 import torch
@@ -65,6 +66,8 @@ def training_micro_batches(
     first = _cut_on_graph(rows, wanted, limit, prompt_graph) if prompt_graph else []
     served = {row for members in first for row in members}
     others = cut_rows(rows, [row for row in wanted if row not in served], limit, NO_PREFIX)
+    if prompt_graph and prompt_graph.in_step:
+        first = _filled(first)
     micro_batches = []
     for number, (members, height) in enumerate(aligned(first + others)):
         tensors = {key: take_rows(value, members, height) if value.dim() else value for key, value in batch.items()}
@@ -75,7 +78,13 @@ def training_micro_batches(
 def _cut_on_graph(rows: Rows, wanted: list[int], limit: MicroBatchLimit, graph: PromptGraph) -> list[list[int]]:
     """The micro-batches of the rows that build on the graph. There are none if they need too little of it."""
     served = [row for row in wanted if len(rows.completions[row]) and graph.holds(rows.prompts[row])]
-    if graph.share_used([rows.prompts[row] for row in served]) < _LEAST_USE_OF_GRAPH:
+    share = graph.share_used([rows.prompts[row] for row in served])
+    if (statistics.fmean(ranks.gather(share)) if graph.in_step else share) < _LEAST_USE_OF_GRAPH:
         return []
     rest = dataclasses.replace(limit, tokens=limit.tokens - graph.detached.nodes)
     return cut_rows(rows, served, rest, graph.detached)
+
+
+def _filled(mine: list[list[int]]) -> list[list[int]]:
+    """With empty micro-batches, up to the largest number on any rank."""
+    return mine + [[]] * (max(ranks.gather(len(mine))) - len(mine))

@@ -11,13 +11,18 @@ from grpo_recipes.engine.shape import PROMPTS_SHARE
 from grpo_recipes.engine.sharing.log_probs import states_of
 from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import MicroBatchLimit, Tokens, cut_into_micro_batches
+from grpo_recipes.system import ranks
 
 
 class PromptGraph:
-    """Several passes may build on the prompts, and only the last one's backward pass goes through their graph."""
+    """Several passes may build on the prompts, and only the last one's backward pass goes through their graph.
 
-    def __init__(self, attached: PrefixCache) -> None:
-        self._attached = attached
+    With `in_step`, all ranks have one and go through it in the same pass. ZeRO needs that, since it exchanges the
+    gradients in the order in which they are ready.
+    """
+
+    def __init__(self, attached: PrefixCache, in_step: bool) -> None:
+        self._attached, self.in_step = attached, in_step
         self.detached = attached.with_states(
             {layer: (_leaf(key), _leaf(value)) for layer, (key, value) in attached.states.items()}
         )
@@ -38,18 +43,18 @@ class PromptGraph:
 
 
 def compute_prompt_graph(
-    model: PreTrainedModel, prompts: Sequence[Sequence[int]], limit: MicroBatchLimit
+    model: PreTrainedModel, prompts: Sequence[Sequence[int]], limit: MicroBatchLimit, in_step: bool
 ) -> PromptGraph | None:
     """As many as fit. A prompt's last token is left to the later passes, which need its output."""
     room = MicroBatchLimit(int(limit.tokens * PROMPTS_SHARE))
     distinct = dict.fromkeys(tuple(prompt[:-1]) for prompt in prompts)
     fitting = [np.array(prompt, np.int64) for prompt in distinct if 0 < len(prompt) <= room.tokens]
-    if not fitting:
+    if not (all(ranks.gather(bool(fitting))) if in_step else fitting):
         return None
     cut = cut_into_micro_batches(fitting, fitting, room)
     chosen = max(([fitting[row] for row in rows] for rows in cut), key=lambda rows: sum(map(len, rows)))
     with torch.enable_grad():
-        return PromptGraph(states_of(model, model, chosen))
+        return PromptGraph(states_of(model, model, chosen), in_step)
 
 
 def _leaf(state: Tensor) -> Tensor:

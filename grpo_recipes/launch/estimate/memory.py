@@ -8,7 +8,7 @@ from grpo_recipes.core.hardware import GB
 from grpo_recipes.engine.choice import engine_of
 from grpo_recipes.engine.decoding.lean_layers import LARGEST_COPY_BYTES
 from grpo_recipes.engine.decoding.nodes import nodes_per_group
-from grpo_recipes.engine.shape import CPU_TILE_WORDS, PROMPTS_SHARE, Shape
+from grpo_recipes.engine.shape import CPU_TILE_WORDS, MOST_PADDING, PROMPTS_SHARE, Shape
 from grpo_recipes.launch.estimate.duration import estimate_duration
 from grpo_recipes.launch.estimate.workload import SupervisedWork, Workload
 from grpo_recipes.run.run import Run
@@ -93,7 +93,7 @@ def estimate(run: Run, work: Workload) -> Estimate:
     updating = {**_backward_pass(run, work, compute_size), **cast, "buffers": buffers} if work.trains else {}
     decodes = work.shares and work.sampled_steps and engine_of(run).uses_trained_model
     # On a CPU, the gaps in the heap were fitted to peaks that include these.
-    if on_gpu and decodes and not run.strategy.deepspeed:
+    if on_gpu and decodes and not run.shards_weights:
         generating["prompts' activations"] = PROMPTS_SHARE * updating["activations"]
     if weight_shards > 1:
         # Three more layers: the one in use, the next, and a bucket of gradients.
@@ -232,7 +232,7 @@ def _layer_bytes(run: Run, work: Workload, size: int) -> float:
     attention = 2 * shape.query + shape.cached / shape.layers
     if work.hardware.gpu:
         # There the blocks of a tree also keep their gathered keys and values, and their joined outputs.
-        attention += shape.query + 5 * shape.cached / shape.layers
+        attention = (attention + 5 * shape.cached / shape.layers) * (1 + MOST_PADDING) + shape.query
     if not work.shares:
         # With padding, keys and values are repeated for every head, and each layer has its own copy of the mask.
         attention = 4 * shape.query + work.longest_prompt + run.max_completion_tokens

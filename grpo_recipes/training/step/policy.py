@@ -83,8 +83,8 @@ class Policy:
     def _compute_prompt_graph(self, prompts: list[list[int]]) -> PromptGraph | None:
         trainer = self._trainer
         model = trainer.transformers_model(trainer.model)
-        # ZeRO needs the gradients in the same order on all ranks, and the prompts' graph would change it on some.
-        if trainer.is_deepspeed_enabled:
+        # ZeRO-3 would exchange the whole model three more times for the prompts' own graph.
+        if trainer.shards_weights:
             return None
         # Reentrant checkpointing records no graph inside a layer, where the keys and values are.
         options = trainer.args.activation_checkpointing_kwargs
@@ -93,4 +93,4 @@ class Policy:
         if not (trainer.micro_batch_limit and trainer.args.disable_dropout and cuts_freely(trainer)):
             return None
         with trainer.accelerator.autocast():
-            return compute_prompt_graph(model, prompts, trainer.micro_batch_limit)
+            return compute_prompt_graph(model, prompts, trainer.micro_batch_limit, trainer.is_deepspeed_enabled)

@@ -79,7 +79,7 @@ class Update:
         if not cuts_freely(trainer):
             tensors = shuffle_sequence_dict(tensors)
         # The gold answers' passes come first, and need the memory of the prompts' graph.
-        return Lesson(tensors, gold, targets.gold_weight, None if gold else prompt_graph)
+        return Lesson(tensors, gold, targets.gold_weight, None if targets.gold_rows else prompt_graph)
 
     def learn(self, trainer: ResumableTrainer, model: nn.Module, lesson: Lesson, metrics: StepMetrics) -> Tensor:
         """Returns this rank's loss."""

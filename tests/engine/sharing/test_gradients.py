@@ -169,4 +169,4 @@ def test_two_ranks_match_stock_trl(tiny_models, tmp_path, distributed):
     log = tmp_path / "log"
     statuses = forking.run_ranks(2, "tests.support.gradients", tiny_models["smollm3"], distributed, log=log)
     assert statuses == [0, 0], log.read_text()[-6000:]
-    assert log.read_text().count("agrees:") == 10
+    assert log.read_text().count("agrees:") == 16
