@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -35,6 +36,7 @@ class CompiledPasses(QueuedPasses):
     def __init__(self, **options: Any) -> None:
         """`options` are those of `torch.compile`."""
         self._compiled = torch.compile(_whole_pass, dynamic=False, **options)
+        self._guarded = False
         self._start_again(Sizes(0, 0, 0, 0, 0, 0))
 
     def sizes(self, needed: Sizes) -> Sizes:
@@ -55,6 +57,7 @@ class CompiledPasses(QueuedPasses):
         return groups
 
     def begin(self, writing: Writing) -> None:
+        self._guarded = False
         for owner, name, tensor in writing.tensors():
             kept = self._kept.setdefault((type(owner), name, tensor.shape), tensor)
             setattr(owner, name, kept.copy_(tensor))
@@ -66,19 +69,21 @@ class CompiledPasses(QueuedPasses):
             super().run(model, writing)
             return
         groups = len(writing.completions.live)
-        if self._passes[groups] < _CHECKED_PASSES:
-            expected = _without_effect(model, writing)
-            with torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS):
-                _compare(expected, self._run_graph(model, writing))
-        else:
-            self._run_graph(model, writing)
-        self._passes[groups] += 1
-
-    def _run_graph(self, model: PreTrainedModel, writing: Writing) -> tuple[Tensor, Tensor]:
+        expected = _without_effect(model, writing) if self._passes[groups] < _CHECKED_PASSES else None
         torch.compiler.cudagraph_mark_step_begin()
-        tokens, logits = self._compiled(model, writing)
+        with self._guards():
+            tokens, logits = self._compiled(model, writing)
         model.get_input_embeddings()(tokens)  # The trainer counts tokens with a hook, which must stay out of the graph.
-        return tokens, logits
+        if expected:
+            _compare(expected, (tokens, logits))
+        self._passes[groups] += 1
+        self._guarded = True
+
+    def _guards(self) -> AbstractContextManager[object]:
+        """torch's guards look at every layer, which is a third of the host's work. Once after `begin` is enough."""
+        if self._guarded:
+            return torch.compiler.set_stance(skip_guard_eval_unsafe=True)
+        return torch._dynamo.config.patch(recompile_limit=_MOST_GRAPHS)
 
     def _start_again(self, sizes: Sizes) -> None:
         self._sizes = sizes
@@ -89,7 +94,9 @@ class CompiledPasses(QueuedPasses):
 
 
 def compiled_for(device: torch.device) -> CompiledPasses:
-    return CompiledPasses(mode="reduce-overhead" if device.type == "cuda" else None)
+    # The assertions would repeat for every kernel what the guards have checked.
+    options = {"triton.cudagraphs": device.type == "cuda", "size_asserts": False, "alignment_asserts": False}
+    return CompiledPasses(options=options)
 
 
 def _whole_pass(model: PreTrainedModel, writing: Writing) -> tuple[Tensor, Tensor]:
