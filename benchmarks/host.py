@@ -12,13 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._inductor.output_code import CompiledFxGraph
 from transformers import TrainerCallback
 
 from benchmarks.step_time import launch
 from benchmarks.workloads import TINY, write_random_model
+from grpo_recipes.engine.decoding import lean_layers
 from grpo_recipes.engine.decoding.loop import Loop
 from grpo_recipes.engine.decoding.passes import QueuedPasses
 from grpo_recipes.system import ranks
+from grpo_recipes.system.host import temporary_environment
 from grpo_recipes.training.context import StageContext
 from grpo_recipes.training.grpo import Grpo
 from grpo_recipes.training.grpo_trainer import GrpoTrainer
@@ -43,6 +46,7 @@ class Measured(Grpo):
 
     def build_trainer(self, context: StageContext) -> GrpoTrainer:
         trainer = super().build_trainer(context)
+        lean_layers.LARGEST_COPY_BYTES = 0  # Only a CPU packs its weights, and oneDNN's calls take longer.
         if not context.run.decoding.compile:
             vars(trainer.generation)["passes"] = QueuedPasses()
         trainer.add_callback(_Meter(context.run.folder.path / "host.json", context.run.shards_weights))
@@ -52,15 +56,9 @@ class Measured(Grpo):
 class _Meter(TrainerCallback):
     def __init__(self, file: Path, shards_weights: bool) -> None:
         self._file, self._steps = file, list[dict[str, float]]()
-        self._passes: list[float] = []
-        one_pass = Loop._one_pass
-
-        def timed(*arguments: Any) -> None:
-            start = time.thread_time()
-            one_pass(*arguments)
-            self._passes.append(time.thread_time() - start)
-
-        Loop._one_pass = timed  # type: ignore[method-assign, assignment]
+        self._passes = _time_calls(Loop, "_one_pass")
+        # A CPU calls and computes a graph's kernels one by one, where a GPU is told once to replay them.
+        self._graphs = _time_calls(CompiledFxGraph, "__call__")
         self._prefetches = 0
         if shards_weights:
             from deepspeed.runtime.zero.partitioned_param_profiler import PartitionedParameterProfiler
@@ -73,11 +71,13 @@ class _Meter(TrainerCallback):
 
     def on_step_begin(self, *_: object, **__: object) -> None:
         self._passes.clear()
+        self._graphs.clear()
         self._start = self._counters()
 
     def on_step_end(self, *_: object, **__: object) -> None:
         step = {name: value - self._start[name] for name, value in self._counters().items()}
         step |= {"without passes s": step["step s"] - sum(self._passes), "pass ms": 1e3 * statistics.mean(self._passes)}
+        step["without kernels ms"] = step["pass ms"] - 1e3 * sum(self._graphs) / len(self._passes)
         step["graphs in all"] = self._counters()["new graphs"]
         self._steps.append(step)
         if ranks.rank() == 0:
@@ -93,13 +93,28 @@ class _Meter(TrainerCallback):
         }
 
 
+def _time_calls(owner: type, name: str) -> list[float]:
+    """A list that gains the seconds of each call of that method."""
+    method, seconds = getattr(owner, name), list[float]()
+
+    def timed(*arguments: Any) -> Any:
+        start = time.thread_time()
+        result = method(*arguments)
+        seconds.append(time.thread_time() - start)
+        return result
+
+    setattr(owner, name, timed)
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark host", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--layers", type=int, default=36)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
+    # One thread prepares a GPU's kernels, and it waits for no others.
+    with tempfile.TemporaryDirectory() as scratch, temporary_environment(OMP_NUM_THREADS="1"):
         write_random_model(Path(scratch, "model"), options.layers, TINY)
         for case in options.cases:
             folder = launch([*_task(scratch), *CASES[case], f"output_dir={scratch}/{case}", *options.set])

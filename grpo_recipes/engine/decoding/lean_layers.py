@@ -30,7 +30,7 @@ class LeanLayers:
         """Yields whether every matrix is packed for oneDNN."""
         if not self._forwards:
             layers, packs = list(plain_linears(model)), _packing_pays(model)
-            self._forwards = {layer: _linear(layer, packs) for layer in layers if packs or adapters(layer)}
+            self._forwards = {layer: _linear(layer, packs) for layer in layers}
             self._forwards |= {norm: _norm(norm) for norm in model.modules() if _is_plain_norm(norm)}
             covered = {weight for layer in (*layers, model.get_input_embeddings()) for weight in layer.parameters()}
             self._all_packed = packs and all(weight in covered for weight in model.parameters() if weight.dim() > 1)
@@ -56,7 +56,9 @@ def _linear(layer: Any, packs: bool) -> Forward:
     if not packs:
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
         added = [(down.to(dtype, copy=True), up.to(dtype, copy=True), scale) for down, up, scale in adapters(layer)]
-        return with_adapters(functools.partial(linear, weight=weight, bias=bias), added)
+        # ZeRO-3 wraps both the layer's look-up of its weight and torch's `linear`, and this goes past both.
+        base = functools.partial(linear, weight=weight, bias=bias)
+        return with_adapters(base, added) if added else base
     for down, up, scale in adapters(layer):
         weight = torch.addmm(weight, up, down, alpha=scale)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
@@ -66,4 +68,5 @@ def _linear(layer: Any, packs: bool) -> Forward:
 
 def _norm(norm: Any) -> Forward:
     """On a GPU this is one kernel in place of six to eight."""
-    return lambda states: rms_norm(states, states.shape[-1:], norm.weight.to(states.dtype), norm.variance_epsilon)
+    weight, epsilon = norm.weight, norm.variance_epsilon
+    return lambda states: rms_norm(states, states.shape[-1:], weight.to(states.dtype), epsilon)
