@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -15,6 +17,20 @@ def test_evaluating_on_the_way_changes_nothing_that_is_learned(finished):
     assert list(curve) == [5, 10, 12]
     assert curve[12] == plain.read_evaluation()["after"]["accuracy"]
     assert "Accuracy on the test rows" in watched.report.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [["eval.samples=2"], [*UNLEARNS, "eval.keep_best=true"]], ids=["last", "best"])
+def test_the_same_weights_never_answer_a_row_twice(toy, monkeypatch, settings):
+    monkeypatch.setenv("TOY_FAULT", "greedy_answers_are_printed")
+    watching = ["trainer.max_steps=4", "eval.every_steps=2", "eval.validation_size=4"]
+    folder = runs.train(*toy, "reward.terms.share._target_=toy_faults.reward", *watching, *settings)
+    answered = sum(map(int, re.findall(r"answering (\d+) rows", folder.read_log())))
+    test, validation = (len(folder.read_split(name)) for name in ("test", "validation"))
+    assert answered == 2 * test + 3 * validation
+    evaluation = folder.read_evaluation()
+    kept = folder.read_metrics()[(evaluation.get("best_step") or 4) - 1]
+    assert kept["eval/accuracy"] == evaluation["validation"]["after"]["accuracy"]
 
 
 @pytest.mark.parametrize("strategy", [(), runs.ZERO3], ids=["lora", "zero3"])

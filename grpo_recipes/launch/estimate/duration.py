@@ -19,8 +19,6 @@ from grpo_recipes.system.text import timespan
 # A remote job also pulls its image, installs packages and downloads the model.
 _START_REMOTELY = 600
 _START_HERE = 30
-# What Python takes to call one layer, however small that is.
-_LAYER_SECONDS = 1e-3
 _DISK_BYTES_PER_SECOND = 1e9
 
 
@@ -77,7 +75,8 @@ def estimate_duration(run: Run, work: Workload, runs_here: bool, has_baseline: b
     if has_baseline and work.example_tokens:
         evaluations += device.prompted_evaluation()
     if run.eval.every_steps:
-        count = sum(math.ceil(stage.steps / run.eval.every_steps) for stage in work.stages.values())
+        # A stage's final evaluation, which is counted above, takes over the answers of one of these.
+        count = sum(max(math.ceil(stage.steps / run.eval.every_steps) - 1, 0) for stage in work.stages.values())
         evaluations += count * device.evaluation(work.validation_rows or work.test_rows)
 
     checkpoint = work.checkpoint_bytes(run) / _DISK_BYTES_PER_SECOND
@@ -125,14 +124,16 @@ class _Device:
             return 0
         batches = math.ceil(mine / self.run.eval.batch_size)
         # Rows of similar length are answered together, so there is little padding.
-        return batches * self._generation(mine / batches, mine / batches, self.work.mean_prompt, in_python=True)
+        return batches * self._generation(
+            mine / batches, mine / batches, self.work.mean_prompt, self.speed.host.decoding
+        )
 
     def prompted_evaluation(self) -> float:
         work = self.work
         mine = math.ceil(work.test_rows / work.hardware.world_size)
         length = work.mean_prompt + work.example_tokens
         batches = math.ceil(mine / smaller_batch(self.run, work.longest_prompt, work.example_tokens))
-        seconds = batches * self._generation(mine / batches, mine / batches, length, in_python=True)
+        seconds = batches * self._generation(mine / batches, mine / batches, length, self.speed.host.decoding)
         if work.shares:
             # The examples are read once, and not for each row.
             operations = work.example_tokens * (2 * work.shape.linear + self._attention(length))
@@ -173,7 +174,10 @@ class _Device:
             teacher = replace(self, work=replace(work, shape=work.teacher))
             teachers_forward, _ = teacher._passes(tokens, scored, length + new, micro_batches)
             scoring += forward + teachers_forward  # Both read the completions before the update.
-        generation = self._generation(groups if work.shares or not in_python else rows, rows, length, in_python)
+        host = self.speed.host
+        per_layer = host.compiled_decoding if work.shares and run.decoding.compile else host.decoding
+        prompts = groups if work.shares or not in_python else rows
+        generation = self._generation(prompts, rows, length, per_layer if in_python else 0)
         return update + (generation * (1 + run.batch.refill_rounds) + scoring) / iterations
 
     def _supervised_step(self, stage: SupervisedWork) -> float:
@@ -197,29 +201,41 @@ class _Device:
         products = tokens * 2 * self.work.shape.linear
         attention = tokens * self._attention(context)
         head = scored * self._head
-        calls = micro_batches * self.work.shape.layers * _LAYER_SECONDS
-        exchange = micro_batches * self._gathering
-        forward = (products + attention + head) / self.speed.flops + calls + exchange
+        host, layers = self.speed.host, self.work.shape.layers
+        calls = micro_batches * layers * host.forward
+        gathers = micro_batches if self.run.shards_weights else 0
+        forward = self._with_exchanges(calls, (products + attention + head) / self.speed.flops, gathers)
 
         # The backward pass finds the gradients of the inputs and, without LoRA, of the weights. The head is redone.
         gradients = 1 if self.run.strategy.lora else 2
-        backward = (gradients * products + 2.5 * attention + (gradients + 1) * head) / self.speed.flops
-        # Under ZeRO-2 as well, each backward pass sends the other processes their shards of the gradients.
-        backward += 2 * calls + exchange + (gradients - 1) * micro_batches * self._exchange
+        operations, backward_calls = gradients * products + 2.5 * attention + (gradients + 1) * head, 2 * calls
         if self.run.trainer.get("activation_checkpointing", True):
-            backward += (products + attention) / self.speed.flops + calls
-        return forward, forward + backward
+            operations += products + attention
+            backward_calls += calls
+        # Under ZeRO-2 as well, each backward pass sends the other processes their shards of the gradients.
+        exchanges = gathers + (gradients - 1) * micro_batches
+        return forward, forward + self._with_exchanges(backward_calls, operations / self.speed.flops, exchanges)
 
-    def _generation(self, prompts: float, rows: float, length: int, in_python: bool) -> float:
+    def _generation(self, prompts: float, rows: float, length: int, host_per_layer: float) -> float:
+        """vLLM costs the host nothing for each layer."""
         shape, speed = self.work.shape, self.speed
         new = self.run.max_completion_tokens
         prefill = prompts * length * (2 * shape.linear + self._attention(length)) / speed.flops
         read = (shape.weights + (prompts * length + rows * new / 2) * shape.cached) * self.size
-        token = rows * (2 * shape.linear + self._head) / speed.flops + read / speed.memory
-        if in_python:
-            token += shape.layers * _LAYER_SECONDS
-        stays_sharded = in_python and not self.run.trainer.get("ds3_gather_for_generation", True)
-        return prefill + new * token + self._gathering * (new if stays_sharded else 1)
+        arithmetic = rows * (2 * shape.linear + self._head) / speed.flops + read / speed.memory
+        token = speed.host.beside(shape.layers * host_per_layer, arithmetic)
+        stays_sharded = host_per_layer and not self.run.trainer.get("ds3_gather_for_generation", True)
+        gathering = self._with_exchanges(0, 0, 1) if self.run.shards_weights else 0
+        return prefill + new * token + gathering * (new if stays_sharded else 1)
+
+    def _with_exchanges(self, calls: float, arithmetic: float, exchanges: int) -> float:
+        """A pass that also takes the whole model's shards to the other processes, so many times."""
+        work, speed = self.work, self.speed
+        others = 1 - 1 / work.hardware.world_size
+        if others and self.run.strategy.deepspeed and work.trains:
+            calls += exchanges * work.shape.layers * speed.host.exchange
+            arithmetic += exchanges * others * work.shape.weights * self.size / speed.link
+        return speed.host.beside(calls, arithmetic)
 
     def _attention(self, context: int) -> float:
         """One token's operations. On average it sees half of the context."""
@@ -228,13 +244,3 @@ class _Device:
     @property
     def _head(self) -> float:
         return 2 * self.work.shape.hidden * self.work.shape.vocabulary
-
-    @property
-    def _gathering(self) -> float:
-        """ZeRO-3 fetches the other processes' shards each time that it goes through the layers."""
-        return self._exchange if self.run.shards_weights else 0
-
-    @property
-    def _exchange(self) -> float:
-        others = 1 - 1 / self.work.hardware.world_size if self.run.strategy.deepspeed and self.work.trains else 0
-        return others * self.work.shape.weights * self.size / self.speed.link

@@ -44,18 +44,33 @@ def test_more_work_takes_longer(slower):
     assert step(*slower) > step()
 
 
-def test_more_devices_vllm_and_reused_completions_shorten_a_step():
+def test_more_devices_and_reused_completions_shorten_a_step():
     eight = Hardware(8, gpu="A100")
-    for faster in (step(hardware=eight), step("rollout=vllm"), step("trainer.num_iterations=2")):
+    for faster in (step(hardware=eight), step("trainer.num_iterations=2")):
         assert faster < step()
     two_nodes = Hardware(4, 2, "A100")
     assert step("strategy=zero3", hardware=eight) < step("strategy=zero3", hardware=two_nodes)
 
 
+def test_a_fast_gpu_decodes_at_the_pace_of_its_host_until_the_pass_is_compiled():
+    def per_token(gpu, *overrides):
+        lengths = (f"trainer.max_completion_length={tokens}" for tokens in (100, 101))
+        short, long = (
+            step(length, "batch.prompts_per_step=1", *overrides, hardware=Hardware(1, gpu=gpu)) for length in lengths
+        )
+        return long - short
+
+    # 36 layers at 0.4 ms.
+    assert [per_token("H100"), per_token("B200")] == pytest.approx([0.0144, 0.0144], rel=0.02)
+    assert per_token("B200", "decoding.compile=true") < per_token("H100", "decoding.compile=true") < 0.004
+    assert per_token("H100", "rollout=vllm") < 0.004
+    assert per_token("L4") > 0.03
+
+
 def test_every_evaluation_counts():
     twice = seconds(test_rows=64, steps=100).evaluations
     assert seconds("eval.samples=3", test_rows=64, steps=100).evaluations == pytest.approx(4 * twice)
-    assert seconds("eval.every_steps=10", test_rows=64, steps=100).evaluations == pytest.approx(6 * twice)
+    assert seconds("eval.every_steps=10", test_rows=64, steps=100).evaluations == pytest.approx(5.5 * twice)
 
 
 @pytest.mark.parametrize(

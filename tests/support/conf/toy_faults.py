@@ -9,6 +9,13 @@ def reward(completion, example):
     return share_of_answer(completion, example)
 
 
+def greedy_answers_are_printed():
+    from grpo_recipes.evaluation.answerer import ModelAnswerer
+
+    complete = ModelAnswerer.complete
+    ModelAnswerer.complete = lambda self, rows: print(f"answering {len(rows)} rows") or complete(self, rows)
+
+
 def uniforms_stay_on_the_cpu():
     from grpo_recipes.engine.decoding.sampling import Sampler
 
