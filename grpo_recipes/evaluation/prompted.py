@@ -51,6 +51,6 @@ class Prompted:
 
 
 def smaller_batch(run: Run, prompt_tokens: int, example_tokens: int) -> int:
-    """Each row has its own copy of the examples while it decodes, and a batch must need no more memory than usual."""
+    """Each row may keep its own copy of the examples while it decodes, and a batch must need no more memory for it."""
     usual = prompt_tokens + run.max_completion_tokens
     return max(run.eval.batch_size * usual // (usual + example_tokens), 1)

@@ -1,5 +1,6 @@
 """Keys and values for decoding. A group has one copy of its prompt's, and after them those of all its rows."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 
 from grpo_recipes.engine.decoding.completions import Completions, Group, Sizes
+from grpo_recipes.engine.decoding.layout import PassLayout
 from grpo_recipes.engine.decoding.nodes import Nodes
 from grpo_recipes.engine.sharing.blocks import MASK_ALIGNMENT
-from grpo_recipes.engine.sharing.cpu_attention import tiling_pays
 from grpo_recipes.engine.sharing.prefix_cache import PrefixCache
 from grpo_recipes.engine.sharing.tree import Tokens, build_tree
 
@@ -22,12 +23,22 @@ class GroupCache:
     """The rows' slots take turns, so those in use are one stretch. A rejected draft's are simply written again.
 
     A row's slot 0 has its prompt's last token. `layers` may bring buffers of the right size, to be used again.
+    The first `common` tokens, which all prompts have, are kept once and take no slots.
     """
 
     def __init__(
-        self, groups: Sequence[Group], sizes: Sizes, device: torch.device, layers: dict[int, Tensor] | None = None
+        self,
+        groups: Sequence[Group],
+        sizes: Sizes,
+        device: torch.device,
+        layers: dict[int, Tensor] | None = None,
+        common: int = 0,
     ) -> None:
+        sizes = dataclasses.replace(sizes, prompt=sizes.prompt - common)
         self._groups, self._sizes, self._device = list(groups), sizes, device
+        self._common_tokens = common
+        # By layer: [keys' heads and then values' heads, token, size].
+        self._common: dict[int, Tensor] = {}
         self._slots = self._extent(sizes.positions)
         # By layer: [keys' heads and then values' heads, group, slot, size].
         self.layers = {} if layers is None else layers
@@ -45,8 +56,11 @@ class GroupCache:
         if layer not in self.layers:
             self.layers[layer] = states.new_empty(len(states), self._sizes.groups, self._slots, states.size(-1))
             self.layers[layer][:, :, : self._cleared] = 0
+        common = self._common_tokens
+        if common:
+            self._common[layer] = states.index_select(1, paths[0][:common])
         for group, path in zip(groups, paths, strict=True):
-            self.layers[layer][:, group, : len(path)] = states.index_select(1, path)
+            self.layers[layer][:, group, : len(path) - common] = states.index_select(1, path[common:])
 
     def prepare(self, length: int) -> None:
         """For rows of up to that length. Unused memory stays untouched, but a mask cannot hide what is not a number."""
@@ -57,11 +71,11 @@ class GroupCache:
                 states[:, :, self._cleared : end] = 0
             self._cleared = end
 
-    def layout(self, completions: Completions, nodes: Nodes, time: Tensor, fixed_shape: bool) -> "PassLayout":
+    def layout(self, completions: Completions, nodes: Nodes, time: Tensor, fixed_shape: bool) -> PassLayout:
         """`time` is each node's slot among those of its row."""
         sizes, end = self._sizes, self._visible
         own = (self._member[:end] == nodes.member[nodes.grid, None]) & (self._time[:end] <= time[nodes.grid, None])
-        in_prompt = self._slot[:end] < completions.prompt_length[:, None, None] - 1
+        in_prompt = self._slot[:end] < completions.prompt_length[:, None, None] - (1 + self._common_tokens)
         visible = torch.where(self._in_prompt[:end], in_prompt, own)
 
         slots = (completions.length[..., None] + completions.depths) * sizes.width + completions.members[:, None]
@@ -69,7 +83,7 @@ class GroupCache:
         slots, sources = (slots + first[:, None, None]).flatten(), nodes.of_row.flatten()
         if not fixed_shape:
             slots, sources = slots[nodes.computed.flatten()], sources[nodes.computed.flatten()]
-        return PassLayout(self.layers, nodes, sources, slots, visible)
+        return PassLayout(self.layers, self._common, nodes, sources, slots, visible)
 
     def keep(self, live: Sequence[int]) -> list[int]:
         """Moves these groups to the front, with as few swaps as can be. Returns where each of the front has been."""
@@ -86,57 +100,28 @@ class GroupCache:
 
     def as_prefix(self, written: Mapping[int, list[int]]) -> PrefixCache:
         """All that the rows have read, with each distinct beginning once."""
-        sequences, slots = list[Tokens](), list[Tokens]()
+        sequences, slots, common = list[Tokens](), list[Tokens](), self._common_tokens
         for place, group in enumerate(self._groups):
             for member, row in enumerate(group.rows):
-                sequences.append(np.array([*group.prompt, *written[row][:-1]], np.int64))
+                sequences.append(np.array([*group.prompt, *written[row][:-1]], np.int64)[common:])
                 own = self._sizes.prompt + np.arange(len(written[row])) * self._sizes.width + member
-                slots.append(place * self._slots + np.concatenate([np.arange(len(group.prompt) - 1), own]))
+                slots.append(place * self._slots + np.concatenate([np.arange(len(group.prompt) - 1 - common), own]))
         tree = build_tree(sequences)
         slot_of_node = np.empty(len(tree.tokens), np.int64)
         for path, theirs in zip(tree.paths, slots, strict=True):
             slot_of_node[path] = theirs
         index = torch.from_numpy(slot_of_node).to(self._device)
-        taken = {layer: states.flatten(1, 2).index_select(1, index)[None] for layer, states in self.layers.items()}
-        return PrefixCache(sequences, tree.paths, {layer: _halves(states, 1) for layer, states in taken.items()})
+        taken = {}
+        for layer, states in self.layers.items():
+            nodes = states.flatten(1, 2).index_select(1, index)
+            key, value = (torch.cat([self._common[layer], nodes], dim=1) if common else nodes)[None].chunk(2, 1)
+            taken[layer] = key, value
+        beginning = np.array(self._groups[0].prompt[:common], np.int64)
+        return PrefixCache(
+            [np.concatenate([beginning, sequence]) for sequence in sequences],
+            [np.concatenate([np.arange(common), path + common]) for path in tree.paths],
+            taken,
+        )
 
     def _extent(self, length: int) -> int:
         return math.ceil((self._sizes.prompt + length * self._sizes.width) / MASK_ALIGNMENT) * MASK_ALIGNMENT
-
-
-class PassLayout:
-    """Stores the nodes' keys and values for every row that shares them, and attends within each group."""
-
-    def __init__(
-        self, layers: Mapping[int, Tensor], nodes: Nodes, sources: Tensor, slots: Tensor, visible: Tensor
-    ) -> None:
-        self._layers, self._sources, self._slots, self._visible = layers, sources, slots, visible
-        self._grid, self._group, self._column = nodes.grid.flatten(), nodes.group, nodes.column
-        self._masks: dict[int, Tensor] = {}
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        states, (groups, columns, end) = self._layers[layer], self._visible.shape
-        heads, size = key.size(1), key.size(3)
-        repeats = query.size(1) // heads
-        new = torch.cat([key.to(states.dtype), value], dim=1)[0].index_select(1, self._sources)
-        states.flatten(1, 2).index_copy_(1, self._slots, new)
-        if repeats not in self._masks:
-            hidden = ~self._visible[None, :, :, None].expand(-1, -1, -1, repeats, -1).flatten(2, 3)
-            self._masks[repeats] = states.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        # A group's queries, and the query heads that share a key head, are all rows of one product with its slots.
-        query = query[0].unflatten(0, (heads, repeats)).transpose(1, 2).index_select(1, self._grid)
-        query = query.to(states.dtype).view(heads, groups, columns * repeats, size)
-        keys, values = _halves(states[:, :groups, :end], 0)
-        if tiling_pays(values):
-            output = ((query * scale) @ keys.mT).add_(self._masks[repeats]).softmax(-1) @ values
-        else:
-            output = torch.nn.functional.scaled_dot_product_attention(
-                query, keys, values, attn_mask=self._masks[repeats], scale=scale
-            )
-        output = output.unflatten(2, (columns, repeats)).permute(1, 2, 0, 3, 4)[self._group, self._column]
-        return output.reshape(1, -1, heads * repeats, size).transpose(1, 2)
-
-
-def _halves(states: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    key, value = states.chunk(2, dim)
-    return key, value

@@ -12,8 +12,9 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from grpo_recipes.core.errors import InputError
-from grpo_recipes.engine.decoding.cache import GroupCache, PassLayout
+from grpo_recipes.engine.decoding.cache import GroupCache
 from grpo_recipes.engine.decoding.completions import Group, Sizes
+from grpo_recipes.engine.decoding.layout import PassLayout
 from grpo_recipes.engine.decoding.nodes import MOST_NODES, most_nodes
 from grpo_recipes.engine.decoding.one_pass import Writing, one_pass
 from grpo_recipes.engine.decoding.passes import QueuedPasses

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from grpo_recipes.engine.decoding.cache import GroupCache, PassLayout
+from grpo_recipes.engine.decoding.cache import GroupCache
 from grpo_recipes.engine.decoding.completions import Completions
 from grpo_recipes.engine.decoding.drafts import Drafts
+from grpo_recipes.engine.decoding.layout import PassLayout
 from grpo_recipes.engine.decoding.nodes import choose_nodes
 from grpo_recipes.engine.decoding.sampling import Sampler
 
@@ -46,7 +47,7 @@ def one_pass(writing: Writing, forward: Forward, fixed_shape: bool) -> tuple[Ten
     positions = (completions.prompt_length[nodes.group] - 1 + time) * completions.live[nodes.group, nodes.member]
     tokens = inputs[nodes.group, nodes.member, nodes.depth][None]
     logits = forward(tokens, positions[None], layout)[0]
-    drawn = sampler.draw(completions, nodes, inputs, time, logits.float())
+    drawn = sampler.draw(completions, nodes, inputs, time, logits)
     taken = completions.accept(inputs, nodes.computed, drawn)
     sampler.after_pass(completions)
     if drafts:

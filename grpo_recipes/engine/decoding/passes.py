@@ -1,13 +1,15 @@
 """How a decoder's passes are run: each as small as it can be, or all in one shape."""
 
+import os
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from grpo_recipes.engine.decoding.cache import GroupCache, PassLayout
+from grpo_recipes.engine.decoding.cache import GroupCache
 from grpo_recipes.engine.decoding.completions import Group, Sizes
+from grpo_recipes.engine.decoding.layout import PassLayout
 from grpo_recipes.engine.decoding.one_pass import Writing, one_pass
 
 
@@ -24,7 +26,11 @@ class ExactPasses:
         return needed
 
     def cache(self, groups: Sequence[Group], sizes: Sizes, device: torch.device) -> GroupCache:
-        return GroupCache(groups, sizes, device)
+        """What all prompts begin with, such as a list of tools, is kept once if it is most of what a pass reads."""
+        common = len(os.path.commonprefix([group.prompt[:-1] for group in groups]))  # noqa: RUF071
+        own = sizes.prompt - common + sizes.width * sizes.room / 2
+        pays = len(groups) > 1 and common > own
+        return GroupCache(groups, sizes, device, common=common if pays else 0)
 
     def groups_kept(self, live: int, groups: int) -> int:
         """How many of the groups stay in the batch, where only some are live."""
@@ -45,6 +51,10 @@ class QueuedPasses(ExactPasses):
 
     fixed_shape = True
     between_looks = 4
+
+    def cache(self, groups: Sequence[Group], sizes: Sizes, device: torch.device) -> GroupCache:
+        """Keeping the common text apart would take more kernels."""
+        return GroupCache(groups, sizes, device)
 
 
 def passes_for(device: torch.device) -> ExactPasses:

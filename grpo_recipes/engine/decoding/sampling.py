@@ -116,7 +116,8 @@ class SamplerByNode(Sampler):
     def draw(self, completions: Completions, nodes: Nodes, inputs: Tensor, time: Tensor, logits: Tensor) -> Tensor:
         rows = completions.number[nodes.group]
         text = self._seen(completions, nodes, inputs, rows) if self._needs_text else rows[:, :0]
-        scores = logits
+        # The likeliest token is the same in any precision, and the copy is large.
+        scores = logits.float() if self._processors or self._uniforms is not None else logits
         for processor in self._processors:
             scores = processor(text, scores)
         if self._uniforms is None:
@@ -151,7 +152,7 @@ class SamplerInStep(Sampler):
         node_of_row = torch.where(nodes.computed, nodes.of_row, -1)
         source = completions.number.new_full((completions.rows + 1,), -1)
         source = source.scatter_(0, completions.number.flatten(), node_of_row.flatten())[:-1]
-        scores = self._processors(self._text, logits[source])
+        scores = self._processors(self._text, logits[source].float())
         rows = completions.number.clamp(max=completions.rows - 1)[..., None]
         if self._uniforms is None:
             tokens = scores.argmax(-1)

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from grpo_recipes.engine.decoding.cache import GroupCache
 from grpo_recipes.engine.decoding.completions import arrange
 from grpo_recipes.engine.decoding.generate import Generator, needs_own_loop
 from grpo_recipes.engine.decoding.passes import ExactPasses, QueuedPasses
@@ -94,6 +95,25 @@ def test_a_later_turn_computes_only_what_is_new(passes):
         # The reply's last token and the result, whose own last token the first pass reads.
         assert not turn or counts[0] <= 3 * len(contexts)
         contexts = [[*context, *reply, 7, 8, 9] for context, reply in zip(contexts, expected, strict=True)][1:]
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("family", ["smollm3", "gpt2"])
+def test_a_long_text_that_all_prompts_begin_with_is_kept_once_from_turn_to_turn(monkeypatch, family, repeats):
+    model, greedy = make_model(family).eval(), config(max_new_tokens=10)
+    tools = [2 + token * token % 11 for token in range(90)]
+    # The last one has nothing of its own but the token that the first pass reads.
+    contexts = [*([*tools, *prompt[3:9], 4] for prompt in uneven_prompts(6, repeats)), [*tools, 9]]
+    slots, layout = [], GroupCache.layout
+    monkeypatch.setattr(GroupCache, "layout", lambda self, *given: slots.append(self._slots) or layout(self, *given))
+    generator, counts = Generator(MicroBatchLimit(100), draft_tokens=3, remembers=True), computed(model)
+    for turn in range(2):
+        expected = stock(model, contexts, greedy)
+        counts.clear()
+        assert generator.generate(model, contexts, greedy) == expected
+        assert not turn or counts[0] <= 3 * len(contexts)
+        contexts = [[*context, *reply, 7, 8, 9] for context, reply in zip(contexts, expected, strict=True)]
+    assert max(slots) < len(tools)
 
 
 def test_a_prompt_with_many_rows_does_not_widen_every_group():
