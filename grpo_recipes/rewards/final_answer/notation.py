@@ -10,6 +10,7 @@ _EXPONENT = r"[eE]([+-]?\d{1,3})(?!\d)| ?[x×*·] ?10 ?\^ ?[{(]?([+-]?\d{1,3})(?
 NUMBER = re.compile(rf"(-?(?:{_DIGITS}))(?:{_EXPONENT})?(?: ?/ ?({_DIGITS}))?", re.ASCII)
 _MIXED_NUMBER = re.compile(r"(-?)(\d+) (\d+)/([1-9]\d*)")
 _GROUPED_BY_SPACES = re.compile(r"-?\d{1,3}(?: \d{3})+(?:[.,]\d+)?")
+_REPEATING = re.compile(r"(-?)(\d{0,100})\.(\d{0,100})\\(?:overline|bar) ?\{(\d{1,100})\}")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+")
 
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
@@ -18,6 +19,8 @@ _TIDYING = (
     (r"[\uff01-\uff5e]", lambda wide: unicodedata.normalize("NFKC", wide[0])),
     (r"[⁻⁺]?[⁰¹²³⁴-⁹]+", lambda found: f"^{{{found[0].translate(_RAISED)}}}"),
     (r"\\?\$|[€£¥₹`]|(?<!\\)\\[!()\[\]]|(?<![\w)])\*\*|\*\*(?![\w(])|\\(?:left|right|displaystyle)\b", ""),
+    (r"(?<=[\w)])\*\*(\d+|[a-zA-Z]\b)", r"^{\1}"),
+    (r"(\\[dt]?frac) ?(\\pi(?![a-z])|\d) ?(\\pi(?![a-z])|\d)", r"\1{\2}{\3}"),
     (r"[¼-¾⅐-⅞]", lambda fraction: " " + unicodedata.normalize("NFKC", fraction[0]).replace("\u2044", "/")),
     (r"\\approx\b|≈", "="),
     (r"\{,\}", ","),
@@ -103,6 +106,11 @@ def as_number(text: str) -> Fraction | None:
     if mixed:
         size = int(mixed[2]) + Fraction(int(mixed[3]), int(mixed[4]))
         return -size if mixed[1] else size
+    repeating = _REPEATING.fullmatch(text)
+    if repeating:
+        sign, whole, decimals, period = repeating.groups()
+        size = (int(whole + decimals or 0) + Fraction(int(period), 10 ** len(period) - 1)) / 10 ** len(decimals)
+        return -size if sign else size
     if _GROUPED_BY_SPACES.fullmatch(text):
         text = text.replace(" ", "")
     if _DECIMAL_COMMA.fullmatch(text) and not NUMBER.fullmatch(text):
