@@ -166,7 +166,11 @@ def _check_signal(run: Run, gold: Scored, wrong: Scored, certain: bool) -> Itera
     scores = [score for _, score in (*gold, *wrong)]
     idle = [name for name in (scores[0].terms if scores else ()) if all(score.terms[name] is None for score in scores)]
     if idle:
-        yield warning(f"reward.terms.{', '.join(idle)} returned None for every row that was tried, and so is off.")
+        example = (gold or wrong)[0][0].id
+        yield warning(
+            f"reward.terms.{', '.join(idle)} returned None for every row that was tried, and so is off for the "
+            f"dataset that has the example {example}."
+        )
     best = {id(row): score.total for row, score in gold if score.total is not None}
     beaten = [best[id(row)] > score.total for row, score in wrong if id(row) in best and score.total is not None]
     if beaten and not any(beaten):
