@@ -46,7 +46,7 @@ class Repeated(Grpo):
                 (context.run.folder.path / "busy.json").write_text(json.dumps(_times(step, self._turns)))
             return step()
 
-        vars(trainer)["training_step"] = repeated
+        trainer.training_step = repeated  # type: ignore[method-assign, assignment]
         return trainer
 
 

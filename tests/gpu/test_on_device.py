@@ -50,8 +50,9 @@ def test_a_pass_never_waits_for_the_gpu(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_cuda_graphs_give_the_same_samples_and_follow_the_weights():
-    model, prompts = with_lora(make_model("llama")).eval().cuda(), uneven_prompts(2, repeats=4)
+@pytest.mark.parametrize("groups", [2, 64], ids=["one graph", "narrowing"])
+def test_cuda_graphs_give_the_same_samples_and_follow_the_weights(groups):
+    model, prompts = with_lora(make_model("llama")).eval().cuda(), uneven_prompts(groups, repeats=4)
     passes, sampling = compiled_for(model.device), config(do_sample=True, max_new_tokens=30)
     for _ in range(3):
         assert ours(model, prompts, sampling, passes=passes) == ours(model, prompts, sampling)

@@ -50,9 +50,9 @@ class BlockAttention:
         queries = _select(query, self._queries, 2).split([call.queries.size for call in self._calls], dim=2)
         outputs = []
         for call, own in zip(self._calls, queries, strict=True):
-            states = (own, _select(key, call.keys, 2), _select(value, call.keys, 2))
-            by_block = (each.squeeze(0).unflatten(1, (len(call.queries), -1)).transpose(0, 1) for each in states)
-            output = call.attend(*by_block, scale=scale)
+            blocks = len(call.queries)
+            keys, values = (_by_block(_select(states, call.keys, 2), blocks) for states in (key, value))
+            output = call.attend(_by_block(own, blocks), keys, values, scale)
             # Joined along the tokens of [tokens, heads, size], the order in which the model wants them.
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         joined = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
@@ -171,6 +171,11 @@ def _table(rows: Sequence[Tokens]) -> Tokens:
     for place, row in zip(table, rows, strict=True):
         place[: len(row)] = row
     return table
+
+
+def _by_block(states: Tensor, blocks: int) -> Tensor:
+    """From [1, heads, all tokens, size] to [blocks, heads, tokens, size]."""
+    return states.squeeze(0).unflatten(1, (blocks, -1)).transpose(0, 1)
 
 
 def _selector(places: Tokens, device: torch.device) -> slice | Tensor:

@@ -124,16 +124,14 @@ class _Device:
             return 0
         batches = math.ceil(mine / self.run.eval.batch_size)
         # Rows of similar length are answered together, so there is little padding.
-        return batches * self._generation(
-            mine / batches, mine / batches, self.work.mean_prompt, self.speed.host.decoding
-        )
+        return batches * self._answering(mine / batches, self.work.mean_prompt)
 
     def prompted_evaluation(self) -> float:
         work = self.work
         mine = math.ceil(work.test_rows / work.hardware.world_size)
         length = work.mean_prompt + work.example_tokens
         batches = math.ceil(mine / smaller_batch(self.run, work.longest_prompt, work.example_tokens))
-        seconds = batches * self._generation(mine / batches, mine / batches, length, self.speed.host.decoding)
+        seconds = batches * self._answering(mine / batches, length)
         if work.shares:
             # The examples are read once, and not for each row.
             operations = work.example_tokens * (2 * work.shape.linear + self._attention(length))
@@ -215,6 +213,10 @@ class _Device:
         # Under ZeRO-2 as well, each backward pass sends the other processes their shards of the gradients.
         exchanges = gathers + (gradients - 1) * micro_batches
         return forward, forward + self._with_exchanges(backward_calls, operations / self.speed.flops, exchanges)
+
+    def _answering(self, rows: float, length: int) -> float:
+        """An evaluation's batch is never compiled, and never goes to vLLM."""
+        return self._generation(rows, rows, length, self.speed.host.decoding)
 
     def _generation(self, prompts: float, rows: float, length: int, host_per_layer: float) -> float:
         """vLLM costs the host nothing for each layer."""

@@ -23,8 +23,8 @@ _ZERO_GROUP = 1e9
 _ZERO_REUSED = 5e8
 # TRL's output layer computes logits in tiles of this size. Without Triton, each has seven float32 temporaries.
 _TILE_TOKENS, _TILE_WORDS, _TILE_TEMPORARIES = 4096, 32768, 7
-# Sampling holds several copies of the logits, some of them in float64.
-_GPU_BYTES_PER_LOGIT = 30
+# Sampling holds several copies of the logits, and more of them if a setting needs them sorted.
+GPU_BYTES_PER_LOGIT, GPU_BYTES_PER_SORTED_LOGIT = 16, 32
 _MICRO_BATCH_TOKENS = (16384, 12288, 8192, 6144, 4096, 3072, 2048)
 # The rest is for the estimate's error, and for memory that the allocator cannot use.
 _SHARE_OF_MEMORY = 0.6
@@ -164,7 +164,10 @@ def _generation_bytes(run: Run, work: Workload, size: int) -> float:
     shape, world = work.shape, work.hardware.world_size
     new = run.max_completion_tokens
     working = 3 * shape.feed_forward + 4 * shape.hidden
-    logit = _GPU_BYTES_PER_LOGIT if work.hardware.gpu else 6 * size
+    logit = 6 * size
+    if work.hardware.gpu:
+        may_sort = run.trainer.get("top_p", 1) < 1 or run.trainer.get("generation_kwargs") or not work.shares
+        logit = GPU_BYTES_PER_SORTED_LOGIT if may_sort else GPU_BYTES_PER_LOGIT
 
     def needed(prompts: int, width: int) -> float:
         rows = prompts * width

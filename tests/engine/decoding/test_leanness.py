@@ -1,5 +1,7 @@
 """What makes a decoder slow on a GPU can be counted on a CPU: kernels, and waits for the device."""
 
+import weakref
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -7,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from grpo_recipes.engine.decoding.passes import QueuedPasses
+from grpo_recipes.launch.estimate.memory import GPU_BYTES_PER_LOGIT, GPU_BYTES_PER_SORTED_LOGIT
 from tests.support.decoding import computed, config, ours, stock, uneven_prompts, with_lora
 from tests.support.models import make_model
 
@@ -38,6 +41,22 @@ class Waits(TorchFunctionMode):
         indices = tree_leaves(args[1]) if func.__name__ in ("__getitem__", "__setitem__") else []
         self.count += func.__name__ in WAITING or any(getattr(index, "dtype", None) == torch.bool for index in indices)
         return func(*args, **kwargs or {})
+
+
+class Memory(TorchDispatchMode):
+    """Finds the most bytes that the results of operations take at one time."""
+
+    peak = 0
+
+    def __init__(self):
+        self.storages = weakref.WeakSet()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if not func.is_view:
+            self.storages.update(leaf.untyped_storage() for leaf in tree_leaves(result) if torch.is_tensor(leaf))
+        self.peak = max(self.peak, sum(storage.nbytes() for storage in self.storages))
+        return result
 
 
 def for_each_pass(counter, generate, model, **options):
@@ -74,3 +93,21 @@ def test_passes_narrow_as_rows_end_even_while_their_groups_go_on(monkeypatch):
     expected, counts = ours(model, prompts, sampling), computed(model)
     assert ours(model, prompts, sampling, passes=QueuedPasses()) == expected
     assert (counts[1], counts[-1]) == (2 * len(prompts), 16)
+
+
+@pytest.mark.parametrize(
+    ("settings", "estimated"),
+    [
+        ({}, GPU_BYTES_PER_LOGIT),
+        ({"min_p": 0.1, "top_k": 20}, GPU_BYTES_PER_LOGIT),
+        ({"top_p": 0.9}, GPU_BYTES_PER_SORTED_LOGIT),
+    ],
+    ids=str,
+)
+def test_sampling_takes_the_memory_that_the_estimate_counts(settings, estimated):
+    model = make_model("llama", vocab_size=1 << 14).eval().bfloat16()
+    counts = computed(model)
+    with Memory() as memory:
+        sampling = config(**{"do_sample": True, "max_new_tokens": 3, "temperature": 0.7, "top_k": 0} | settings)
+        ours(model, PROMPTS, sampling, passes=QueuedPasses())
+    assert 0.7 * estimated < memory.peak / (counts[-1] << 14) <= estimated
