@@ -18,7 +18,7 @@ from grpo_recipes.engine.loading import mixed_precision
 from grpo_recipes.engine.sharing.decision import decide_from_shapes
 from grpo_recipes.engine.sharing.log_probs import states_of
 from grpo_recipes.engine.sharing.prefix_cache import NO_PREFIX, PrefixCache
-from grpo_recipes.engine.sharing.tree import MicroBatchLimit, common_length
+from grpo_recipes.engine.sharing.tree import MicroBatchLimit, common_to_all
 from grpo_recipes.evaluation.evaluator import Completion
 from grpo_recipes.run.run import Run
 
@@ -54,8 +54,8 @@ class ModelAnswerer:
         may_decline = run.model_copy(update={"share_prompts": "auto"})
         if not (self._limit and decide_from_shapes(may_decline, model.config, longest, longest).enabled):
             return ModelAnswerer(run, model, self._tokenizer, None, render=render)
-        first, *others = (np.array(prompt[:-1], np.int64) for prompt in prompts)
-        shared = first[: min((common_length(first, other) for other in others), default=len(first))]
+        beginnings = [np.array(prompt[:-1], np.int64) for prompt in prompts]
+        shared = beginnings[0][: common_to_all(beginnings)]
         with torch.no_grad(), mixed_precision(run):
             prefix = states_of(model, model, [shared])
         return ModelAnswerer(run, model, self._tokenizer, self._limit, prefix, render)

@@ -1,8 +1,8 @@
 """How a decoder's passes are run: each as small as it can be, or all in one shape."""
 
-import os
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -11,6 +11,7 @@ from grpo_recipes.engine.decoding.cache import GroupCache
 from grpo_recipes.engine.decoding.completions import Group, Sizes
 from grpo_recipes.engine.decoding.layout import PassLayout
 from grpo_recipes.engine.decoding.one_pass import Writing, one_pass
+from grpo_recipes.engine.sharing.tree import common_to_all
 
 
 class ExactPasses:
@@ -27,7 +28,7 @@ class ExactPasses:
 
     def cache(self, groups: Sequence[Group], sizes: Sizes, device: torch.device) -> GroupCache:
         """What all prompts begin with, such as a list of tools, is kept once if it is most of what a pass reads."""
-        common = len(os.path.commonprefix([group.prompt[:-1] for group in groups]))  # noqa: RUF071
+        common = common_to_all([np.array(group.prompt[:-1], np.int64) for group in groups])
         own = sizes.prompt - common + sizes.width * sizes.room / 2
         pays = len(groups) > 1 and common > own
         return GroupCache(groups, sizes, device, common=common if pays else 0)

@@ -35,6 +35,11 @@ def common_length(first: Tokens, second: Tokens) -> int:
     return int(differences[0]) if len(differences) else length
 
 
+def common_to_all(sequences: Sequence[Tokens]) -> int:
+    """The length of the beginning that they all have."""
+    return min((common_length(sequences[0], other) for other in sequences), default=0)
+
+
 def build_tree(sequences: Sequence[Tokens], prefix_paths: Sequence[Tokens] = (), prefix_nodes: int = 0) -> Tree:
     """In sorted order, a sequence shares the most with the one before it.
 

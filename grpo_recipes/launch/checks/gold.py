@@ -16,7 +16,7 @@ from grpo_recipes.core.example import RenderedExample
 from grpo_recipes.core.finding import Finding, warning
 from grpo_recipes.core.hardware import Hardware
 from grpo_recipes.data.augment import KINDS, derived_kind
-from grpo_recipes.engine.sharing.tree import common_length
+from grpo_recipes.engine.sharing.tree import common_to_all
 from grpo_recipes.launch.checks.answers import PLAYED_ROWS
 from grpo_recipes.launch.estimate.workload import SupervisedWork
 from grpo_recipes.rewards.shortcuts import score_texts
@@ -74,7 +74,7 @@ def count_gold(run: Run, rows: Sequence[RenderedExample], tokenizer: Any) -> Gol
         usable=len(usable),
         left_out=gold.left_out,
         mean_tokens=statistics.fmean(map(len, sequences)) if sequences else 0,
-        shared_tokens=min((common_length(sequences[0], tokens) for tokens in sequences), default=0),
+        shared_tokens=common_to_all(sequences),
         judged_wrong=[row.id for row, score in zip(shown, scores, strict=True) if not score.verdict.correct],
         judged=len(shown),
         thinks=any("</think>" in turn["content"] for row in examples for turn in row.demonstration),
